@@ -1,0 +1,3 @@
+//! The `farside` command.
+
+fn main() {}

@@ -1,0 +1,160 @@
+//! How a rank waits, and what it does meanwhile.
+
+use std::sync::atomic::{AtomicU32, Ordering, fence};
+use std::sync::{OnceLock, Weak};
+use std::time::Duration;
+
+use crate::host;
+
+/// Work that goes on whenever the application waits, tests, flushes or syncs.
+pub trait Hook: Send + Sync {
+    /// Advances what can advance without waiting for another rank's application, and says whether
+    /// anything did. Several threads may call it at once, and it may be re-entered.
+    fn poll(&self) -> bool;
+}
+
+/// The hooks of one rank.
+#[derive(Default)]
+pub struct Registry {
+    first: OnceLock<Box<(Weak<dyn Hook>, Registry)>>,
+}
+
+impl Registry {
+    /// Polls `hook` from now until it is dropped.
+    pub fn register(&self, hook: Weak<dyn Hook>) {
+        if let Err(entry) = self.first.set(Box::new((hook, Registry::default()))) {
+            self.first.wait().1.register(entry.0);
+        }
+    }
+
+    /// Polls every hook, and says whether any advanced.
+    pub fn poll(&self) -> bool {
+        self.first.get().is_some_and(|entry| {
+            let advanced = entry.0.upgrade().is_some_and(|hook| hook.poll());
+            entry.1.poll() | advanced
+        })
+    }
+}
+
+/// Where threads sleep until someone, perhaps in another process, has news for them.
+///
+/// All zeros is a valid bell, so it can live in freshly shared memory.
+#[derive(Debug, Default)]
+#[repr(C)]
+pub struct Bell {
+    rings: AtomicU32,
+    sleepers: AtomicU32,
+}
+
+impl Bell {
+    /// Wakes the sleepers, and says whether there were any. Publish the news first.
+    #[inline]
+    pub fn ring(&self) -> bool {
+        // Pairs with the fence in `sleep_unless`: the sleeper sees the news, or we see the sleeper.
+        fence(Ordering::SeqCst);
+        let occupied = self.has_sleepers();
+        if occupied {
+            // Release: a sleeper that reads the new count also sees the news.
+            self.rings.fetch_add(1, Ordering::Release);
+            host::wake_all(&self.rings);
+        }
+        occupied
+    }
+
+    /// Whether a thread sleeps here or is about to.
+    #[inline]
+    pub fn has_sleepers(&self) -> bool {
+        // Relaxed: a caller that needs order brings its own fence.
+        self.sleepers.load(Ordering::Relaxed) != 0
+    }
+
+    /// Sleeps until the bell rings or `limit` passes, unless `news` finds some first. Returns
+    /// false if the time ran out.
+    pub fn sleep_unless(&self, limit: Duration, news: impl FnOnce() -> bool) -> bool {
+        // Relaxed: the fence orders the count before the look for news; see `ring`.
+        self.sleepers.fetch_add(1, Ordering::Relaxed);
+        fence(Ordering::SeqCst);
+        // Acquire: pairs with `ring`.
+        let rings = self.rings.load(Ordering::Acquire);
+        let roused = news() || {
+            host::sleep_while(&self.rings, rings, limit);
+            self.rings.load(Ordering::Acquire) != rings
+        };
+        // Relaxed: a ringer that still counts us only wastes a system call.
+        self.sleepers.fetch_sub(1, Ordering::Relaxed);
+        roused
+    }
+}
+
+/// How long a wait stays in each of its stages.
+#[derive(Clone, Copy, Debug)]
+pub struct Patience {
+    /// Turns of busy waiting.
+    pub spins: u32,
+    /// Turns of giving the CPU away, after the spins.
+    pub yields: u32,
+    /// The cap on one sleep, after the yields.
+    pub longest_sleep: Duration,
+}
+
+impl Patience {
+    /// For a rank with a core of its own, where latency matters most.
+    pub const ROOMY: Self =
+        Self { spins: 1000, yields: 1000, longest_sleep: Duration::from_millis(20) };
+    /// For ranks that outnumber the cores, where whoever we wait for may need this one.
+    pub const CROWDED: Self = Self { spins: 2, yields: 50, ..Self::ROOMY };
+
+    /// The same, for a condition that rings no bell, so that only looking again finds it.
+    pub const fn unannounced(self) -> Self {
+        Self { longest_sleep: Duration::from_millis(1), ..self }
+    }
+}
+
+/// The pauses of one wait: spin, then yield, then sleep for longer and longer.
+#[derive(Debug)]
+pub struct Backoff {
+    patience: Patience,
+    turn: u32,
+}
+
+impl Backoff {
+    const FIRST_SLEEP: Duration = Duration::from_micros(50);
+
+    /// A wait that has not paused yet.
+    pub const fn new(patience: Patience) -> Self {
+        Self { patience, turn: 0 }
+    }
+
+    /// A wait for a short critical section.
+    pub const fn brief() -> Self {
+        Self::new(Patience { spins: 64, ..Patience::CROWDED.unannounced() })
+    }
+
+    /// Starts over, because something happened and more may follow.
+    pub fn reset(&mut self) {
+        self.turn = 0;
+    }
+
+    /// Spins or yields once. When those stages are over, returns how long to sleep instead.
+    #[inline]
+    pub fn step(&mut self) -> Option<Duration> {
+        let turn = self.turn;
+        self.turn = turn.saturating_add(1);
+        let Some(yields) = turn.checked_sub(self.patience.spins) else {
+            host::spin();
+            return None;
+        };
+        let Some(sleeps) = yields.checked_sub(self.patience.yields) else {
+            host::yield_now();
+            return None;
+        };
+        Some((Self::FIRST_SLEEP * (1 << sleeps.min(16))).min(self.patience.longest_sleep))
+    }
+
+    /// Pauses once, with no bell to cut a sleep short.
+    pub fn pause(&mut self) {
+        if let Some(limit) = self.step() {
+            host::sleep_while(&AtomicU32::new(0), 0, limit);
+        }
+    }
+}

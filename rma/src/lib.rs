@@ -1,0 +1,1 @@
+//! Windows, epochs and atomics.

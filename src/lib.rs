@@ -1,0 +1,1 @@
+//! RDMA-first one-sided communication.
