@@ -1,1 +1,3 @@
 //! Moving bytes between ranks.
+
+pub mod launch;

@@ -1,0 +1,199 @@
+//! The one table of `FARSIDE_*` settings.
+
+mod value;
+
+use crate::{Result, error};
+pub use value::Bytes;
+use value::{Value, choices};
+
+const PREFIX: &str = "FARSIDE_";
+
+choices! {
+    /// The fabric between nodes.
+    FabricChoice {
+        /// The best that every rank has.
+        Auto = "auto",
+        /// Shared memory only: the job must fit on one node.
+        Shm = "shm",
+        /// libibverbs.
+        Verbs = "verbs",
+        /// libfabric.
+        Ofi = "ofi",
+        /// UCX.
+        Ucx = "ucx",
+    }
+}
+
+choices! {
+    /// Who executes the atomics of a window that spans nodes.
+    AtomicsChoice {
+        /// The NIC if it is hardware, otherwise the target's CPU.
+        Auto = "auto",
+        /// The target's CPU.
+        Cpu = "cpu",
+        /// The fabric's own atomics, even if software emulates them.
+        Nic = "nic",
+    }
+}
+
+/// A row of the table, for `farside info` and the manual.
+#[derive(Clone, Copy, Debug)]
+pub struct Setting {
+    /// The environment variable.
+    pub name: &'static str,
+    /// Its default, as a user would write it. Empty if it has none.
+    pub default: &'static str,
+    /// What it does.
+    pub help: &'static str,
+    /// The values it takes.
+    pub expects: fn() -> String,
+}
+
+macro_rules! settings {
+    ($($field:ident: $type:ty, $name:literal, $default:literal, $help:literal;)+) => {
+        /// One rank's settings.
+        #[derive(Clone, Debug)]
+        pub struct Settings {
+            $(#[doc = $help] pub $field: $type,)+
+        }
+
+        /// Every setting.
+        pub const TABLE: &[Setting] = &[
+            $(Setting { name: $name, default: $default, help: $help, expects: <$type>::expects },)+
+        ];
+
+        impl Default for Settings {
+            fn default() -> Self {
+                Self { $($field: Value::parse($default).expect("the default is well formed"),)+ }
+            }
+        }
+
+        impl Settings {
+            /// Applies one variable. Other names than the table's are ignored.
+            fn set(&mut self, name: &str, text: &str) -> Result<()> {
+                match name {
+                    $($name => self.$field = parse(name, text)?,)+
+                    _ => {}
+                }
+                Ok(())
+            }
+        }
+    };
+}
+
+settings! {
+    fabric: FabricChoice, "FARSIDE_FABRIC", "auto",
+        "The fabric between nodes. One that is named and cannot start is an error.";
+    ranks_per_node: Option<std::num::NonZeroUsize>, "FARSIDE_RANKS_PER_NODE", "",
+        "Treats each run of this many ranks as a node of its own, to try a network on one machine.";
+    atomics: AtomicsChoice, "FARSIDE_ATOMICS", "auto",
+        "Who executes atomics between nodes. `auto` is the NIC if it is hardware, else the CPU.";
+    verbs_device: Option<String>, "FARSIDE_VERBS_DEVICE", "",
+        "The verbs device, such as `mlx5_0`. By default the fastest with an active port.";
+    verbs_port: Option<u8>, "FARSIDE_VERBS_PORT", "",
+        "The port of the verbs device. By default the fastest active one.";
+    verbs_gid_index: Option<u8>, "FARSIDE_VERBS_GID_INDEX", "",
+        "The index of the port's GID. By default a routable RoCE v2 one, or 0 on InfiniBand.";
+    algorithms: Option<String>, "FARSIDE_ALGORITHMS", "",
+        "Forces collective algorithms, as in `bcast=tree,allreduce=ring`.";
+    unexpected_budget: Bytes, "FARSIDE_UNEXPECTED_BUDGET", "64M",
+        "How much data a rank stores for messages that no receive has matched yet.";
+    report_leaks: bool, "FARSIDE_REPORT_LEAKS", "off",
+        "Lists the MPI handles that are still alive at finalize.";
+}
+
+fn parse<T: Value>(name: &str, text: &str) -> Result<T> {
+    T::parse(text).ok_or_else(|| error!(Arg, "{name} is `{text}`, but must be {}", T::expects()))
+}
+
+impl Settings {
+    /// The defaults, changed by these variables. An empty value counts as unset.
+    pub fn from_vars<N: AsRef<str>, V: AsRef<str>>(
+        vars: impl IntoIterator<Item = (N, V)>,
+    ) -> Result<Self> {
+        let mut settings = Self::default();
+        for (name, text) in vars {
+            let text = text.as_ref().trim();
+            if !text.is_empty() {
+                settings.set(name.as_ref(), text)?;
+            }
+        }
+        Ok(settings)
+    }
+
+    /// The settings in this process's environment.
+    pub fn from_env() -> Result<Self> {
+        Self::from_vars(environment())
+    }
+}
+
+/// This process's variables that look like settings.
+pub fn environment() -> impl Iterator<Item = (String, String)> {
+    std::env::vars_os()
+        .map(|(name, text)| (name.to_string_lossy().into(), text.to_string_lossy().into()))
+        .filter(|(name, _): &(String, _)| name.to_ascii_uppercase().starts_with(PREFIX))
+}
+
+/// A warning if `name` is no setting, with the nearest one if there is a likely one.
+pub fn warn_if_unknown(name: &str) -> Option<String> {
+    let upper = name.to_ascii_uppercase();
+    let distance = |row: &Setting| edit_distance(upper.as_bytes(), row.name.as_bytes());
+    let nearest = TABLE.iter().min_by_key(|row| distance(row)).filter(|row| row.name != name)?;
+    Some(match distance(nearest) {
+        0..=3 => format!("{name} is not a setting; did you mean {}?", nearest.name),
+        _ => format!("{name} is not a setting; `farside info` lists them"),
+    })
+}
+
+fn edit_distance(from: &[u8], to: &[u8]) -> usize {
+    let mut row: Vec<usize> = (0..=to.len()).collect();
+    for (i, a) in from.iter().enumerate() {
+        let mut diagonal = std::mem::replace(&mut row[0], i + 1);
+        for (j, b) in to.iter().enumerate() {
+            let best = (diagonal + usize::from(a != b)).min(row[j] + 1).min(row[j + 1] + 1);
+            diagonal = std::mem::replace(&mut row[j + 1], best);
+        }
+    }
+    row[to.len()]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_are_read_in_any_case_and_spacing() {
+        let settings = Settings::from_vars([
+            ("FARSIDE_FABRIC", " Verbs "),
+            ("FARSIDE_REPORT_LEAKS", "TRUE"),
+            ("FARSIDE_UNEXPECTED_BUDGET", "1.5 GiB"),
+            ("FARSIDE_RANKS_PER_NODE", ""),
+        ])
+        .unwrap();
+        assert_eq!(settings.fabric, FabricChoice::Verbs);
+        assert!(settings.report_leaks);
+        assert_eq!(settings.unexpected_budget, Bytes(3 << 29));
+        assert_eq!(settings.ranks_per_node, None);
+    }
+
+    #[test]
+    fn a_bad_value_names_the_variable_and_the_choices() {
+        let error = Settings::from_vars([("FARSIDE_FABRIC", "ib")]).unwrap_err();
+        assert_eq!(
+            error.to_string(),
+            "FARSIDE_FABRIC is `ib`, but must be one of auto, shm, verbs, ofi, ucx"
+        );
+        for size in ["-1k", "k", "1e30", "3 parsecs", "nan"] {
+            assert!(Settings::from_vars([("FARSIDE_UNEXPECTED_BUDGET", size)]).is_err(), "{size}");
+        }
+        assert!(Settings::from_vars([("FARSIDE_RANKS_PER_NODE", "0")]).is_err());
+    }
+
+    #[test]
+    fn a_misspelt_name_gets_a_suggestion() {
+        assert_eq!(warn_if_unknown("FARSIDE_FABRIC"), None);
+        for name in ["FARSIDE_FABIRC", "farside_fabric"] {
+            assert!(warn_if_unknown(name).unwrap().ends_with("did you mean FARSIDE_FABRIC?"));
+        }
+    }
+}
