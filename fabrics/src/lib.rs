@@ -1,3 +1,12 @@
-//! Moving bytes between ranks.
+//! Moving bytes between ranks: start-up, one contract, and the fabrics behind it.
+//!
+//! This crate is internal: it changes without notice. Depend on `farside` instead.
 
+pub mod contract;
+mod job;
 pub mod launch;
+pub mod net;
+#[cfg(feature = "sim")]
+pub mod sim;
+
+pub use job::{Job, Secret};

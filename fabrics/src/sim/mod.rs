@@ -1,0 +1,1 @@
+//! A seeded simulation of an RDMA network, with many ranks in one process.
