@@ -2,14 +2,19 @@
 //!
 //! This crate is internal: it changes without notice. Depend on `farside` instead.
 
+pub mod arch;
+pub mod datatype;
 mod error;
+mod group;
 pub mod host;
 mod lock;
 mod peer_table;
 pub mod progress;
+pub mod reduce;
 pub mod settings;
 
 pub use error::{Error, ErrorClass, Result};
+pub use group::{Group, IndexRange, Similarity};
 pub use lock::Lock;
 pub use peer_table::PeerTable;
 pub use settings::Settings;

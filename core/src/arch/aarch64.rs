@@ -1,0 +1,37 @@
+//! AArch64.
+
+use std::arch::asm;
+
+use super::DenseLoop;
+
+/// Copies `N` bytes, a power of two up to 16, with one load and one store at any alignment.
+#[inline(always)]
+pub(crate) unsafe fn copy_fixed<const N: usize>(to: *mut u8, from: *const u8) {
+    macro_rules! through {
+        ($class:ident, $load:literal, $store:literal) => {
+            asm!($load, $store, from = in(reg) from, to = in(reg) to, value = out($class) _,
+                 options(nostack, preserves_flags))
+        };
+    }
+    // SAFETY: the instructions touch only the `N` bytes at each pointer, which the caller vouches
+    // for, and need no alignment in normal memory.
+    unsafe {
+        match N {
+            1 => through!(reg, "ldrb {value:w}, [{from}]", "strb {value:w}, [{to}]"),
+            2 => through!(reg, "ldrh {value:w}, [{from}]", "strh {value:w}, [{to}]"),
+            4 => through!(reg, "ldr {value:w}, [{from}]", "str {value:w}, [{to}]"),
+            8 => through!(reg, "ldr {value:x}, [{from}]", "str {value:x}, [{to}]"),
+            16 => through!(vreg, "ldr {value:q}, [{from}]", "str {value:q}, [{to}]"),
+            _ => unreachable!(),
+        }
+    }
+}
+
+/// Runs the loop. NEON is part of the baseline, so there is nothing to choose.
+pub(crate) unsafe fn vectorised<L: DenseLoop>(target: *mut u8, operand: *const u8, count: usize) {
+    // SAFETY: the caller meets the loop's conditions.
+    unsafe { L::run(target, operand, count) }
+}
+
+/// The bytes of a `long double` that are not padding.
+pub const LONG_DOUBLE_BYTES: usize = 16;

@@ -1,0 +1,77 @@
+//! Everything that depends on the processor.
+
+use std::ffi::c_void;
+
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+mod native;
+
+pub use native::LONG_DOUBLE_BYTES;
+pub(crate) use native::{copy_fixed, vectorised};
+
+/// A loop over two arrays that is worth compiling once for each width of SIMD register.
+pub(crate) trait DenseLoop {
+    /// Must be `#[inline(always)]`, to take on the instruction set of its caller.
+    unsafe fn run(target: *mut u8, operand: *const u8, count: usize);
+}
+
+/// Copies `len` bytes that another process, thread or NIC may be writing at the same time.
+///
+/// The compiler cannot see into the copy, so a race yields stale or mixed bytes rather than
+/// undefined behaviour. It orders nothing. In a copy of 1, 2, 4, 8 or 16 bytes no aligned word is
+/// torn. The two ranges may overlap.
+///
+/// # Safety
+///
+/// `from` must be readable and `to` writable for `len` bytes.
+#[inline(always)]
+pub unsafe fn copy_racy(to: *mut u8, from: *const u8, len: usize) {
+    // SAFETY: each arm copies exactly `len` bytes, which the caller vouches for.
+    unsafe {
+        // The commonest length skips the jump table.
+        if len == 8 {
+            return copy_fixed::<8>(to, from);
+        }
+        match len {
+            0 => {}
+            1 => copy_fixed::<1>(to, from),
+            2 => copy_fixed::<2>(to, from),
+            4 => copy_fixed::<4>(to, from),
+            16 => copy_fixed::<16>(to, from),
+            _ => copy_any(to, from, len),
+        }
+    }
+}
+
+/// [`copy_racy`] without the cases for short lengths.
+#[inline(always)]
+pub(crate) unsafe fn copy_any(to: *mut u8, from: *const u8, len: usize) {
+    type Memmove = unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void;
+    unsafe extern "C" {
+        fn memmove(to: *mut c_void, from: *const c_void, len: usize) -> *mut c_void;
+    }
+    static MEMMOVE: Memmove = memmove;
+    // SAFETY: the static is initialised, and the caller vouches for the ranges. The volatile read
+    // keeps the compiler from recognising the function and assuming that nothing races with it.
+    unsafe { (&raw const MEMMOVE).read_volatile()(to.cast(), from.cast(), len) };
+}
+
+/// The bytes of a C `long double` as those of an IEEE binary128.
+pub fn long_double_to_binary128(value: [u8; 16]) -> [u8; 16] {
+    let mut result = [0; 16];
+    farside_long_double_to_binary128(&mut result, &value);
+    result
+}
+
+/// The inverse of [`long_double_to_binary128`], rounded to nearest and padded with zeros.
+pub fn long_double_from_binary128(value: [u8; 16]) -> [u8; 16] {
+    let mut result = [0; 16];
+    farside_long_double_from_binary128(&mut result, &value);
+    result
+}
+
+// SAFETY: these match wide_float.c, and touch at most 16 bytes at each pointer.
+unsafe extern "C" {
+    safe fn farside_long_double_to_binary128(to: &mut [u8; 16], from: &[u8; 16]);
+    safe fn farside_long_double_from_binary128(to: &mut [u8; 16], from: &[u8; 16]);
+}

@@ -1,0 +1,48 @@
+//! x86-64.
+
+use std::arch::asm;
+
+use super::DenseLoop;
+
+/// Copies `N` bytes, a power of two up to 16, with one load and one store at any alignment.
+#[inline(always)]
+pub(crate) unsafe fn copy_fixed<const N: usize>(to: *mut u8, from: *const u8) {
+    macro_rules! through {
+        ($class:ident, $load:literal, $store:literal) => {
+            asm!($load, $store, from = in(reg) from, to = in(reg) to, value = out($class) _,
+                 options(nostack, preserves_flags))
+        };
+    }
+    // SAFETY: the instructions touch only the `N` bytes at each pointer, which the caller vouches
+    // for, and need no alignment.
+    unsafe {
+        match N {
+            1 => through!(reg, "movzx {value:e}, byte ptr [{from}]", "mov [{to}], {value:l}"),
+            2 => through!(reg, "movzx {value:e}, word ptr [{from}]", "mov [{to}], {value:x}"),
+            4 => through!(reg, "mov {value:e}, [{from}]", "mov [{to}], {value:e}"),
+            8 => through!(reg, "mov {value}, [{from}]", "mov [{to}], {value}"),
+            16 => through!(xmm_reg, "movups {value}, [{from}]", "movups [{to}], {value}"),
+            _ => unreachable!(),
+        }
+    }
+}
+
+/// Runs the loop with AVX2 if this processor has it.
+pub(crate) unsafe fn vectorised<L: DenseLoop>(target: *mut u8, operand: *const u8, count: usize) {
+    #[target_feature(enable = "avx2")]
+    unsafe fn with_avx2<L: DenseLoop>(target: *mut u8, operand: *const u8, count: usize) {
+        // SAFETY: the caller meets the loop's conditions.
+        unsafe { L::run(target, operand, count) }
+    }
+    // SAFETY: the caller meets the loop's conditions, and AVX2 is used only where it is present.
+    unsafe {
+        if is_x86_feature_detected!("avx2") {
+            with_avx2::<L>(target, operand, count)
+        } else {
+            L::run(target, operand, count)
+        }
+    }
+}
+
+/// The bytes of a `long double` that are not padding.
+pub const LONG_DOUBLE_BYTES: usize = 10;

@@ -1,0 +1,236 @@
+//! The one walk over a layout, which serves packing, RMA and reductions alike.
+
+use smallvec::SmallVec;
+
+use super::layout::Part;
+use super::run::copy_blocks;
+use super::{Layout, Run};
+
+/// A position in the stream of bytes that some items of a [`Layout`] make.
+#[derive(Clone)]
+pub struct Cursor<'a> {
+    /// The blocks in hand. When their count is 0, the stack has the next.
+    run: Run,
+    /// How much of the first block in hand is already behind the cursor.
+    taken: usize,
+    remaining: usize,
+    stack: SmallVec<[Frame<'a>; 4]>,
+}
+
+/// A list of parts that is being walked, perhaps several times over.
+#[derive(Clone, Copy)]
+struct Frame<'a> {
+    parts: &'a [Part],
+    next: usize,
+    base: isize,
+    stride: isize,
+    /// The passes still to come after this one.
+    repeats: usize,
+}
+
+impl<'a> Cursor<'a> {
+    /// A cursor over one run.
+    #[inline]
+    pub fn over(run: Run) -> Self {
+        Self { run: run.fused(), taken: 0, remaining: run.bytes(), stack: SmallVec::new() }
+    }
+
+    #[inline]
+    pub(super) fn new(layout: &'a Layout, count: usize) -> Self {
+        let mut cursor = Self::over(Run::default());
+        cursor.remaining = layout.size().saturating_mul(count);
+        if cursor.remaining > 0 {
+            let root = &layout.root;
+            match (root.run.repeated(count, layout.extent), &root.inner) {
+                (Some(run), None) => cursor.run = run.fused(),
+                (Some(run), Some(parts)) => cursor.descend(parts, run),
+                (None, _) => {
+                    let items = Run { offset: 0, len: layout.size(), stride: layout.extent, count };
+                    cursor.descend(std::slice::from_ref(root), items);
+                }
+            }
+        }
+        cursor
+    }
+
+    /// The bytes ahead of the cursor.
+    #[inline]
+    pub fn remaining(&self) -> usize {
+        self.remaining
+    }
+
+    /// Steps over the longest run of whole blocks within `max_bytes`, or over a piece of one block
+    /// if that is longer or already begun. `None` at the end, or if `max_bytes` is 0.
+    #[inline]
+    pub fn next_run(&mut self, max_bytes: usize) -> Option<Run> {
+        if self.remaining == 0 || max_bytes == 0 {
+            return None;
+        }
+        let mut run = self.peek();
+        if self.taken == 0 && run.bytes() <= max_bytes {
+            self.run.count = 0;
+            self.remaining -= run.bytes();
+            return Some(run);
+        }
+        if run.len > max_bytes {
+            run = Run::block(run.offset, max_bytes);
+        }
+        run.count = run.count.min(max_bytes / run.len);
+        self.advance(run.bytes());
+        Some(run)
+    }
+
+    /// Steps over `bytes`, or to the end, in time that does not grow with their number.
+    pub fn skip(&mut self, bytes: usize) {
+        let mut bytes = bytes.min(self.remaining);
+        while bytes > 0 {
+            if self.run.count > 0 {
+                let step = bytes.min(self.run.bytes() - self.taken);
+                self.advance(step);
+                bytes -= step;
+            } else {
+                let step = self.seek(bytes);
+                self.remaining -= step;
+                bytes -= step;
+            }
+        }
+    }
+
+    /// Copies the next `len` bytes, or all that remain, from the items at `base` to `to`.
+    ///
+    /// # Safety
+    ///
+    /// Those bytes of the items must be readable, and as many writable at `to`.
+    pub unsafe fn pack(&mut self, base: *const u8, to: *mut u8, len: usize) {
+        let mut done = 0;
+        while let Some(run) = self.next_run(len - done) {
+            // SAFETY: the run lies among the next `len` bytes, which the caller vouches for.
+            unsafe { run.gather(base, to.add(done)) };
+            done += run.bytes();
+        }
+    }
+
+    /// Fills the next `len` bytes, or all that remain, of the items at `base` from `from`.
+    ///
+    /// # Safety
+    ///
+    /// Those bytes of the items must be writable, and as many readable at `from`.
+    pub unsafe fn unpack(&mut self, base: *mut u8, from: *const u8, len: usize) {
+        let mut done = 0;
+        while let Some(run) = self.next_run(len - done) {
+            // SAFETY: the run lies among the next `len` bytes, which the caller vouches for.
+            unsafe { run.scatter(base, from.add(done)) };
+            done += run.bytes();
+        }
+    }
+
+    /// The blocks in hand, or the rest of the first if it is begun. Bytes must remain.
+    #[inline]
+    fn peek(&mut self) -> Run {
+        while self.run.count == 0 {
+            self.step();
+        }
+        match self.taken {
+            0 => self.run,
+            taken => Run::block(self.run.offset.wrapping_add_unsigned(taken), self.run.len - taken),
+        }
+    }
+
+    /// Steps over bytes of the blocks in hand.
+    #[inline]
+    fn advance(&mut self, bytes: usize) {
+        let position = self.taken + bytes;
+        let blocks = position / self.run.len;
+        self.taken = position % self.run.len;
+        self.run.offset = self.run.offset_of(blocks);
+        self.run.count -= blocks;
+        self.remaining -= bytes;
+    }
+
+    /// Enters the next part of the innermost list, or leaves the list.
+    #[inline]
+    fn step(&mut self) {
+        let frame = self.stack.last_mut().expect("the remaining bytes are on the stack");
+        if frame.next == frame.parts.len() {
+            if frame.repeats == 0 {
+                self.stack.pop();
+                return;
+            }
+            frame.repeats -= 1;
+            frame.base = frame.base.wrapping_add(frame.stride);
+            frame.next = 0;
+        }
+        let part = &frame.parts[frame.next];
+        frame.next += 1;
+        let run = Run { offset: part.run.offset.wrapping_add(frame.base), ..part.run };
+        match &part.inner {
+            None => self.run = run,
+            Some(parts) => self.descend(parts, run),
+        }
+    }
+
+    #[inline]
+    fn descend(&mut self, parts: &'a [Part], Run { offset, stride, count, .. }: Run) {
+        self.stack.push(Frame { parts, next: 0, base: offset, stride, repeats: count - 1 });
+    }
+
+    /// Passes the whole parts of the innermost list that fit in `bytes`, and enters the next.
+    /// Returns the bytes passed.
+    fn seek(&mut self, bytes: usize) -> usize {
+        let frame = self.stack.last_mut().expect("the remaining bytes are on the stack");
+        let start_of = |index: usize| frame.parts[..index].last().map_or(0, |part| part.end);
+        let (pass, here) = (start_of(frame.parts.len()), start_of(frame.next));
+        let goal = here.saturating_add(bytes);
+        let passes = (goal / pass).min(frame.repeats);
+        let next = frame.parts.partition_point(|part| part.end <= goal - passes * pass);
+        let passed = passes * pass + start_of(next) - here;
+        frame.base = frame.base.wrapping_add(frame.stride.wrapping_mul(passes as isize));
+        frame.repeats -= passes;
+        frame.next = next;
+        self.step();
+        passed
+    }
+}
+
+/// Copies `len` bytes, or as many as both sides have left, straight from one layout to another.
+///
+/// # Safety
+///
+/// Those bytes must be readable in the items at `from` and writable in the items at `to`.
+pub unsafe fn copy(
+    to: *mut u8,
+    to_cursor: &mut Cursor<'_>,
+    from: *const u8,
+    from_cursor: &mut Cursor<'_>,
+    len: usize,
+) {
+    let mut left = len.min(to_cursor.remaining).min(from_cursor.remaining);
+    while left > 0 {
+        let (ours, theirs) = (to_cursor.peek(), from_cursor.peek());
+        let (to_block, from_block) =
+            (to.wrapping_offset(ours.offset), from.wrapping_offset(theirs.offset));
+        if ours.len >= left {
+            // SAFETY: all that is left goes into this one block; the caller vouches for it.
+            unsafe { from_cursor.pack(from, to_block, left) };
+            return to_cursor.advance(left);
+        }
+        if theirs.len >= left {
+            // SAFETY: all that is left comes from this one block; the caller vouches for it.
+            unsafe { to_cursor.unpack(to, from_block, left) };
+            return from_cursor.advance(left);
+        }
+        // The side with longer blocks has its first cut into pieces as long as the other's.
+        let len = ours.len.min(theirs.len);
+        let pieces = |run: Run| match run.len == len {
+            true => (run.stride, run.count),
+            false => (len as isize, run.len / len),
+        };
+        let ((to_stride, to_count), (from_stride, from_count)) = (pieces(ours), pieces(theirs));
+        let count = to_count.min(from_count).min(left / len);
+        // SAFETY: the pieces are the next bytes of both sides, and no more than are left.
+        unsafe { copy_blocks(to_block, to_stride, from_block, from_stride, len, count) };
+        to_cursor.advance(len * count);
+        from_cursor.advance(len * count);
+        left -= len * count;
+    }
+}

@@ -1,0 +1,202 @@
+//! The predefined reduction operations, and a kernel for each on each element that it fits.
+
+mod half;
+mod loops;
+mod rules;
+mod table;
+mod wide;
+
+use std::fmt;
+
+use crate::datatype::{Datatype, Element, Run};
+use crate::{Result, error};
+use loops::Loops;
+
+/// A predefined operation. Each computes `target = target op operand`; integers wrap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(u8)]
+pub enum Op {
+    /// The sum.
+    Sum,
+    /// The product.
+    Prod,
+    /// The lesser.
+    Min,
+    /// The greater.
+    Max,
+    /// 1 if both are nonzero, else 0.
+    LogicalAnd,
+    /// 1 if either is nonzero, else 0.
+    LogicalOr,
+    /// 1 if exactly one is nonzero, else 0.
+    LogicalXor,
+    /// Bitwise and.
+    BitAnd,
+    /// Bitwise or.
+    BitOr,
+    /// Bitwise exclusive or.
+    BitXor,
+    /// The pair with the lesser value; on a tie, the lower index.
+    MinLoc,
+    /// The pair with the greater value; on a tie, the lower index.
+    MaxLoc,
+    /// The operand.
+    Replace,
+    /// The target, unchanged. The operand is not read.
+    NoOp,
+}
+
+impl Op {
+    /// Every operation, in the order of their codes.
+    pub const ALL: [Self; 14] = {
+        use Op::*;
+        [
+            Sum, Prod, Min, Max, LogicalAnd, LogicalOr, LogicalXor, BitAnd, BitOr, BitXor, MinLoc,
+            MaxLoc, Replace, NoOp,
+        ]
+    };
+
+    /// The inverse of `as u8`.
+    #[inline]
+    pub fn from_code(code: u8) -> Option<Self> {
+        Self::ALL.get(usize::from(code)).copied()
+    }
+}
+
+/// One operation on one kind of element.
+///
+/// A kernel works at any alignment, and writes neither the hole in a pair nor, when it computes,
+/// the padding of an x87 number.
+#[derive(Clone, Copy)]
+pub struct Kernel {
+    op: Op,
+    element: Element,
+    width: u8,
+    loops: Loops,
+}
+
+impl Kernel {
+    /// The kernel, or an error of class `Op` if the operation is not defined for the element.
+    #[inline]
+    pub fn find(op: Op, element: Element) -> Result<&'static Self> {
+        #[cold]
+        fn undefined(op: Op, element: Element) -> crate::Error {
+            error!(Op, "the operation {op:?} is not defined for elements of type {element:?}")
+        }
+        table::KERNELS[element as usize][op as usize].as_ref().ok_or_else(|| undefined(op, element))
+    }
+
+    /// The kernel for the elements of `datatype`, which must all be of one kind.
+    #[inline]
+    pub fn for_datatype(op: Op, datatype: &Datatype) -> Result<&'static Self> {
+        match datatype.element() {
+            Some(element) => Self::find(op, element),
+            None => Err(error!(Op, "the operation {op:?} needs a datatype of one element type")),
+        }
+    }
+
+    /// The operation.
+    #[inline]
+    pub fn op(&self) -> Op {
+        self.op
+    }
+
+    /// The element.
+    #[inline]
+    pub fn element(&self) -> Element {
+        self.element
+    }
+
+    /// Combines two arrays of `count` elements that lie [`Element::width`] bytes apart.
+    ///
+    /// # Safety
+    ///
+    /// `target` must be readable and writable for the array and, unless the operation is `NoOp`,
+    /// `operand` readable. Nothing else may write either meanwhile.
+    #[inline]
+    pub unsafe fn apply(&self, target: *mut u8, operand: *const u8, count: usize) {
+        // SAFETY: the caller vouches for both arrays.
+        unsafe { (self.loops.dense)(target, operand, count) }
+    }
+
+    /// Combines the elements in the blocks of `run`, each a whole number of widths long, with a
+    /// dense array.
+    ///
+    /// # Safety
+    ///
+    /// As for [`apply`](Self::apply), for the blocks at `base` and `run.bytes()` at `operand`.
+    #[inline]
+    pub unsafe fn apply_run(&self, base: *mut u8, run: Run, operand: *const u8) {
+        // SAFETY: the caller vouches for the blocks and for as many consecutive operands.
+        unsafe { self.apply_blocks(base, run, operand, run.len as isize) }
+    }
+
+    /// Combines `count` items of `datatype` at `operand` into as many at `target`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`apply`](Self::apply), for the items. The datatype's element must be the kernel's.
+    pub unsafe fn apply_items(
+        &self,
+        target: *mut u8,
+        operand: *const u8,
+        count: usize,
+        datatype: &Datatype,
+    ) {
+        let mut cursor = datatype.element_layout().cursor(count);
+        while let Some(run) = cursor.next_run(usize::MAX) {
+            let first = operand.wrapping_offset(run.offset);
+            // SAFETY: the run is part of the items on both sides, which the caller vouches for.
+            unsafe { self.apply_blocks(target, run, first, run.stride) };
+        }
+    }
+
+    /// The new value of an element of up to 8 bytes, all held zero-extended. A hole keeps the bits
+    /// of `old`.
+    #[inline]
+    pub fn combine_word(&self, old: u64, operand: u64) -> u64 {
+        (self.loops.word)(old, operand)
+    }
+
+    #[inline]
+    unsafe fn apply_blocks(&self, base: *mut u8, run: Run, mut operand: *const u8, step: isize) {
+        let width = usize::from(self.width);
+        if run.len == width {
+            let target = base.wrapping_offset(run.offset);
+            // SAFETY: each block is one element, and the caller vouches for them all.
+            return unsafe { (self.loops.strided)(target, run.stride, operand, step, run.count) };
+        }
+        let count = run.len / width;
+        for offset in run.blocks() {
+            // SAFETY: the caller vouches for each block on both sides.
+            unsafe { self.apply(base.wrapping_offset(offset), operand, count) };
+            operand = operand.wrapping_offset(step);
+        }
+    }
+}
+
+impl fmt::Debug for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} of {:?}", self.op, self.element)
+    }
+}
+
+/// Combines `count` items of `datatype` at `input` into as many at `inout`.
+///
+/// # Safety
+///
+/// The items must be readable at `input`, and readable and writable at `inout`. Nothing else may
+/// write either meanwhile.
+pub unsafe fn reduce(
+    op: Op,
+    datatype: &Datatype,
+    count: usize,
+    input: *const u8,
+    inout: *mut u8,
+) -> Result<()> {
+    if datatype.size() > 0 {
+        // SAFETY: the caller vouches for the items, and the kernel is the datatype's own.
+        unsafe { Kernel::for_datatype(op, datatype)?.apply_items(inout, input, count, datatype) };
+    }
+    Ok(())
+}
