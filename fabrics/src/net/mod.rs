@@ -1,12 +1,23 @@
-//! The fabrics between nodes, and the choice among them.
+//! The fabrics between nodes, the choice among them, and what they share.
+
+mod choice;
+#[cfg(test)]
+mod layout;
+mod library;
+mod memlock;
+mod sleeper;
+mod staging;
 
 use std::sync::Arc;
 
 use farside_core::settings::FabricChoice;
-use farside_core::{Result, ensure};
+use farside_core::{Rank, Result, Settings};
 
 use crate::Job;
 use crate::contract::{Abilities, Fabric};
+
+/// Every backend, best first.
+const BACKENDS: &[Backend] = &[];
 
 /// The fabric that a job uses between nodes.
 pub struct Network {
@@ -16,13 +27,64 @@ pub struct Network {
     pub abilities: Abilities,
 }
 
-/// Starts the fabric that the settings ask for, if the job needs one. Collective.
+/// A device, port or provider that a backend found on this machine.
+#[derive(Clone, Debug)]
+pub struct Device {
+    /// What its library calls it.
+    pub name: String,
+    /// A few words on what it is, or else why it is unusable and how to mend that.
+    pub state: Result<String>,
+}
+
+/// What one backend finds on this machine.
+#[derive(Clone, Debug)]
+pub struct Survey {
+    /// The backend.
+    pub fabric: FabricChoice,
+    /// Its devices, or why it cannot look for any.
+    pub devices: Result<Vec<Device>>,
+}
+
+/// Starts the fabric that the settings ask for, if the job needs one. Collective: every rank gets
+/// the same fabric, or the same error.
 pub fn open(job: &Job) -> Result<Option<Network>> {
-    ensure!(
-        job.node_count() == 1
-            && matches!(job.settings.fabric, FabricChoice::Auto | FabricChoice::Shm),
-        UnsupportedOperation,
-        "this build has no fabric between nodes"
-    );
-    Ok(None)
+    choice::open(job, BACKENDS)
+}
+
+/// Loads every backend's library and lists its devices.
+pub fn survey(settings: &Settings) -> Vec<Survey> {
+    let look =
+        |backend: &Backend| Survey { fabric: backend.fabric, devices: (backend.survey)(settings) };
+    BACKENDS.iter().map(look).collect()
+}
+
+/// One library that can carry traffic between nodes.
+struct Backend {
+    fabric: FabricChoice,
+    /// Starts it on this rank alone, without calling the launcher.
+    open: fn(&Job, Need) -> Result<Opened>,
+    survey: fn(&Settings) -> Result<Vec<Device>>,
+}
+
+/// Which devices a backend may choose from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Need {
+    /// Only those with [`Abilities::hardware`].
+    Hardware,
+    /// Its best, whatever that is.
+    Any,
+}
+
+/// A backend that has started on this rank.
+struct Opened {
+    fabric: Arc<dyn Fabric>,
+    /// What a peer gets from [`address_of`].
+    address: Vec<u8>,
+    /// What must be equal on two ranks for them to talk, such as the provider or the link layer.
+    dialect: String,
+}
+
+/// Fetches the [`Opened::address`] of `peer` from the launcher. Callers keep the answer.
+fn address_of(job: &Job, peer: Rank) -> Result<Vec<u8>> {
+    job.launcher.get(peer, choice::ADDRESS_KEY)
 }

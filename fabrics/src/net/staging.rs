@@ -1,0 +1,139 @@
+//! Registered buffers, through which unregistered memory reaches a device.
+
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+
+use farside_core::{Result, error};
+use parking_lot::Mutex;
+use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
+
+/// Buffers of one size. They are made and registered a slab at a time, when first needed, so a
+/// rank pins only what its traffic uses. `R` is a backend's registration, undone by dropping it.
+pub(super) struct Pool<R> {
+    size: usize,
+    per_slab: usize,
+    shelf: Arc<Mutex<Shelf<R>>>,
+}
+
+struct Shelf<R> {
+    /// A stack, so that the buffer most likely to be in the cache is used next.
+    free: Vec<(Arc<Slab<R>>, usize)>,
+    slabs: usize,
+    max_slabs: usize,
+}
+
+struct Slab<R> {
+    // Declared first: deregistered before the pages go.
+    registration: R,
+    pages: Pages,
+}
+
+impl<R> Pool<R> {
+    /// A pool that grows to at most `max_slabs` times `per_slab` buffers of `size` bytes.
+    pub(super) fn new(size: usize, per_slab: usize, max_slabs: usize) -> Self {
+        let shelf = Shelf { free: Vec::new(), slabs: 0, max_slabs };
+        Self { size, per_slab, shelf: Arc::new(Mutex::new(shelf)) }
+    }
+
+    /// The bytes in each buffer.
+    pub(super) fn size(&self) -> usize {
+        self.size
+    }
+
+    /// A buffer, or `None` if all are in use and no more may be made. `register` is called with
+    /// the start and length of each new slab.
+    pub(super) fn take(
+        &self,
+        register: impl FnOnce(*mut u8, usize) -> Result<R>,
+    ) -> Result<Option<Buffer<R>>> {
+        let mut shelf = self.shelf.lock();
+        if shelf.free.is_empty() && shelf.slabs < shelf.max_slabs {
+            let pages = Pages::new(self.size * self.per_slab)?;
+            let registration = register(pages.start(), pages.len)?;
+            let slab = Arc::new(Slab { registration, pages });
+            shelf.slabs += 1;
+            // Room for every buffer, so that giving one back never allocates.
+            let buffers = shelf.slabs * self.per_slab;
+            shelf.free.reserve(buffers);
+            shelf.free.extend((0..self.per_slab).rev().map(|i| (slab.clone(), i * self.size)));
+        }
+        let lend = |(slab, offset)| Buffer { slab, offset, shelf: self.shelf.clone() };
+        Ok(shelf.free.pop().map(lend))
+    }
+}
+
+/// A buffer that returns to its pool when dropped.
+pub(super) struct Buffer<R> {
+    slab: Arc<Slab<R>>,
+    offset: usize,
+    shelf: Arc<Mutex<Shelf<R>>>,
+}
+
+impl<R> Buffer<R> {
+    /// The first of [`Pool::size`] bytes.
+    pub(super) fn start(&self) -> *mut u8 {
+        self.slab.pages.start().wrapping_add(self.offset)
+    }
+
+    /// The registration that covers it.
+    pub(super) fn registration(&self) -> &R {
+        &self.slab.registration
+    }
+}
+
+impl<R> Drop for Buffer<R> {
+    fn drop(&mut self) {
+        self.shelf.lock().free.push((self.slab.clone(), self.offset));
+    }
+}
+
+/// Zeroed pages that share nothing with the application's heap.
+pub(super) struct Pages {
+    start: NonNull<u8>,
+    len: usize,
+}
+
+// SAFETY: `Pages` owns its mapping and hands out only raw pointers into it.
+unsafe impl Send for Pages {}
+// SAFETY: as above.
+unsafe impl Sync for Pages {}
+
+impl Pages {
+    pub(super) fn new(len: usize) -> Result<Self> {
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the kernel chooses the address, so nothing is replaced.
+        let start = unsafe { mmap_anonymous(ptr::null_mut(), len, access, MapFlags::PRIVATE) }
+            .map_err(|cause| error!(NoMem, "cannot map {len} bytes of buffers: {cause}"))?;
+        Ok(Self { start: NonNull::new(start.cast()).expect("a mapping is not null"), len })
+    }
+
+    pub(super) fn start(&self) -> *mut u8 {
+        self.start.as_ptr()
+    }
+}
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        // SAFETY: this is our whole mapping, and whoever used it has let go.
+        let _ = unsafe { munmap(self.start().cast(), self.len) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn grows_a_slab_at_a_time_up_to_its_cap_and_reuses_buffers() {
+        let pool = Pool::new(100, 2, 2);
+        assert!(pool.take(|_, _| Err(error!(NoMem, "refused"))).is_err());
+        let take = || pool.take(|start, len| Ok(start as usize..start as usize + len)).unwrap();
+        let mut buffers: Vec<_> = std::iter::from_fn(take).collect();
+        assert_eq!(buffers.len(), 4);
+        buffers.sort_by_key(Buffer::start);
+        assert!(buffers.is_sorted_by(|a, b| a.start() as usize + 100 <= b.start() as usize));
+        assert!(buffers.iter().all(|it| it.registration().contains(&(it.start() as usize + 99))));
+        let returned = buffers.pop().unwrap().start();
+        assert_eq!(take().unwrap().start(), returned);
+    }
+}
