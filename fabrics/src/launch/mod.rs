@@ -1,6 +1,17 @@
 //! The launcher's services: who we are, where the others run, and a store for start-up data.
 
-use farside_core::{Rank, Result};
+mod claim;
+mod pmi;
+mod pmix;
+mod singleton;
+
+use std::collections::BTreeMap;
+use std::env;
+
+use farside_core::{Rank, Result, ensure, error};
+
+pub use pmi::wire as pmi_wire;
+pub use singleton::Singleton;
 
 /// One rank's line to whatever started the job. Any thread may call it.
 pub trait Launcher: Send + Sync {
@@ -22,4 +33,80 @@ pub trait Launcher: Send + Sync {
     fn finalize(&self) -> Result<()>;
     /// Ends the whole job with this exit status.
     fn abort(&self, status: i32) -> !;
+}
+
+/// Variables in which launchers give the number of processes that they started together.
+const JOB_SIZES: [&str; 4] =
+    ["SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "PALS_LOCAL_SIZE"];
+
+/// Connects to whatever started this process. With no launcher, the job is this process alone.
+///
+/// A launcher serves each rank once, so under one a second call is an error.
+pub fn connect() -> Result<Box<dyn Launcher>> {
+    ensure!(!claim::is_held(), Other, "this process has already joined its job, and cannot rejoin");
+    let mut started_by_a_rank = false;
+    let mut offered = |variables: &[&str], server| {
+        let present = env::var_os(variables[0]).is_some();
+        let taken = present && claim::is_held_by_ancestor(variables, server);
+        started_by_a_rank |= taken;
+        present && !taken
+    };
+
+    // Launchers nest, and each leaves its variables to the next. An open socket is the surest
+    // sign of the innermost one, and a closed one counts only if there is nothing else.
+    let server = pmi::inherited_server();
+    let pmi_fd = offered(&["PMI_FD", "PMI_RANK"], server);
+    let launcher: Box<dyn Launcher> = if pmi_fd && server.is_some() {
+        Box::new(pmi::Pmi::over_inherited_socket()?)
+    } else if offered(&["PMI_PORT", "PMI_ID"], None) {
+        Box::new(pmi::Pmi::over_port()?)
+    } else if offered(&["PMIX_NAMESPACE", "PMIX_RANK"], None) {
+        Box::new(pmix::Pmix::connect()?)
+    } else {
+        if !started_by_a_rank {
+            ensure_alone(pmi_fd)?;
+        }
+        return Ok(Box::new(Singleton::default()));
+    };
+    claim::hold()?;
+    Ok(launcher)
+}
+
+/// Refuses to run as one of several jobs of one rank, which would give wrong answers quietly.
+fn ensure_alone(lost_pmi_fd: bool) -> Result<()> {
+    let size = |name| env::var(name).ok()?.parse::<usize>().ok().filter(|&size| size > 1);
+    let Some((name, size)) = JOB_SIZES.into_iter().find_map(|name| Some((name, size(name)?)))
+    else {
+        return Ok(());
+    };
+    let cause = if lost_pmi_fd {
+        "the socket that PMI_FD names is not open; a program between the launcher and this one \
+         must pass that descriptor on"
+    } else {
+        "its launcher offers neither PMI-1 nor PMIx; use `srun --mpi=pmi2`, `srun --mpi=pmix`, \
+         `mpiexec` or `farside run`"
+    };
+    Err(error!(Other, "this process is one of {size} ({name}), but {cause}"))
+}
+
+/// Numbers machines in the order in which their names first appear.
+fn number_machines(names: impl Iterator<Item = Result<Vec<u8>>>) -> Result<Vec<u32>> {
+    let mut numbers = BTreeMap::new();
+    names
+        .map(|name| {
+            let next = numbers.len() as u32;
+            Ok(*numbers.entry(name?).or_insert(next))
+        })
+        .collect()
+}
+
+/// Ends this process without running exit handlers, which may call the library again. A status
+/// that the shell would read as success becomes 1.
+fn exit_aborted(status: i32) -> ! {
+    // SAFETY: `_exit` has no preconditions.
+    unsafe { libc::_exit(failing(status)) }
+}
+
+fn failing(status: i32) -> i32 {
+    if status as u8 == 0 { 1 } else { status }
 }

@@ -1,0 +1,193 @@
+//! PMI-1, the text protocol of `farside run`, Hydra and Slurm's `pmi2` plugin.
+
+mod channel;
+pub mod wire;
+
+use std::net::TcpStream;
+use std::os::fd::{BorrowedFd, RawFd};
+use std::os::unix::fs::FileTypeExt;
+use std::str::FromStr;
+use std::time::Duration;
+use std::{env, fs};
+
+use farside_core::{Rank, Result, ensure, error};
+use rustix::io::{FdFlags, fcntl_setfd};
+
+use super::Launcher;
+use channel::Channel;
+
+/// Servers read lines into buffers of this size, whatever they give as the limit on a value.
+const LONGEST_LINE: usize = 1024;
+/// A bound on what a confused server can make us collect.
+const MOST_PIECES: usize = 1 << 20;
+
+pub struct Pmi {
+    channel: Channel,
+    rank: Rank,
+    size: usize,
+    application: Option<usize>,
+    store: String,
+    longest_key: usize,
+    longest_piece: usize,
+    mapping: Option<String>,
+}
+
+/// If `PMI_FD` names an open socket, the process that made it, or 0 if that cannot be told.
+pub fn inherited_server() -> Option<u32> {
+    let fd: RawFd = variable("PMI_FD").ok()?;
+    fs::metadata(format!("/proc/self/fd/{fd}")).ok().filter(|file| file.file_type().is_socket())?;
+    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let mut length = size_of_val(&peer) as libc::socklen_t;
+    // SAFETY: `peer` is writable for `length` bytes. On failure it stays as it is.
+    unsafe {
+        libc::getsockopt(
+            fd,
+            libc::SOL_SOCKET,
+            libc::SO_PEERCRED,
+            (&raw mut peer).cast(),
+            &mut length,
+        )
+    };
+    Some(peer.pid as u32)
+}
+
+impl Pmi {
+    /// Connects over `PMI_FD`, which [`inherited_server`] has found open.
+    pub fn over_inherited_socket() -> Result<Self> {
+        // SAFETY: the descriptor is open, and the launcher opened it for us, who never close it.
+        let inherited = unsafe { BorrowedFd::borrow_raw(variable("PMI_FD")?) };
+        let socket = fcntl_setfd(inherited, FdFlags::CLOEXEC)
+            .map_err(Into::into)
+            .and_then(|()| inherited.try_clone_to_owned())
+            .map_err(|cause| error!(Other, "cannot use PMI_FD: {cause}"))?;
+        Self::start(Channel::new(socket)?, variable("PMI_RANK")?, variable("PMI_SIZE")?)
+    }
+
+    /// Connects to `PMI_PORT`, as Hydra asks with `-pmi-port`.
+    pub fn over_port() -> Result<Self> {
+        let (address, id): (String, usize) = (variable("PMI_PORT")?, variable("PMI_ID")?);
+        let socket = TcpStream::connect(&address)
+            .and_then(|socket| socket.set_nodelay(true).map(|()| socket))
+            .map_err(|cause| error!(Other, "cannot reach the launcher at {address}: {cause}"))?;
+        let channel = Channel::new(socket.into())?;
+        channel.call(&format!("initack pmiid={id}"), "initack")?;
+        let size = channel.receive("set")?.field("size")?;
+        let rank = channel.receive("set")?.field("rank")?;
+        channel.receive("set")?;
+        Self::start(channel, rank, size)
+    }
+
+    fn start(channel: Channel, rank: Rank, size: usize) -> Result<Self> {
+        let plausible = rank < size && i32::try_from(size).is_ok();
+        ensure!(plausible, Other, "the launcher calls this process rank {rank} of {size}");
+        channel.call("init pmi_version=1 pmi_subversion=1", "response_to_init")?;
+        let limits = channel.call("get_maxes", "maxes")?;
+        let store: String = channel.call("get_my_kvsname", "my_kvsname")?.field("kvsname")?;
+        let application = channel.call("get_appnum", "appnum")?.field("appnum").ok();
+
+        // The server's limits count a terminating zero.
+        let longest_key = limits.field::<usize>("keylen_max")?.saturating_sub(1).min(255);
+        let overhead = "cmd=put kvsname= key= value=\n\0".len() + store.len() + longest_key;
+        let longest_value = limits.field::<usize>("vallen_max")?.saturating_sub(1);
+        let longest_piece = longest_value.min(LONGEST_LINE.saturating_sub(overhead));
+        ensure!(longest_piece > 0, Other, "the launcher's limits leave no room for a value");
+
+        let mut pmi = Self {
+            channel,
+            rank,
+            size,
+            application,
+            store,
+            longest_key,
+            longest_piece,
+            mapping: None,
+        };
+        let mapping = pmi.fetch("PMI_process_mapping").ok();
+        pmi.mapping = mapping.filter(|text| wire::parse_mapping(text, 1).is_some());
+        if pmi.mapping.is_none() {
+            // Every rank got the same answer, so every rank comes here.
+            pmi.put("hostname", rustix::system::uname().nodename().to_bytes())?;
+            pmi.fence()?;
+        }
+        Ok(pmi)
+    }
+
+    fn fetch(&self, key: &str) -> Result<String> {
+        let request = format!("get kvsname={} key={key}", self.store);
+        self.channel.call(&request, "get_result")?.field("value")
+    }
+
+    /// The server's key for one piece of a rank's value.
+    fn piece_key(&self, rank: Rank, key: &str, piece: usize) -> Result<String> {
+        let full = format!("{rank}-{piece}-{key}");
+        let plain = key.bytes().all(|byte| byte.is_ascii_graphic() && !b"=;".contains(&byte));
+        ensure!(plain && full.len() <= self.longest_key, Intern, "`{key}` is no valid PMI key");
+        Ok(full)
+    }
+}
+
+impl Launcher for Pmi {
+    fn rank(&self) -> Rank {
+        self.rank
+    }
+
+    fn size(&self) -> usize {
+        self.size
+    }
+
+    fn application(&self) -> Option<usize> {
+        self.application
+    }
+
+    fn machines(&self) -> Result<Vec<u32>> {
+        match self.mapping.as_ref().and_then(|text| wire::parse_mapping(text, self.size)) {
+            Some(machines) => Ok(machines),
+            None => super::number_machines((0..self.size).map(|rank| self.get(rank, "hostname"))),
+        }
+    }
+
+    fn put(&self, key: &str, value: &[u8]) -> Result<()> {
+        let text = wire::encode(value);
+        for (index, start) in (0..text.len()).step_by(self.longest_piece).enumerate() {
+            let key = self.piece_key(self.rank, key, index)?;
+            let piece = &text[start..text.len().min(start + self.longest_piece)];
+            let request = format!("put kvsname={} key={key} value={piece}", self.store);
+            self.channel.call(&request, "put_result")?;
+        }
+        Ok(())
+    }
+
+    fn fence(&self) -> Result<()> {
+        self.channel.barrier()
+    }
+
+    fn get(&self, rank: Rank, key: &str) -> Result<Vec<u8>> {
+        let mut text = String::new();
+        for index in 0..MOST_PIECES {
+            text += &self
+                .fetch(&self.piece_key(rank, key, index)?)
+                .map_err(|cause| error!(Other, "cannot fetch `{key}` of rank {rank}: {cause}"))?;
+            if wire::is_whole(&text) {
+                break;
+            }
+        }
+        wire::decode(&text).ok_or_else(|| error!(Other, "`{key}` of rank {rank} arrived garbled"))
+    }
+
+    fn finalize(&self) -> Result<()> {
+        self.channel.call("finalize", "finalize_ack").map(drop)
+    }
+
+    fn abort(&self, status: i32) -> ! {
+        // A server that saw the exit before the request would report a crash.
+        if self.channel.send(&format!("abort exitcode={}", super::failing(status))).is_ok() {
+            self.channel.linger(Duration::from_millis(500));
+        }
+        super::exit_aborted(status)
+    }
+}
+
+fn variable<T: FromStr>(name: &str) -> Result<T> {
+    let text = env::var(name).map_err(|_| error!(Other, "the launcher has not set {name}"))?;
+    text.parse().map_err(|_| error!(Other, "the launcher has set {name} to `{text}`"))
+}

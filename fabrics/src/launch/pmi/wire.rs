@@ -1,0 +1,132 @@
+//! PMI-1's text, as pure functions that take any bytes.
+
+use std::fmt::Write;
+use std::str::FromStr;
+
+use farside_core::{Result, ensure, error};
+
+/// One line from the server: `cmd=NAME`, then `field=value` pairs, separated by spaces.
+#[derive(Debug)]
+pub struct Reply(String);
+
+impl Reply {
+    /// Accepts a whole line of text that names a command.
+    pub fn parse(line: &[u8]) -> Result<Self> {
+        let text = line.strip_suffix(b"\n").and_then(|text| str::from_utf8(text).ok());
+        let reply = text.map(|text| Self(text.into())).filter(|reply| reply.find("cmd").is_some());
+        reply.ok_or_else(|| {
+            let start = line[..line.len().min(80)].escape_ascii();
+            error!(Other, "the launcher sent `{start}`, which is not PMI-1")
+        })
+    }
+
+    /// Whether this is the reply called `command`.
+    pub fn is(&self, command: &str) -> bool {
+        self.find("cmd") == Some(command)
+    }
+
+    /// Passes the reply on if it is `command` and reports success.
+    pub fn expect(self, command: &str) -> Result<Self> {
+        let succeeded = self.is(command) && self.find("rc").is_none_or(|code| code == "0");
+        ensure!(succeeded, Other, "the launcher answered `{}`", self.0.escape_debug());
+        Ok(self)
+    }
+
+    /// The value of a field that must be there.
+    pub fn field<T: FromStr>(&self, name: &str) -> Result<T> {
+        self.find(name).and_then(|value| value.parse().ok()).ok_or_else(|| {
+            error!(Other, "the launcher's answer `{}` has no valid {name}", self.0.escape_debug())
+        })
+    }
+
+    fn find(&self, name: &str) -> Option<&str> {
+        self.0.split_ascii_whitespace().find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
+    }
+}
+
+const END: char = '.';
+
+/// Writes bytes as hexadecimal with a mark at the end, so that the text can be cut anywhere.
+pub fn encode(value: &[u8]) -> String {
+    let mut text = String::with_capacity(2 * value.len() + 1);
+    for byte in value {
+        write!(text, "{byte:02x}").expect("a string takes any write");
+    }
+    text.push(END);
+    text
+}
+
+/// Whether `text` reaches the end of what [`encode`] wrote.
+pub fn is_whole(text: &str) -> bool {
+    text.ends_with(END)
+}
+
+/// The inverse of [`encode`].
+pub fn decode(text: &str) -> Option<Vec<u8>> {
+    let (pairs, []) = text.strip_suffix(END)?.as_bytes().as_chunks() else { return None };
+    let digit = |byte| char::from(byte).to_digit(16);
+    pairs.iter().map(|&[high, low]| Some((digit(high)? << 4 | digit(low)?) as u8)).collect()
+}
+
+/// Expands a `PMI_process_mapping` to the machine of each of `size` ranks.
+///
+/// The text is `(vector,(first machine,machines,ranks on each),...)`, and its blocks repeat until
+/// every rank has a place.
+pub fn parse_mapping(text: &str, size: usize) -> Option<Vec<u32>> {
+    let blocks = text.strip_prefix("(vector,(")?.strip_suffix("))")?.split("),(").map(|block| {
+        let numbers: Option<Vec<u32>> = block.split(',').map(|text| text.parse().ok()).collect();
+        let [first, machines @ 1..=u32::MAX, ranks @ 1..=u32::MAX] = numbers?[..] else {
+            return None;
+        };
+        Some((first..first.checked_add(machines)?, ranks as usize))
+    });
+    let places = blocks.collect::<Option<Vec<_>>>()?.into_iter().flat_map(|(machines, ranks)| {
+        machines.flat_map(move |machine| std::iter::repeat_n(machine, ranks))
+    });
+    Some(places.cycle().take(size).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fields_are_found_in_any_order() {
+        let reply = Reply::parse(b"cmd=get_result  value=a=b rc=0 msg=success \n").unwrap();
+        let reply = reply.expect("get_result").unwrap();
+        assert_eq!(reply.field::<String>("value").unwrap(), "a=b");
+        assert!(reply.field::<String>("val").is_err());
+        assert!(reply.field::<usize>("msg").is_err());
+    }
+
+    #[test]
+    fn failures_and_garbage_are_errors() {
+        for line in [&b""[..], b"\n", b"cmd=maxes", b"rc=0\n", b"cmd=\xff\n"] {
+            assert!(Reply::parse(line).is_err(), "{line:?}");
+        }
+        for line in [&b"cmd=put_result rc=-1\n"[..], b"cmd=maxes rc=0\n"] {
+            assert!(Reply::parse(line).unwrap().expect("put_result").is_err());
+        }
+    }
+
+    #[test]
+    fn values_survive_encoding() {
+        for value in [vec![], (0..=255).collect()] {
+            assert_eq!(decode(&encode(&value)), Some(value));
+        }
+        for text in ["", "00", "0.", "+1.", "é.", "00.00."] {
+            assert_eq!(decode(text), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn mappings_expand_and_repeat() {
+        assert_eq!(parse_mapping("(vector,(0,2,2))", 4).unwrap(), [0, 0, 1, 1]);
+        assert_eq!(parse_mapping("(vector,(0,2,1))", 5).unwrap(), [0, 1, 0, 1, 0]);
+        assert_eq!(parse_mapping("(vector,(0,1,3),(1,2,1))", 5).unwrap(), [0, 0, 0, 1, 2]);
+        assert_eq!(parse_mapping("(vector,(0,4294967295,4294967295))", 2).unwrap(), [0, 0]);
+        for blocks in ["", "()", "(0,0,1)", "(0,1,0)", "(0,1)", "(-1,1,1)", "(4294967295,2,1)"] {
+            assert_eq!(parse_mapping(&format!("(vector,{blocks})"), 2), None, "{blocks}");
+        }
+    }
+}

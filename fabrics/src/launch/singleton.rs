@@ -1,0 +1,54 @@
+//! The job of one rank that a program is when no launcher started it.
+
+use std::collections::BTreeMap;
+
+use farside_core::{Rank, Result, error};
+use parking_lot::Mutex;
+
+use super::Launcher;
+
+/// The launcher of a process that has none.
+#[derive(Default)]
+pub struct Singleton {
+    store: Mutex<BTreeMap<String, Vec<u8>>>,
+}
+
+impl Launcher for Singleton {
+    fn rank(&self) -> Rank {
+        0
+    }
+
+    fn size(&self) -> usize {
+        1
+    }
+
+    fn application(&self) -> Option<usize> {
+        None
+    }
+
+    fn machines(&self) -> Result<Vec<u32>> {
+        Ok(vec![0])
+    }
+
+    fn put(&self, key: &str, value: &[u8]) -> Result<()> {
+        self.store.lock().insert(key.into(), value.into());
+        Ok(())
+    }
+
+    fn fence(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn get(&self, rank: Rank, key: &str) -> Result<Vec<u8>> {
+        let value = self.store.lock().get(key).filter(|_| rank == 0).cloned();
+        value.ok_or_else(|| error!(Other, "rank {rank} has not published `{key}`"))
+    }
+
+    fn finalize(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn abort(&self, status: i32) -> ! {
+        super::exit_aborted(status)
+    }
+}
