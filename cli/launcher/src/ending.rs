@@ -1,0 +1,75 @@
+//! The ways in which a job ends.
+
+use std::fmt;
+use std::time::Duration;
+
+use crate::signals::Name;
+
+/// How a job ended: well, or by the first thing that went wrong.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "each variant describes its fields")]
+pub enum Ending {
+    /// Every rank exited with status 0.
+    Success,
+    /// A rank exited with another status.
+    Failed { rank: usize, status: u8 },
+    /// A signal ended a rank.
+    Killed { rank: usize, signal: i32 },
+    /// A rank asked to end the job with this code.
+    Aborted { rank: usize, code: i32 },
+    /// A rank initialised, then exited with this status and did not finalize.
+    Unfinalized { rank: usize, status: u8 },
+    /// A rank exited while others waited for it to initialise.
+    Absent { rank: usize },
+    /// A rank sent a request that we do not serve.
+    Unintelligible { rank: usize, request: String },
+    /// The launcher received a signal.
+    Interrupted { signal: i32 },
+    /// The job outran its time limit.
+    TimedOut(Duration),
+}
+
+impl Ending {
+    /// Whether all went well.
+    pub fn success(&self) -> bool {
+        *self == Self::Success
+    }
+
+    /// The launcher's exit status, by the shell's conventions. Only success is 0.
+    pub fn status(&self) -> u8 {
+        match *self {
+            Self::Success => 0,
+            Self::Failed { status, .. } | Self::Unfinalized { status, .. } => status.max(1),
+            Self::Aborted { code, .. } => (code as u8).max(1),
+            Self::Killed { signal, .. } | Self::Interrupted { signal } => 128 + signal as u8,
+            Self::Absent { .. } | Self::Unintelligible { .. } => 1,
+            Self::TimedOut(_) => 124,
+        }
+    }
+}
+
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Success => write!(f, "every rank exited with status 0"),
+            Self::Failed { rank, status } => write!(f, "rank {rank} exited with status {status}"),
+            Self::Killed { rank, signal } => {
+                write!(f, "rank {rank} was killed by {}", Name(*signal))
+            }
+            Self::Aborted { rank, code } => {
+                write!(f, "rank {rank} aborted the job with code {code}")
+            }
+            Self::Unfinalized { rank, status } => {
+                write!(f, "rank {rank} exited with status {status} without calling finalize")
+            }
+            Self::Absent { rank } => {
+                write!(f, "rank {rank} exited while other ranks waited for it to initialise")
+            }
+            Self::Unintelligible { rank, request } => {
+                write!(f, "rank {rank} sent the unsupported PMI request {request:?}")
+            }
+            Self::Interrupted { signal } => write!(f, "the job was ended by {}", Name(*signal)),
+            Self::TimedOut(limit) => write!(f, "the job outran its time limit of {limit:?}"),
+        }
+    }
+}
