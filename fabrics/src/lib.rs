@@ -3,9 +3,11 @@
 //! This crate is internal: it changes without notice. Depend on `farside` instead.
 
 pub mod contract;
+pub mod endpoint;
 mod job;
 pub mod launch;
 pub mod net;
+pub mod shm;
 #[cfg(feature = "sim")]
 pub mod sim;
 

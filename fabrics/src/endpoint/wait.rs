@@ -1,0 +1,193 @@
+//! Waiting. A thread that waits serves requests meanwhile, so that the agent can stay asleep.
+
+use std::sync::atomic::{Ordering, fence};
+
+use farside_core::Result;
+use farside_core::host;
+use farside_core::progress::{Backoff, Patience};
+
+use super::Endpoint;
+use crate::Job;
+use crate::contract::Completion;
+
+/// What a thread waits for, which decides what it may do meanwhile.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Awaiting {
+    /// The fabric, an agent or a short critical section. No hook runs, so the caller may be a hook
+    /// or hold a lock.
+    Fabric,
+    /// Another rank's application, which will ring our bell. Hooks run.
+    Bell,
+    /// A change in memory that rings no bell, so sleeps stay short. Hooks run.
+    Memory,
+}
+
+/// One wait. Call [`Self::pause`] between looks at the condition.
+pub struct Waiter<'a> {
+    endpoint: &'a Endpoint,
+    awaiting: Awaiting,
+    backoff: Backoff,
+    turns: u32,
+}
+
+impl Waiter<'_> {
+    /// A wait this short is over before telling neighbours that we poll would pay.
+    const TURNS_UNANNOUNCED: u32 = 8;
+
+    /// Makes progress, or else spins, yields or sleeps. Fails once a connection has been lost.
+    pub fn pause(&mut self) -> Result<()> {
+        self.pause_unless(|| false);
+        self.endpoint.check_health()
+    }
+
+    /// Before it sleeps it has a last look at `done`, so that no ring is missed.
+    #[inline]
+    fn pause_unless(&mut self, done: impl FnOnce() -> bool) {
+        let endpoint = self.endpoint;
+        self.turns = self.turns.saturating_add(1);
+        if self.turns == Self::TURNS_UNANNOUNCED {
+            endpoint.shm.attend();
+        }
+        if self.progress() {
+            self.backoff.reset();
+        } else if let Some(limit) = self.backoff.step() {
+            let roused = endpoint.shm.bell().sleep_unless(limit, || {
+                let news = self.progress() || done();
+                endpoint.agents.take_over();
+                news
+            });
+            if roused {
+                self.backoff.reset();
+            }
+        }
+    }
+
+    #[inline]
+    fn progress(&self) -> bool {
+        match self.awaiting {
+            Awaiting::Fabric => self.endpoint.poll(),
+            Awaiting::Bell | Awaiting::Memory => self.endpoint.progress(),
+        }
+    }
+
+    /// Pauses until `done`, or until a connection is lost.
+    #[inline]
+    pub fn until(mut self, mut done: impl FnMut() -> bool) -> Result<()> {
+        let mut finished = done();
+        while !finished {
+            self.endpoint.check_health()?;
+            self.pause_unless(|| {
+                finished = done();
+                finished
+            });
+            finished = finished || done();
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Waiter<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.turns >= Self::TURNS_UNANNOUNCED && self.endpoint.shm.leave() {
+            self.endpoint.hand_over_mail();
+        }
+    }
+}
+
+impl Endpoint {
+    /// Starts a wait.
+    #[inline]
+    pub fn waiter(&self, awaiting: Awaiting) -> Waiter<'_> {
+        let patience = match awaiting {
+            Awaiting::Bell => self.patience,
+            Awaiting::Fabric | Awaiting::Memory => self.patience.unannounced(),
+        };
+        Waiter { endpoint: self, awaiting, backoff: Backoff::new(patience), turns: 0 }
+    }
+
+    /// Drives the hooks until `done`. Whoever makes it true rings our bell, or is a hook or a
+    /// request. It is not called again once it has said yes.
+    #[inline]
+    pub fn wait(&self, done: impl FnMut() -> bool) -> Result<()> {
+        self.waiter(Awaiting::Bell).until(done)
+    }
+
+    /// Waits, running no hook, until every ticket of `completion` has finished. It never returns
+    /// before that, since the fabric still holds the buffers.
+    #[inline]
+    pub fn complete(&self, completion: &Completion) -> Result<()> {
+        let mut waiter = self.waiter(Awaiting::Fabric);
+        while !completion.is_done() {
+            waiter.pause_unless(|| completion.is_done());
+        }
+        completion.result()
+    }
+
+    /// Lets `post` start operations on a completion, and waits for them even if it fails.
+    #[inline]
+    pub fn completing(&self, post: impl FnOnce(&Completion) -> Result<()>) -> Result<()> {
+        let done = Completion::new();
+        let posted = post(&done);
+        posted.and(self.complete(&done))
+    }
+
+    /// Serves the fabrics and runs the hooks, once. Says whether anything happened.
+    #[inline]
+    pub fn progress(&self) -> bool {
+        self.poll() | self.announce(self.hooks.poll())
+    }
+
+    /// [`Self::progress`] for a call that the application may be making in a loop, such as a test
+    /// or a flush. With more ranks than cores it gives the CPU away if nothing happened.
+    pub fn progress_or_yield(&self) {
+        if !self.progress() && self.is_crowded() {
+            host::yield_now();
+        }
+    }
+
+    /// Whether this machine has more ranks than cores.
+    pub fn is_crowded(&self) -> bool {
+        self.patience.spins == Patience::CROWDED.spins
+    }
+
+    /// Serves the fabrics once. Says whether anything happened.
+    #[inline]
+    pub fn poll(&self) -> bool {
+        let mut active = (self.shm.has_mail() || self.near.has_backlog()) && self.near.poll(self);
+        if let Some(port) = &self.far {
+            self.agents.note_poll();
+            active |= port.poll(self);
+        }
+        self.announce(active || self.has_parked_work() && self.resume_parked_work())
+    }
+
+    /// Wakes this rank's other threads if `active`, since what happened may be what they wait for.
+    #[inline]
+    pub(super) fn announce(&self, active: bool) -> bool {
+        if active {
+            self.shm.bell().ring();
+        }
+        active
+    }
+
+    /// Sees to requests whose senders counted on a thread that has now stopped waiting.
+    #[cold]
+    fn hand_over_mail(&self) {
+        self.poll();
+        fence(Ordering::SeqCst);
+        if self.shm.has_mail() {
+            self.near.fabric.wake();
+        }
+    }
+}
+
+/// How long this rank's waits should spin.
+pub(super) fn patience(job: &Job) -> Patience {
+    // SAFETY: `sysconf` has no preconditions.
+    let online = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) } as usize;
+    // The launcher may have bound each rank to a few cores of its own, so ask for its mask.
+    let launcher = rustix::thread::sched_getaffinity(rustix::process::getppid());
+    let cores = launcher.map_or(online, |mask| mask.count() as usize);
+    if job.ranks_on_machine > cores { Patience::CROWDED } else { Patience::ROOMY }
+}

@@ -1,0 +1,145 @@
+//! The memory that a rank allocates and its neighbours map.
+//!
+//! It is one `memfd`: it has no name to leave behind, and does not count against `/dev/shm`.
+
+use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+
+use farside_core::{Result, ensure, error};
+use parking_lot::Mutex;
+use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, fstat, ftruncate, memfd_create};
+use rustix::io::retry_on_intr;
+use rustix::param::page_size;
+
+use super::free_list::FreeList;
+use super::headroom;
+use super::segments::{self, Segments};
+
+/// Blocks never share a pair of cache lines, which CPUs fetch together.
+const GRAIN: usize = 128;
+/// Smaller blocks keep their pages when freed, for the next block to use.
+const WORTH_RETURNING: usize = 64 << 10;
+/// Large blocks are committed in steps of this size, with a look at the headroom before each.
+const COMMIT_STEP: usize = 32 << 20;
+
+pub(super) struct Arena {
+    file: OwnedFd,
+    segments: Segments,
+    free: Mutex<FreeList>,
+}
+
+impl Arena {
+    pub(super) fn new() -> Result<Arc<Self>> {
+        let file = memfd_create("farside", MemfdFlags::CLOEXEC)
+            .map_err(|cause| error!(NoMem, "cannot create shared memory: {cause}"))?;
+        Ok(Arc::new(Self { file, segments: Segments::default(), free: Mutex::default() }))
+    }
+
+    pub(super) fn file(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+
+    /// Where in the file these bytes are, if they are in the arena.
+    pub(super) fn offset(&self, start: *const u8, len: usize) -> Option<usize> {
+        self.segments.offset(start, len)
+    }
+
+    /// Sets addresses aside without committing memory to them.
+    pub(super) fn reserve(self: &Arc<Self>, len: usize) -> Result<Block> {
+        let too_large = || error!(NoMem, "cannot allocate {len} bytes: that is more than exists");
+        let align = if len >= page_size() { page_size() } else { GRAIN };
+        let padded = len.max(1).checked_next_multiple_of(GRAIN);
+        let padded =
+            padded.filter(|&padded| padded <= isize::MAX as usize).ok_or_else(too_large)?;
+        let mut free = self.free.lock();
+        let offset = loop {
+            if let Some(offset) = free.take(padded, align) {
+                break offset;
+            }
+            let segment = segments::all()
+                .find(|it| it.len() >= padded && self.segments.address(it.start).is_none())
+                .ok_or_else(too_large)?;
+            self.grow_to(segment.end as u64)?;
+            self.segments.map(&self.file, segment.start)?;
+            free.give(segment.clone(), segment);
+        };
+        let start = self.segments.address(offset).expect("free offsets are mapped");
+        Ok(Block { arena: Arc::clone(self), offsets: offset..offset + padded, start, len })
+    }
+
+    fn grow_to(&self, size: u64) -> Result<()> {
+        // Going past the limit would raise SIGXFSZ.
+        let limit = rustix::process::getrlimit(rustix::process::Resource::Fsize).current;
+        ensure!(
+            limit.is_none_or(|limit| size <= limit),
+            NoMem,
+            "cannot grow shared memory to {size} bytes: raise the file size limit (ulimit -f)"
+        );
+        fstat(&self.file)
+            .and_then(|status| ftruncate(&self.file, size.max(status.st_size as u64)))
+            .map_err(|cause| error!(NoMem, "cannot grow shared memory to {size} bytes: {cause}"))
+    }
+}
+
+/// Memory that the library owns. It is aligned to 128 bytes, or to a page if it fills one.
+pub struct Block {
+    arena: Arc<Arena>,
+    offsets: Range<usize>,
+    start: *mut u8,
+    len: usize,
+}
+
+// SAFETY: a block hands out only a raw pointer, to memory that belongs to no thread.
+unsafe impl Send for Block {}
+// SAFETY: as above.
+unsafe impl Sync for Block {}
+
+impl Block {
+    /// The first byte. It is not null even if the block is empty.
+    #[inline]
+    pub fn start(&self) -> *mut u8 {
+        self.start
+    }
+
+    /// The size in bytes.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.len
+    }
+
+    /// Backs these bytes of the block with memory now, so that touching them cannot fail later.
+    pub fn commit(&self, bytes: Range<usize>) -> Result<()> {
+        assert!(bytes.end <= self.len, "committing beyond the block");
+        let total = bytes.len();
+        for from in bytes.clone().step_by(COMMIT_STEP) {
+            let left = bytes.end - from;
+            if total >= COMMIT_STEP {
+                let available = headroom::available();
+                ensure!(
+                    left.saturating_add(COMMIT_STEP) <= available,
+                    NoMem,
+                    "cannot allocate {total} bytes: only {} are available",
+                    available.saturating_add(total - left)
+                );
+            }
+            let (offset, len) = ((self.offsets.start + from) as u64, left.min(COMMIT_STEP) as u64);
+            retry_on_intr(|| fallocate(&self.arena.file, FallocateFlags::empty(), offset, len))
+                .map_err(|cause| error!(NoMem, "cannot allocate {total} bytes: {cause}"))?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        let Range { start, end } = self.offsets;
+        let pages = start.next_multiple_of(page_size())..end - end % page_size();
+        if pages.len() >= WORTH_RETURNING {
+            let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+            // If this fails the pages merely stay committed.
+            let _ = fallocate(&self.arena.file, punch, pages.start as u64, pages.len() as u64);
+        }
+        self.arena.free.lock().give(start..end, segments::around(start));
+    }
+}

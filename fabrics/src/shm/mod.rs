@@ -1,0 +1,276 @@
+//! The fabric inside a node.
+//!
+//! Memory from the arena is mapped, and reached by load, store and CPU atomics. Other memory is
+//! reached by cross-memory calls, or left to the owner's agent.
+
+mod arena;
+mod cross_memory;
+mod free_list;
+mod headroom;
+mod mailbox;
+mod neighbour;
+mod segments;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering, fence};
+use std::time::Duration;
+
+use farside_core::arch::copy_racy;
+use farside_core::progress::Bell;
+use farside_core::{PeerTable, Rank, Result, error};
+
+use crate::Job;
+use crate::contract::{
+    Abilities, Atomic, AtomicSet, Completion, Fabric, Key, PackedKey, Piece, Place, Posted,
+    Registration, Urgency,
+};
+use arena::Arena;
+pub use arena::Block;
+use cross_memory::{CrossMemory, Direction};
+use neighbour::{Card, Lobby, Neighbour};
+
+const CARD: &str = "shm";
+/// Up to this size, asking a rank that is polling anyway beats a system call.
+const FASTER_BY_REQUEST: usize = 2048;
+/// Requests served by one poll, so that a flood cannot hold up the caller for ever.
+const BATCH: usize = 16;
+
+/// One rank's shared memory, and its mappings of its neighbours'.
+pub struct Shm {
+    job: Job,
+    arena: Arc<Arena>,
+    lobby: Block,
+    card: Card,
+    neighbours: PeerTable<Neighbour>,
+    cross_memory: CrossMemory,
+    woken: AtomicBool,
+}
+
+impl Shm {
+    /// Creates the arena and publishes it. Neighbours can use it after the launcher's next fence.
+    pub fn open(job: &Job) -> Result<Self> {
+        let arena = Arena::new()?;
+        let lobby = arena.reserve(size_of::<Lobby>())?;
+        // A rank alone on its node has no use for the payload ring.
+        let alone = job.node_count() == job.size;
+        lobby.commit(0..lobby.size() - if alone { mailbox::PAYLOAD_BYTES } else { 0 })?;
+        // SAFETY: the first block of a new arena is aligned and all zeros.
+        let card = Card::new(&arena, unsafe { &*lobby.start().cast() })?;
+        job.launcher.put(CARD, bytemuck::bytes_of(&card))?;
+        Ok(Self {
+            job: job.clone(),
+            arena,
+            lobby,
+            card,
+            neighbours: PeerTable::default(),
+            cross_memory: CrossMemory::new(),
+            woken: AtomicBool::new(false),
+        })
+    }
+
+    /// Addresses that neighbours can map, with no memory behind them until it is committed.
+    pub fn reserve(&self, len: usize) -> Result<Block> {
+        self.arena.reserve(len)
+    }
+
+    /// The place of these bytes in the arena, or 0 if they are not in it.
+    pub(crate) fn arena_offset(&self, start: *const u8, len: usize) -> u64 {
+        self.arena.offset(start, len).unwrap_or(0) as u64
+    }
+
+    /// The key to the memory at `address` of `peer`, whose [`Self::arena_offset`] is `offset`.
+    pub(crate) fn key(&self, peer: Rank, offset: u64, address: u64) -> Result<Key> {
+        let ours = match offset {
+            _ if peer == self.job.rank => address,
+            0 => return Ok(Key::default()),
+            _ => self.neighbour(peer)?.translate(offset as usize, address)? as u64,
+        };
+        Ok(Key([1, ours.wrapping_sub(address)]))
+    }
+
+    /// Our address for `place`, if it is mapped.
+    #[inline]
+    pub(crate) fn mapping(place: Place) -> Option<*mut u8> {
+        let Key([mapped, shift]) = place.key;
+        let ours = place.address.wrapping_add(shift) as usize;
+        (mapped != 0).then(|| std::ptr::with_exposed_provenance_mut(ours))
+    }
+
+    /// Where this rank's application sleeps.
+    #[inline]
+    pub(crate) fn bell(&self) -> &Bell {
+        &self.lobby().bell
+    }
+
+    /// Wakes the sleeping threads of a neighbour's application.
+    #[inline]
+    pub(crate) fn ring(&self, peer: Rank) -> Result<()> {
+        self.neighbour(peer)?.lobby().bell.ring();
+        Ok(())
+    }
+
+    /// Whether [`Fabric::poll`] would find a request.
+    #[inline]
+    pub(crate) fn has_mail(&self) -> bool {
+        self.lobby().mailbox.has_mail()
+    }
+
+    /// Promises to poll until [`Self::leave`], so that senders need not wake the agent.
+    pub(crate) fn attend(&self) {
+        // Relaxed: a sender that misses this only wakes the agent for nothing.
+        self.lobby().attendants.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// Ends [`Self::attend`], and says whether a request is left that nobody may know of.
+    pub(crate) fn leave(&self) -> bool {
+        let others = self.lobby().attendants.fetch_sub(1, Ordering::Relaxed) > 1;
+        // Pairs with the fence in `send`'s ring: we see the request, or its sender sees us gone.
+        fence(Ordering::SeqCst);
+        !others && self.has_mail()
+    }
+
+    #[inline]
+    fn lobby(&self) -> &Lobby {
+        // SAFETY: `open` made the block a lobby.
+        unsafe { &*self.lobby.start().cast() }
+    }
+
+    #[inline]
+    fn neighbour(&self, peer: Rank) -> Result<&Neighbour> {
+        self.neighbours.get_or_try_insert(peer, || {
+            let card = if peer == self.job.rank {
+                self.card
+            } else {
+                bytemuck::try_pod_read_unaligned(&self.job.launcher.get(peer, CARD)?)
+                    .map_err(|_| error!(Other, "rank {peer} published a malformed address"))?
+            };
+            Neighbour::attach(peer, card, &self.card)
+        })
+    }
+
+    /// # Safety
+    /// For a get, the pieces are writable.
+    unsafe fn copy_unmapped(&self, way: Direction, at: Place, local: &[Piece]) -> Result<Posted> {
+        let neighbour = self.neighbour(at.peer)?;
+        let len: usize = local.iter().map(|piece| piece.len).sum();
+        // Relaxed: either way works, this only picks the faster.
+        if len <= FASTER_BY_REQUEST && neighbour.lobby().attendants.load(Ordering::Relaxed) != 0 {
+            return Ok(Posted::Unable);
+        }
+        // SAFETY: passed on from the caller.
+        unsafe { self.cross_memory.copy(way, neighbour.card.pid, at, local) }
+    }
+}
+
+/// Every operation is complete when it returns, so none draws a ticket.
+impl Fabric for Shm {
+    fn name(&self) -> &str {
+        "shm"
+    }
+
+    fn abilities(&self) -> Abilities {
+        Abilities {
+            hardware: true,
+            atomics: AtomicSet::ALL,
+            writes_in_order: false,
+            atomics_in_order: true,
+            max_transfer: 1 << 30,
+            max_pieces: libc::UIO_MAXIOV as usize,
+            max_request: mailbox::MAX_REQUEST,
+        }
+    }
+
+    unsafe fn register(&self, start: *mut u8, len: usize) -> Result<Registration> {
+        let mut key = PackedKey([0; _]);
+        key.0[..2]
+            .copy_from_slice(&[self.arena_offset(start, len), start.expose_provenance() as _]);
+        Ok(Registration { key, guard: Box::new(()) })
+    }
+
+    fn import(&self, peer: Rank, key: &PackedKey) -> Result<Option<Key>> {
+        self.key(peer, key.0[0], key.0[1]).map(Some)
+    }
+
+    fn forget(&self, _: Rank, _: Key) {}
+
+    unsafe fn put(&self, to: Place, from: &[Piece], _: Option<&Completion>) -> Result<Posted> {
+        let Some(mut target) = Self::mapping(to) else {
+            // SAFETY: a put only reads the pieces.
+            return unsafe { self.copy_unmapped(Direction::Put, to, from) };
+        };
+        for piece in from {
+            // SAFETY: the piece is readable, and the target registered and mapped.
+            unsafe { copy_racy(target, piece.start, piece.len) };
+            target = target.wrapping_add(piece.len);
+        }
+        Ok(Posted::Yes)
+    }
+
+    unsafe fn get(
+        &self,
+        from: Place,
+        to: *mut u8,
+        len: usize,
+        _: Option<&Completion>,
+    ) -> Result<Posted> {
+        match Self::mapping(from) {
+            // SAFETY: `to` is writable, and the source registered and mapped.
+            Some(source) => unsafe { copy_racy(to, source, len) },
+            // SAFETY: `to` is writable.
+            None => {
+                return unsafe {
+                    self.copy_unmapped(Direction::Get, from, &[Piece { start: to, len }])
+                };
+            }
+        }
+        Ok(Posted::Yes)
+    }
+
+    unsafe fn atomic(
+        &self,
+        at: Place,
+        atomic: Atomic,
+        old: *mut u8,
+        _: Option<&Completion>,
+    ) -> Result<Posted> {
+        let Some(word) = Self::mapping(at) else { return Ok(Posted::Unable) };
+        // SAFETY: the word is aligned, registered and mapped, and `old` is null or writable.
+        unsafe { Atomic::store_value(old, atomic.width, atomic.execute(word)) };
+        Ok(Posted::Yes)
+    }
+
+    unsafe fn flush(&self, _: Rank, _: &Completion) -> Result<Posted> {
+        // Our stores reach every CPU before any later load or store of ours.
+        fence(Ordering::SeqCst);
+        Ok(Posted::Yes)
+    }
+
+    fn send(&self, peer: Rank, parts: &[&[u8]], urgency: Urgency) -> Result<Posted> {
+        let neighbour = self.neighbour(peer)?;
+        let lobby = neighbour.lobby();
+        let queued = lobby.mailbox.push(parts, &neighbour.seen_head);
+        let urgent = urgency == Urgency::Now || !queued;
+        // Relaxed: the ring's fence orders the look at the attendants; see `leave`.
+        if !lobby.bell.ring() && urgent && lobby.attendants.load(Ordering::Relaxed) == 0 {
+            lobby.agent.ring();
+        }
+        Ok(if queued { Posted::Yes } else { Posted::Busy })
+    }
+
+    fn poll(&self, deliver: &mut dyn FnMut(&[u8])) -> Result<bool> {
+        // SAFETY: the contract has one thread poll at a time.
+        let served = (0..BATCH).take_while(|_| unsafe { self.lobby().mailbox.pop(deliver) });
+        Ok(served.count() != 0)
+    }
+
+    fn sleep(&self, limit: Duration) {
+        // Relaxed here and in `wake`: the bell's fences order the flag.
+        let news = || self.woken.swap(false, Ordering::Relaxed) || self.has_mail();
+        self.lobby().agent.sleep_unless(limit, news);
+    }
+
+    fn wake(&self) {
+        self.woken.store(true, Ordering::Relaxed);
+        self.lobby().agent.ring();
+    }
+}
