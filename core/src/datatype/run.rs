@@ -95,7 +95,8 @@ impl Run {
     /// The same bytes as one block, if the blocks touch.
     #[inline]
     pub(super) fn fused(self) -> Self {
-        if self.stride == self.len as isize { Self::block(self.offset, self.bytes()) } else { self }
+        let touching = self.count > 1 && self.stride == self.len as isize;
+        if touching { Self::block(self.offset, self.bytes()) } else { self }
     }
 }
 
