@@ -11,6 +11,8 @@ mod construct;
 mod cursor;
 mod element;
 mod layout;
+#[cfg(feature = "model")]
+pub mod model;
 mod run;
 mod signature;
 
