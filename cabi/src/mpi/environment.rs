@@ -1,0 +1,37 @@
+//! Questions that need no runtime: versions, the ABI, the machine and the time.
+
+use farside_core::host;
+
+use super::prelude::*;
+
+pub fn MPI_Get_version(version: Out<c_int>, subversion: Out<c_int>) -> Result<()> {
+    version.set(MPI_VERSION);
+    subversion.set(MPI_SUBVERSION);
+    Ok(())
+}
+
+pub fn MPI_Abi_get_version(major: Out<c_int>, minor: Out<c_int>) -> Result<()> {
+    major.set(MPI_ABI_VERSION);
+    minor.set(MPI_ABI_SUBVERSION);
+    Ok(())
+}
+
+pub fn MPI_Get_library_version(version: Text, len: Out<c_int>) -> Result<()> {
+    let text = concat!("Farside ", env!("CARGO_PKG_VERSION"), ", MPI 5.0 standard ABI");
+    len.set(version.write(text, MPI_MAX_LIBRARY_VERSION_STRING)?);
+    Ok(())
+}
+
+pub fn MPI_Get_processor_name(name: Text, len: Out<c_int>) -> Result<()> {
+    len.set(name.write(rustix::system::uname().nodename().to_bytes(), MPI_MAX_PROCESSOR_NAME)?);
+    Ok(())
+}
+
+pub fn MPI_Wtime() -> f64 {
+    host::now().as_secs_f64()
+}
+
+pub fn MPI_Wtick() -> f64 {
+    let tick = rustix::time::clock_getres(rustix::time::ClockId::Monotonic);
+    tick.tv_sec as f64 + tick.tv_nsec as f64 * 1e-9
+}
