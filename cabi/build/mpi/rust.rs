@@ -57,6 +57,7 @@ fn implemented(function: &Function, module: &str) -> String {
         let fields = if taken.is_empty() { taken } else { format!("({taken})") };
         arguments.push(format!("crate::mpi::collective::Form::{variant}{fields}"));
     }
+    arguments.extend(function.large.map(|large| large.to_string()));
     let call = format!("{module}::MPI_{}({})", function.row, arguments.join(", "));
     match function.returns {
         Some(_) => call,

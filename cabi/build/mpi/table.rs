@@ -51,6 +51,8 @@ pub struct Function {
     pub returns: Option<Text>,
     /// For a collective, the variant of `Form` and how many of the last parameters that takes.
     pub form: Option<(Text, usize)>,
+    /// Whether this is the large-count twin, if the implementation needs to know.
+    pub large: Option<bool>,
 }
 
 pub struct Constant {
@@ -96,6 +98,7 @@ pub fn functions(table: Text) -> Vec<Function> {
                 variadic: words.contains(&"..."),
                 returns: words.iter().find_map(|word| word.strip_prefix('=')),
                 form: None,
+                large: words.contains(&"+large").then_some(large),
             };
             if large && !function.parameters.iter().any(|parameter| parameter.widens) {
                 continue;
