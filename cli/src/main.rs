@@ -1,3 +1,65 @@
-//! The `farside` command.
+//! The `farside` command. Under the names that `farside install` links to it, it is also the
+//! compiler wrappers and `mpiexec`.
 
-fn main() {}
+mod compiler;
+mod install;
+mod mpiexec;
+mod run;
+
+use std::env;
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::ExitCode;
+
+use clap::Command;
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+type Result<T = ExitCode> = std::result::Result<T, Box<dyn std::error::Error>>;
+type Tool = fn(Vec<OsString>) -> Result;
+
+/// Our other names.
+const TOOLS: &[(&str, Tool)] = &[
+    ("mpicc", compiler::c),
+    ("mpicxx", compiler::cxx),
+    ("mpic++", compiler::cxx),
+    ("mpiexec", mpiexec::main),
+    ("mpirun", mpiexec::main),
+];
+
+fn main() -> ExitCode {
+    let mut arguments = env::args_os();
+    let invoked = arguments.next().unwrap_or_default();
+    // Distributions add a suffix, as in `mpicc.farside`.
+    let invoked = Path::new(&invoked).file_stem().unwrap_or_default();
+    let tool = TOOLS.iter().find(|(name, _)| invoked == *name);
+    let (name, tool) = tool.copied().unwrap_or(("farside", farside));
+    tool(arguments.collect()).unwrap_or_else(|error| {
+        _ = writeln!(io::stderr(), "{name}: {error}");
+        ExitCode::FAILURE
+    })
+}
+
+fn farside(arguments: Vec<OsString>) -> Result {
+    let matches = Command::new("farside")
+        .about("One-sided communication for MPI, OpenSHMEM and Rust programs")
+        .version(VERSION)
+        .bin_name("farside")
+        .no_binary_name(true)
+        .subcommand_required(true)
+        .arg_required_else_help(true)
+        .subcommands([run::command(), install::command()])
+        .get_matches_from(arguments);
+    match matches.subcommand() {
+        Some(("run", matches)) => run::main(matches),
+        Some(("install", matches)) => install::main(matches),
+        _ => unreachable!("clap insists on a known subcommand"),
+    }
+}
+
+/// Prints the one answer that a command was asked for.
+fn answer(text: impl std::fmt::Display) -> Result {
+    writeln!(io::stdout(), "{text}")?;
+    Ok(ExitCode::SUCCESS)
+}

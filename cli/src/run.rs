@@ -1,0 +1,78 @@
+//! `farside run`.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::io::{self, ErrorKind, Write};
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::process::{self, ExitCode};
+use std::time::Duration;
+
+use clap::{Arg, ArgAction, ArgMatches, Command, arg, value_parser};
+use farside_launcher::Job;
+
+use crate::Result;
+
+pub fn command() -> Command {
+    Command::new("run").about("Start a job's ranks on this machine").args([
+        arg!(ranks: -n <N> "The number of ranks").required(true).value_parser(parse_ranks),
+        arg!(--bind <TO> "Whether ranks divide the cores among them, when there are enough")
+            .value_parser(["cores", "none"])
+            .default_value("cores"),
+        arg!(--label "Start each line of output with its rank"),
+        arg!(--timeout <SECONDS> "End the job after this long").value_parser(parse_seconds),
+        Arg::new("PROGRAM")
+            .help("The program and its arguments")
+            .required(true)
+            .action(ArgAction::Append)
+            .trailing_var_arg(true)
+            .value_parser(value_parser!(OsString)),
+    ])
+}
+
+pub fn main(matches: &ArgMatches) -> Result {
+    let mut words = matches.get_many::<OsString>("PROGRAM").expect("required");
+    let mut program = process::Command::new(locate(words.next().expect("required"), None));
+    program.args(words);
+    let job = Job::new(*matches.get_one("ranks").expect("required"), program)
+        .bind(matches.get_one::<String>("bind").is_some_and(|to| to == "cores"))
+        .label(matches.get_flag("label"));
+    launch(job, matches.get_one("timeout").copied())
+}
+
+/// Runs a job and says what went wrong, if anything.
+pub fn launch(job: Job, timeout: Option<Duration>) -> Result {
+    let (status, message) = match job.timeout(timeout.unwrap_or(Duration::MAX)).run() {
+        Ok(ending) if ending.success() => return Ok(ExitCode::SUCCESS),
+        Ok(ending) => (ending.status(), ending.to_string()),
+        Err(error) if error.kind() == ErrorKind::NotFound => (127, error.to_string()),
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => (126, error.to_string()),
+        Err(error) => (1, error.to_string()),
+    };
+    _ = writeln!(io::stderr(), "farside: {message}");
+    Ok(status.into())
+}
+
+/// Finds a program as other launchers do: a bare name that is not on `PATH` may be a file here,
+/// and a path that leads nowhere from the ranks' `folder` is taken from ours.
+pub fn locate(program: &OsStr, folder: Option<&Path>) -> PathBuf {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let bare = !program.as_encoded_bytes().contains(&b'/');
+    if bare && env::split_paths(&path).any(|folder| folder.join(program).is_file()) {
+        return program.into();
+    }
+    let nearby = folder.into_iter().chain([Path::new(".")]).map(|folder| folder.join(program));
+    let found =
+        nearby.filter(|file| file.is_file()).find_map(|file| std::path::absolute(file).ok());
+    found.filter(|_| bare || folder.is_some()).unwrap_or_else(|| program.into())
+}
+
+pub fn parse_ranks(text: &str) -> std::result::Result<usize, &'static str> {
+    text.parse().map(NonZeroUsize::get).map_err(|_| "expected a whole number of ranks, at least 1")
+}
+
+pub fn parse_seconds(text: &str) -> std::result::Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|&seconds| seconds > 0.0);
+    let time = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    time.ok_or("expected a positive number of seconds")
+}
