@@ -7,6 +7,7 @@ mod library;
 mod memlock;
 mod sleeper;
 mod staging;
+mod verbs;
 
 use std::sync::Arc;
 
@@ -17,7 +18,8 @@ use crate::Job;
 use crate::contract::{Abilities, Fabric};
 
 /// Every backend, best first.
-const BACKENDS: &[Backend] = &[];
+const BACKENDS: &[Backend] =
+    &[Backend { fabric: FabricChoice::Verbs, open: verbs::open, survey: verbs::survey }];
 
 /// The fabric that a job uses between nodes.
 pub struct Network {

@@ -49,7 +49,11 @@ impl<R> Pool<R> {
         let mut shelf = self.shelf.lock();
         if shelf.free.is_empty() && shelf.slabs < shelf.max_slabs {
             let pages = Pages::new(self.size * self.per_slab)?;
-            let registration = register(pages.start(), pages.len)?;
+            let registration = match register(pages.start(), pages.len) {
+                // The buffers that are out will come back.
+                Err(_) if shelf.slabs > 0 => return Ok(None),
+                registration => registration?,
+            };
             let slab = Arc::new(Slab { registration, pages });
             shelf.slabs += 1;
             // Room for every buffer, so that giving one back never allocates.

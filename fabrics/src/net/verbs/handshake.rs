@@ -1,0 +1,238 @@
+//! How two ranks connect, by datagrams that may be lost, repeated or crossed.
+//!
+//! There is one message, [`Hello`], and one rule: on hearing it, point your queue pair at the
+//! sender's, and answer unless the sender is established. Neither side leads, so it does not matter
+//! who starts, or whether both do. Whoever has work for the peer repeats its hello until it is
+//! established itself.
+
+use std::io;
+
+use bytemuck::{Pod, Zeroable};
+use farside_core::{Rank, Result};
+
+use super::memory::Slots;
+use super::nic::Nic;
+use super::port::Address;
+use super::sys::{self, AddressHandle, QueuePair, ibv_qp_attr, ibv_sge};
+use crate::net::memlock;
+use crate::{Job, Secret};
+
+/// Set in the identifiers of the door's work requests.
+pub(super) const DOOR: u64 = 1 << 63;
+
+const SLOTS: usize = 256;
+const SLOT_SIZE: usize = 128;
+/// The room that a device leaves before each datagram, for its routing header.
+const HEADER: usize = 40;
+
+/// How far one side of a connection has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Stage {
+    /// It does not know the other's queue pair.
+    Calling,
+    /// It can receive, but the other may not.
+    Listening,
+    /// Both can receive, so it may send.
+    Established,
+}
+
+impl Stage {
+    /// The next stage after a hello from a peer at `theirs`, and whether to answer.
+    pub(super) fn hear(self, theirs: Self) -> (Self, bool) {
+        let reached = if theirs == Self::Calling { Self::Listening } else { Self::Established };
+        (self.max(reached), theirs != Self::Established)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Hello {
+    secret: Secret,
+    /// Spares the hearer a call to the launcher.
+    pub address: Address,
+    from: u32,
+    to: u32,
+    pub queue_pair: u32,
+    stage: u32,
+}
+
+impl Hello {
+    pub(super) fn sender(&self) -> Rank {
+        self.from as Rank
+    }
+
+    pub(super) fn stage(&self) -> Stage {
+        match self.stage {
+            0 => Stage::Calling,
+            1 => Stage::Listening,
+            _ => Stage::Established,
+        }
+    }
+
+    /// Reads a datagram, unless it is not from a rank of this job to this one.
+    fn admit(datagram: &[u8], secret: &Secret, rank: Rank, size: usize) -> Option<Self> {
+        let hello: Self = bytemuck::try_pod_read_unaligned(datagram).ok()?;
+        // One comparison of whole words, so its time tells nothing of where they differ.
+        let knows_secret = u128::from_ne_bytes(hello.secret) == u128::from_ne_bytes(*secret);
+        (knows_secret && hello.to as Rank == rank && hello.sender() < size).then_some(hello)
+    }
+}
+
+/// The datagram queue pair through which hellos come and go.
+pub(super) struct Door {
+    pair: QueuePair,
+    slots: Slots,
+    /// The device drops datagrams without it. Each job has its own.
+    key: u32,
+    pub address: Address,
+}
+
+impl Door {
+    pub(super) fn new(nic: &Nic, job: &Job) -> Result<Self> {
+        let failed = |cause| memlock::explain("create a datagram queue pair", cause);
+        let cap = sys::ibv_qp_cap {
+            max_send_wr: 128,
+            max_recv_wr: SLOTS as u32,
+            max_send_sge: 1,
+            max_recv_sge: 1,
+            max_inline_data: 0,
+        };
+        let (domain, queues) = (&nic.memory.domain, [&nic.sent, &nic.received]);
+        let pair = domain.queue_pair(sys::IBV_QPT_UD, cap, queues, None).map_err(failed)?;
+        let door = Self {
+            slots: Slots::new(domain, SLOTS, SLOT_SIZE, 0)?,
+            // Keys with the top bit set are reserved for privileged users.
+            key: bytemuck::pod_read_unaligned::<u32>(&job.secret[..4]) >> 1,
+            address: nic.port.address(pair.number()),
+            pair,
+        };
+        door.open(nic.port.number).map_err(failed)?;
+        Ok(door)
+    }
+
+    fn open(&self, port_num: u8) -> io::Result<()> {
+        let attr = ibv_qp_attr { port_num, qkey: self.key, ..Default::default() };
+        let identity = sys::IBV_QP_PKEY_INDEX | sys::IBV_QP_PORT | sys::IBV_QP_QKEY;
+        self.pair.enter(sys::IBV_QPS_INIT, attr, identity)?;
+        (0..SLOTS).try_for_each(|slot| self.offer(slot))?;
+        self.pair.enter(sys::IBV_QPS_RTR, attr, 0)?;
+        self.pair.enter(sys::IBV_QPS_RTS, attr, sys::IBV_QP_SQ_PSN)
+    }
+
+    /// The first packet number on every connection. It differs from job to job, so that a queue
+    /// pair rejects stray packets meant for an earlier one with the same number.
+    pub(super) fn first_packet(&self) -> u32 {
+        self.key & 0xff_ffff
+    }
+
+    pub(super) fn hello(&self, job: &Job, to: Rank, queue_pair: u32, stage: Stage) -> Hello {
+        let (from, to, stage) = (job.rank as u32, to as u32, stage as u32);
+        Hello { secret: job.secret, address: self.address, from, to, queue_pair, stage }
+    }
+
+    /// Sends a hello to another door. A full queue loses it, as the network might.
+    ///
+    /// # Safety
+    /// `route` and the registered bytes that `hello` names outlive this door.
+    pub(super) unsafe fn send(
+        &self,
+        nic: &Nic,
+        route: &AddressHandle,
+        door: u32,
+        mut hello: ibv_sge,
+    ) {
+        let mut work = sys::ibv_send_wr {
+            wr_id: DOOR,
+            sg_list: &mut hello,
+            num_sge: 1,
+            opcode: sys::IBV_WR_SEND,
+            send_flags: sys::IBV_SEND_SIGNALED,
+            ..Default::default()
+        };
+        (work.wr.ud.ah, work.wr.ud.remote_qpn, work.wr.ud.remote_qkey) =
+            (route.raw(), door, self.key);
+        nic.expect_completion();
+        // SAFETY: the request is complete, and the caller vouches for what it names.
+        if unsafe { self.pair.post(&mut work) }.is_err() {
+            nic.count_completion();
+        }
+    }
+
+    /// The hello in `slot`, if the `len` bytes there are one that we admit.
+    ///
+    /// # Safety
+    /// A completion for `len` bytes has named the slot, which has not been offered again.
+    pub(super) unsafe fn read(&self, job: &Job, slot: usize, len: usize) -> Option<Hello> {
+        // SAFETY: the device has written them, and writes no more until the slot is offered.
+        let bytes = unsafe { std::slice::from_raw_parts(self.slots.start(slot), len) };
+        Hello::admit(bytes.get(HEADER..)?, &job.secret, job.rank, job.size)
+    }
+
+    /// Lets the device put a datagram in `slot`.
+    pub(super) fn offer(&self, slot: usize) -> io::Result<()> {
+        // SAFETY: the slots outlive the queue pair, and are read only when complete.
+        unsafe { self.pair.receive(DOOR | slot as u64, self.slots.span(slot, SLOT_SIZE)) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn only_ranks_with_the_secret_are_admitted() {
+        let secret = [7; 16];
+        let good = Hello { secret, from: 3, to: 1, ..Hello::zeroed() };
+        let admit = |bytes: &[u8]| Hello::admit(bytes, &secret, 1, 4);
+        assert_eq!(admit(bytemuck::bytes_of(&good)), Some(good));
+        assert_eq!(admit(&bytemuck::bytes_of(&good)[1..]), None);
+        let mut near = secret;
+        near[15] ^= 1;
+        for bad in
+            [Hello { secret: near, ..good }, Hello { from: 4, ..good }, Hello { to: 2, ..good }]
+        {
+            assert_eq!(admit(bytemuck::bytes_of(&bad)), None);
+        }
+    }
+
+    /// Explores every state that losing, repeating and reordering hellos can reach.
+    #[test]
+    fn nobody_sends_to_a_deaf_peer_and_one_exchange_establishes_both() {
+        let mut seen = BTreeSet::new();
+        let mut unexplored = vec![([Stage::Calling; 2], BTreeSet::new())];
+        while let Some(state) = unexplored.pop() {
+            if !seen.insert(state.clone()) {
+                continue;
+            }
+            let (stages, said) = state;
+            for side in [0, 1] {
+                assert!(stages[side] != Stage::Established || stages[1 - side] != Stage::Calling);
+                if stages[side] != Stage::Established {
+                    assert_eq!(exchange(stages, side), [Stage::Established; 2]);
+                }
+                let mut more = said.clone();
+                more.insert((side, stages[side]));
+                unexplored.push((stages, more));
+            }
+            for &(from, stage) in &said {
+                let mut next = stages;
+                next[1 - from] = stages[1 - from].hear(stage).0;
+                unexplored.push((next, said.clone()));
+            }
+        }
+    }
+
+    fn exchange(mut stages: [Stage; 2], mut speaker: usize) -> [Stage; 2] {
+        for _ in 0..3 {
+            let answers;
+            (stages[1 - speaker], answers) = stages[1 - speaker].hear(stages[speaker]);
+            if !answers {
+                return stages;
+            }
+            speaker = 1 - speaker;
+        }
+        panic!("the exchange goes on after three hellos");
+    }
+}

@@ -1,0 +1,150 @@
+//! The three ways for local bytes to reach the device: from memory that is registered anyway,
+//! through a staging buffer, or pinned for one transfer.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+
+use farside_core::Result;
+use parking_lot::RwLock;
+
+use super::sys::{self, Domain, Region, ibv_access_flags, ibv_sge};
+use crate::contract::Piece;
+use crate::net::memlock;
+use crate::net::staging::{Buffer, Pages, Pool};
+
+/// Up to here a copy costs less than pinning and unpinning.
+pub(super) const MOST_STAGED: usize = 256 << 10;
+
+/// What the device does with local bytes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Use {
+    Read,
+    Write,
+}
+
+/// One rank's registered memory.
+pub(super) struct Memory {
+    pub domain: Domain,
+    /// By ascending size.
+    pools: [Pool<Region>; 3],
+    /// What peers may reach, by start and remote key.
+    exposed: RwLock<BTreeMap<(usize, u32), Exposed>>,
+}
+
+struct Exposed {
+    end: usize,
+    writable: bool,
+    region: Arc<Region>,
+}
+
+impl Memory {
+    /// Pins the first buffers, so that a request of `max_request` bytes never fails for want of one.
+    pub(super) fn new(domain: Domain, max_request: usize) -> Result<Self> {
+        let pools = [
+            Pool::new(max_request, 16, 16),
+            Pool::new(64 << 10, 4, 8),
+            Pool::new(MOST_STAGED, 1, 8),
+        ];
+        let memory = Self { domain, pools, exposed: RwLock::default() };
+        memory.stage(max_request)?;
+        Ok(memory)
+    }
+
+    /// A buffer for `len` bytes, at most [`MOST_STAGED`], or `None` while all are in use.
+    pub(super) fn stage(&self, len: usize) -> Result<Option<Buffer<Region>>> {
+        let pool = self.pools.iter().find(|pool| len <= pool.size()).expect("the length is capped");
+        pool.take(|start, len| {
+            // SAFETY: a pool drops a slab's registration before its pages.
+            unsafe { self.domain.register(start, len, sys::IBV_ACCESS_LOCAL_WRITE) }
+                .map_err(|cause| memlock::explain("register staging buffers", cause))
+        })
+    }
+
+    /// Registers memory for peers, and says whether they may write to it.
+    ///
+    /// # Safety
+    /// The memory stays mapped until the region has been withdrawn and dropped.
+    pub(super) unsafe fn expose(
+        &self,
+        start: *mut u8,
+        len: usize,
+        access: ibv_access_flags,
+    ) -> Result<(Arc<Region>, bool)> {
+        // SAFETY: the caller vouches for the memory.
+        let register = |access| unsafe { self.domain.register(start, len, access) };
+        let (region, writable) = match register(access) {
+            Err(cause) if cause.raw_os_error() == Some(libc::EFAULT) => {
+                (register(sys::IBV_ACCESS_REMOTE_READ), false)
+            }
+            region => (region, true),
+        };
+        let region = Arc::new(region.map_err(|cause| {
+            memlock::explain(format_args!("register {len} bytes with the RDMA device"), cause)
+        })?);
+        let entry = Exposed { end: start as usize + len, writable, region: region.clone() };
+        self.exposed.write().insert((start as usize, region.remote_key()), entry);
+        Ok((region, writable))
+    }
+
+    /// Stops lending an exposed region to new transfers.
+    pub(super) fn withdraw(&self, start: usize, region: &Region) {
+        self.exposed.write().remove(&(start, region.remote_key()));
+    }
+
+    /// An exposed region that covers `piece`.
+    pub(super) fn covering(&self, piece: Piece, to: Use) -> Option<Arc<Region>> {
+        // Regions may nest, so the nearest is not always the one. A miss only costs a copy.
+        const TRIES: usize = 4;
+        let start = piece.start as usize;
+        let exposed = self.exposed.read();
+        (exposed.range(..=(start, u32::MAX)).rev().take(TRIES))
+            .find(|(_, it)| start + piece.len <= it.end && (it.writable || to == Use::Read))
+            .map(|(_, it)| it.region.clone())
+    }
+
+    /// Registers `piece` for one transfer.
+    ///
+    /// # Safety
+    /// It stays mapped until the region drops.
+    pub(super) unsafe fn pin(&self, piece: Piece, to: Use) -> io::Result<Arc<Region>> {
+        let access = if to == Use::Write { sys::IBV_ACCESS_LOCAL_WRITE } else { 0 };
+        // SAFETY: the caller vouches for the memory.
+        unsafe { self.domain.register(piece.start, piece.len, access) }.map(Arc::new)
+    }
+}
+
+/// An array of registered slots that lasts as long as its queue.
+pub(super) struct Slots {
+    // Declared first: deregistered before the pages go.
+    pub region: Region,
+    pages: Pages,
+    size: usize,
+}
+
+impl Slots {
+    pub(super) fn new(
+        domain: &Domain,
+        count: usize,
+        size: usize,
+        access: ibv_access_flags,
+    ) -> Result<Self> {
+        let pages = Pages::new(count * size)?;
+        let access = access | sys::IBV_ACCESS_LOCAL_WRITE;
+        // SAFETY: the pages are ours, and outlive the region.
+        let region = unsafe { domain.register(pages.start(), count * size, access) }
+            .map_err(|cause| memlock::explain("register a queue's buffers", cause))?;
+        Ok(Self { region, pages, size })
+    }
+
+    #[inline]
+    pub(super) fn start(&self, index: usize) -> *mut u8 {
+        self.pages.start().wrapping_add(index * self.size)
+    }
+
+    /// Names the first `len` bytes of a slot in a work request.
+    #[inline]
+    pub(super) fn span(&self, index: usize, len: usize) -> ibv_sge {
+        self.region.span(self.start(index), len)
+    }
+}

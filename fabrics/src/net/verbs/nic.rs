@@ -1,0 +1,116 @@
+//! What all of a rank's connections share: the port, the completion queues and the receive queue.
+
+use std::io;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use farside_core::Result;
+
+use super::memory::{Memory, Slots};
+use super::port::Port;
+use super::sys::{self, Channel, Completions, QueuePair, SharedQueue, ibv_access_flags};
+use crate::net::memlock;
+
+pub(super) const MAX_REQUEST: usize = 8 << 10;
+/// When all are full, senders' devices wait and retry.
+const REQUEST_SLOTS: usize = 64;
+/// Half of these are kept for the entries that failing connections add.
+const SENT_ENTRIES: usize = 2047;
+const RECEIVED_ENTRIES: usize = 511;
+
+pub(super) struct Nic {
+    pub port: Port,
+    pub memory: Memory,
+    pub channel: Channel,
+    pub sent: Completions,
+    pub received: Completions,
+    requests: SharedQueue,
+    request_slots: Slots,
+    /// The completions that `sent` holds or will get. Relaxed throughout: it guards no data.
+    expected: AtomicUsize,
+}
+
+impl Nic {
+    pub(super) fn new(port: Port) -> Result<Self> {
+        let failed = |what| move |cause| memlock::explain(format_args!("create {what}"), cause);
+        let context = &port.context;
+        let domain = context.domain().map_err(failed("a protection domain"))?;
+        let channel = context.channel().map_err(failed("a completion channel"))?;
+        let queue = |entries| {
+            context.completion_queue(entries, &channel).map_err(failed("a completion queue"))
+        };
+        let nic = Self {
+            sent: queue(SENT_ENTRIES)?,
+            received: queue(RECEIVED_ENTRIES)?,
+            requests: domain.shared_queue(REQUEST_SLOTS).map_err(failed("a receive queue"))?,
+            request_slots: Slots::new(&domain, REQUEST_SLOTS, MAX_REQUEST, 0)?,
+            memory: Memory::new(domain, MAX_REQUEST)?,
+            expected: AtomicUsize::new(0),
+            channel,
+            port,
+        };
+        (0..REQUEST_SLOTS)
+            .try_for_each(|slot| nic.offer(slot))
+            .map_err(failed("receive buffers"))?;
+        Ok(nic)
+    }
+
+    /// Everything that a peer may do to exposed memory.
+    pub(super) fn remote_access(&self) -> ibv_access_flags {
+        let atomic = if self.port.has_atomics() { sys::IBV_ACCESS_REMOTE_ATOMIC } else { 0 };
+        sys::IBV_ACCESS_REMOTE_READ | sys::IBV_ACCESS_REMOTE_WRITE | atomic
+    }
+
+    /// How many pieces one work request gathers. More would enlarge every entry of every queue.
+    pub(super) fn gather_limit(&self) -> usize {
+        self.port.device.max_sge.clamp(1, 8) as usize
+    }
+
+    /// A queue pair for a reliable connection, and how many bytes it takes inline.
+    pub(super) fn reliable_pair(&self, depth: usize) -> io::Result<(QueuePair, usize)> {
+        let create = |inline: usize| {
+            let cap = sys::ibv_qp_cap {
+                max_send_wr: depth as u32,
+                max_send_sge: self.gather_limit() as u32,
+                max_inline_data: inline as u32,
+                ..Default::default()
+            };
+            let (queues, shared) = ([&self.sent, &self.received], Some(&self.requests));
+            Ok((self.memory.domain.queue_pair(sys::IBV_QPT_RC, cap, queues, shared)?, inline))
+        };
+        // No query tells the limit on inline data: a device just refuses what is too much.
+        create(super::queue::MOST_INLINE).or_else(|_: io::Error| create(64)).or_else(|_| create(0))
+    }
+
+    /// Whether the queue of completions has room for another.
+    #[inline]
+    pub(super) fn has_room(&self) -> bool {
+        self.expected.load(Ordering::Relaxed) < SENT_ENTRIES / 2
+    }
+
+    /// Counts a signalled work request, before it is posted.
+    #[inline]
+    pub(super) fn expect_completion(&self) {
+        self.expected.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// Undoes [`Self::expect_completion`].
+    #[inline]
+    pub(super) fn count_completion(&self) {
+        self.expected.fetch_sub(1, Ordering::Relaxed);
+    }
+
+    /// The request in `slot`.
+    ///
+    /// # Safety
+    /// A completion for `len` bytes has named the slot, which has not been offered again.
+    pub(super) unsafe fn read_request(&self, slot: usize, len: usize) -> &[u8] {
+        // SAFETY: the device has written them, and writes no more until the slot is offered.
+        unsafe { std::slice::from_raw_parts(self.request_slots.start(slot), len) }
+    }
+
+    /// Lets the device put a request in `slot`.
+    pub(super) fn offer(&self, slot: usize) -> io::Result<()> {
+        // SAFETY: the slots are deregistered before they are unmapped, and read only when complete.
+        unsafe { self.requests.receive(slot as u64, self.request_slots.span(slot, MAX_REQUEST)) }
+    }
+}

@@ -1,0 +1,274 @@
+//! One connection's send queue: what is outstanding, what asks for a completion, and flushing.
+//!
+//! Work requests complete in order, so one completion retires all that came before it.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use farside_core::arch::copy_racy;
+use farside_core::{Error, Rank, Result, error};
+use smallvec::SmallVec;
+
+use super::memory::Slots;
+use super::nic::Nic;
+use super::sys::{self, QueuePair, Region, ibv_send_wr, ibv_sge};
+use crate::contract::{ALWAYS_COPIED, Atomic, Completion, Posted, Ticket};
+use crate::net::memlock;
+use crate::net::staging::Buffer;
+
+/// What fills a 256-byte queue entry on mlx5.
+pub(super) const MOST_INLINE: usize = 220;
+/// The most work requests that one operation chains.
+pub(super) const LONGEST_CHAIN: usize = 4;
+/// The bytes of registered scratch space that each work request has.
+pub(super) const SCRATCH: usize = ALWAYS_COPIED;
+
+const DEPTH: usize = 128;
+/// Without a completion now and then, the queue would fill for good.
+const LONGEST_SILENCE: u64 = 32;
+
+/// What an operation keeps from being reused or deregistered.
+#[derive(Default)]
+pub(super) enum Held {
+    #[default]
+    Nothing,
+    Buffer(#[expect(dead_code, reason = "held to be dropped")] Buffer<Region>),
+    Regions(#[expect(dead_code, reason = "held to be dropped")] SmallVec<[Arc<Region>; 1]>),
+}
+
+/// What is left to do when the device has fetched into our own memory.
+#[derive(Default)]
+pub(super) enum Landing {
+    #[default]
+    Nothing,
+    Bytes {
+        from: *const u8,
+        to: *mut u8,
+        len: usize,
+    },
+    Word {
+        from: *const u64,
+        to: *mut u8,
+        swapped: bool,
+    },
+}
+
+// SAFETY: whoever posts an operation lends its buffers to every thread until it finishes.
+unsafe impl Send for Landing {}
+
+/// What goes with a work request until it completes.
+#[derive(Default)]
+pub(super) struct Operation {
+    pub held: Held,
+    pub landing: Landing,
+    pub ticket: Option<Ticket>,
+}
+
+impl Operation {
+    fn finish(self, result: Result<()>) {
+        // SAFETY: the device has written `from`, and the poster lent `to` until now.
+        unsafe {
+            match self.landing {
+                _ if result.is_err() => {}
+                Landing::Nothing => {}
+                Landing::Bytes { from, to, len } => copy_racy(to, from, len),
+                Landing::Word { from, to, swapped } => {
+                    let word = from.read();
+                    Atomic::store_value(to, 8, if swapped { word.swap_bytes() } else { word });
+                }
+            }
+        }
+        drop(self.held);
+        if let Some(ticket) = self.ticket {
+            ticket.finish(result);
+        }
+    }
+}
+
+/// Work requests are numbered from 0. A mark is the count of those before some point.
+pub(super) struct SendQueue {
+    // Declared first: destroyed before the memory that it may still touch.
+    pub pair: QueuePair,
+    pub peer: Rank,
+    pub inline_limit: usize,
+    scratch: Slots,
+    /// Each outstanding request, and whether it is signalled.
+    outstanding: VecDeque<(Operation, bool)>,
+    /// Tickets that finish when `retired` reaches their marks, which ascend.
+    flushes: VecDeque<(u64, Ticket)>,
+    retired: u64,
+    after_last_signalled: u64,
+    /// Requests for the agent do not count: no flush waits for them.
+    after_last_access: u64,
+    failure: Option<Error>,
+}
+
+impl SendQueue {
+    pub(super) fn new(nic: &Nic, peer: Rank) -> Result<Self> {
+        let (pair, inline_limit) = nic.reliable_pair(DEPTH).map_err(|cause| {
+            memlock::explain(format_args!("create a queue pair for rank {peer}"), cause)
+        })?;
+        Ok(Self {
+            pair,
+            peer,
+            inline_limit,
+            scratch: Slots::new(&nic.memory.domain, DEPTH + 1, SCRATCH, 0)?,
+            outstanding: VecDeque::with_capacity(DEPTH),
+            flushes: VecDeque::with_capacity(8),
+            retired: 0,
+            after_last_signalled: 0,
+            after_last_access: 0,
+            failure: None,
+        })
+    }
+
+    /// The rank whose queue a completion belongs to.
+    #[inline]
+    pub(super) fn owner(id: u64) -> Rank {
+        (id >> 32) as Rank
+    }
+
+    #[inline]
+    fn posted(&self) -> u64 {
+        self.retired + self.outstanding.len() as u64
+    }
+
+    /// The error that broke the connection, if one has.
+    #[inline]
+    pub(super) fn check(&self) -> Result<()> {
+        self.failure.clone().map_or(Ok(()), Err)
+    }
+
+    /// Whether any one operation fits.
+    #[inline]
+    pub(super) fn has_room(&self, nic: &Nic) -> bool {
+        self.outstanding.len() + LONGEST_CHAIN <= DEPTH && nic.has_room()
+    }
+
+    /// Whether a completion is on its way.
+    #[inline]
+    pub(super) fn expects_completion(&self) -> bool {
+        self.retired < self.after_last_signalled
+    }
+
+    /// The first `len` bytes of the next work request's scratch space.
+    #[inline]
+    pub(super) fn scratch(&self, len: usize) -> ibv_sge {
+        self.scratch.span(self.posted() as usize % DEPTH, len)
+    }
+
+    /// The first `len` bytes of a slot that no work request of this queue uses.
+    pub(super) fn spare(&self, len: usize) -> ibv_sge {
+        self.scratch.span(DEPTH, len)
+    }
+
+    /// Posts the chain that makes up one operation. If the device refuses, the connection fails.
+    ///
+    /// # Safety
+    /// There is room, and what the chain and `operation` name stays valid until it finishes.
+    #[inline]
+    pub(super) unsafe fn post(
+        &mut self,
+        nic: &Nic,
+        chain: &mut [ibv_send_wr],
+        operation: Operation,
+    ) -> Posted {
+        let (first, count) = (self.posted(), chain.len());
+        let end = first + count as u64;
+        let is_access = chain[0].opcode != sys::IBV_WR_SEND;
+        let signalled = operation.ticket.is_some()
+            || !matches!(operation.held, Held::Nothing)
+            || end - self.after_last_signalled >= LONGEST_SILENCE
+            // A lone access is likely to be flushed at once, and then the flush sends nothing.
+            || is_access && !self.expects_completion();
+        if signalled {
+            chain[count - 1].send_flags |= sys::IBV_SEND_SIGNALED;
+            self.after_last_signalled = end;
+            nic.expect_completion();
+        }
+        if is_access {
+            self.after_last_access = end;
+        }
+        self.outstanding.extend((1..count).map(|_| Default::default()));
+        self.outstanding.push_back((operation, signalled));
+
+        let chain = chain.as_mut_ptr();
+        // SAFETY: every index is within the chain, and the caller vouches for the rest.
+        let status = unsafe {
+            for index in 0..count {
+                let work = chain.add(index);
+                (*work).wr_id = (self.peer as u64) << 32 | u64::from((first + index as u64) as u32);
+                (*work).next = if index + 1 < count { work.add(1) } else { std::ptr::null_mut() };
+            }
+            self.pair.post(chain)
+        };
+        if let Err(cause) = status {
+            let peer = self.peer;
+            self.fail(nic, error!(Other, "the device refused work for rank {peer}: {cause}"));
+        }
+        Posted::Yes
+    }
+
+    /// See `Fabric::flush`.
+    ///
+    /// # Safety
+    /// `done` stays alive until its ticket finishes.
+    #[inline]
+    pub(super) unsafe fn flush(&mut self, nic: &Nic, done: &Completion) -> Result<Posted> {
+        self.check()?;
+        if self.after_last_access <= self.retired {
+            return Ok(Posted::Yes);
+        }
+        if self.after_last_access <= self.after_last_signalled {
+            // SAFETY: the caller vouches for `done`.
+            self.flushes.push_back((self.after_last_access, unsafe { done.ticket() }));
+            return Ok(Posted::Yes);
+        }
+        if !self.has_room(nic) {
+            return Ok(Posted::Busy);
+        }
+        // An empty write needs no key. It travels right behind the others, so it adds no round trip.
+        let empty = ibv_send_wr { opcode: sys::IBV_WR_RDMA_WRITE, ..Default::default() };
+        // SAFETY: there is room, the request names no memory, and the caller vouches for `done`.
+        unsafe {
+            let operation = Operation { ticket: Some(done.ticket()), ..Default::default() };
+            Ok(self.post(nic, &mut [empty], operation))
+        }
+    }
+
+    /// Finishes the work request `id`, and those before it. Threads may report out of order.
+    #[inline]
+    pub(super) fn retire_through(&mut self, nic: &Nic, id: u64) {
+        let position = (id as u32).wrapping_sub(self.retired as u32) as usize;
+        if position < self.outstanding.len() {
+            self.retire(nic, position + 1, &Ok(()));
+        }
+    }
+
+    /// Breaks the connection and finishes everything with `why`. False if it was broken already.
+    #[cold]
+    pub(super) fn fail(&mut self, nic: &Nic, why: Error) -> bool {
+        if self.failure.is_some() {
+            return false;
+        }
+        // Stops the device from touching the buffers. It fails only if the device itself is gone.
+        let _ = self.pair.enter(sys::IBV_QPS_ERR, Default::default(), 0);
+        self.failure = Some(why.clone());
+        self.retire(nic, self.outstanding.len(), &Err(why));
+        true
+    }
+
+    #[inline]
+    fn retire(&mut self, nic: &Nic, count: usize, result: &Result<()>) {
+        for (operation, signalled) in self.outstanding.drain(..count) {
+            if signalled {
+                nic.count_completion();
+            }
+            operation.finish(result.clone());
+        }
+        self.retired += count as u64;
+        while let Some((_, ticket)) = self.flushes.pop_front_if(|(mark, _)| *mark <= self.retired) {
+            ticket.finish(result.clone());
+        }
+    }
+}
