@@ -1,9 +1,171 @@
-//! The object behind `MPI_Group`.
+//! Groups of processes.
+
+use farside_core::{Group, IndexRange, Rank, Similarity};
 
 use super::prelude::*;
 
-pub struct ProcessGroup {}
+/// The object behind `MPI_Group`.
+pub struct ProcessGroup {
+    pub members: Group,
+    /// This process's rank in the job. Only the empty group lacks it.
+    own_job_rank: Option<Rank>,
+}
 
 impl Object for ProcessGroup {
     const KIND: Kind = Kind::Group;
+
+    fn predefined(handle: MPI_Group) -> Option<Self> {
+        (handle == MPI_GROUP_EMPTY).then(|| Self { members: Group::empty(), own_job_rank: None })
+    }
+}
+
+impl ProcessGroup {
+    /// A new handle, or `MPI_GROUP_EMPTY`.
+    pub fn handle(members: Group, own_job_rank: impl Into<Option<Rank>>) -> Result<MPI_Group> {
+        match members.size() {
+            0 => Ok(MPI_GROUP_EMPTY),
+            _ => Handle::new(Self { members, own_job_rank: own_job_rank.into() }),
+        }
+    }
+
+    fn rank_of(&self, job_rank: Rank) -> c_int {
+        self.members.index_of(job_rank).map_or(MPI_UNDEFINED, |index| index as c_int)
+    }
+}
+
+fn list_len(n: c_int) -> Result<usize> {
+    usize::try_from(n).map_err(|_| error!(MPI_ERR_ARG, "the list's length, {n}, is negative"))
+}
+
+/// A negative rank becomes an index that no group has.
+fn indices(n: c_int, ranks: Array<c_int>) -> Result<Vec<usize>> {
+    Ok(ranks.read(list_len(n)?)?.iter().map(|&rank| rank as usize).collect())
+}
+
+fn index_ranges(n: c_int, mut triples: ArrayMut<[c_int; 3]>) -> Result<Vec<IndexRange>> {
+    let range = |triple: &[c_int; 3]| {
+        let [first, last, stride] = triple.map(|number| number as isize);
+        IndexRange { first, last, stride }
+    };
+    Ok(triples.slice(list_len(n)?)?.iter().map(range).collect())
+}
+
+fn select(
+    group: MPI_Group,
+    new: Out<MPI_Group>,
+    choose: impl FnOnce(&Group) -> Result<Group>,
+) -> Result<()> {
+    let group = group.get()?;
+    new.set(ProcessGroup::handle(choose(&group.members)?, group.own_job_rank)?);
+    Ok(())
+}
+
+fn combine(
+    left: MPI_Group,
+    right: MPI_Group,
+    new: Out<MPI_Group>,
+    operation: fn(&Group, &Group) -> Group,
+) -> Result<()> {
+    let (left, right) = (left.get()?, right.get()?);
+    let members = operation(&left.members, &right.members);
+    new.set(ProcessGroup::handle(members, left.own_job_rank.or(right.own_job_rank))?);
+    Ok(())
+}
+
+pub fn MPI_Group_size(group: MPI_Group, size: Out<c_int>) -> Result<()> {
+    size.set(group.get()?.members.size() as c_int);
+    Ok(())
+}
+
+pub fn MPI_Group_rank(group: MPI_Group, rank: Out<c_int>) -> Result<()> {
+    let group = group.get()?;
+    rank.set(group.own_job_rank.map_or(MPI_UNDEFINED, |own| group.rank_of(own)));
+    Ok(())
+}
+
+pub fn MPI_Group_translate_ranks(
+    from: MPI_Group,
+    n: c_int,
+    ranks: Array<c_int>,
+    to: MPI_Group,
+    mut translated: ArrayMut<c_int>,
+) -> Result<()> {
+    let (from, to) = (&from.get()?.members, to.get()?);
+    let translate = |&rank: &c_int| match rank {
+        MPI_PROC_NULL => Ok(MPI_PROC_NULL),
+        _ if (rank as usize) < from.size() => Ok(to.rank_of(from.job_rank(rank as usize))),
+        _ => Err(error!(MPI_ERR_RANK, "rank {rank} is not in a group of {}", from.size())),
+    };
+    let ranks: Vec<_> = ranks.read(list_len(n)?)?.iter().map(translate).collect::<Result<_>>()?;
+    translated.write(&ranks)
+}
+
+pub fn MPI_Group_compare(left: MPI_Group, right: MPI_Group, result: Out<c_int>) -> Result<()> {
+    result.set(match left.get()?.members.compare(&right.get()?.members) {
+        Similarity::Identical => MPI_IDENT,
+        Similarity::Similar => MPI_SIMILAR,
+        Similarity::Unequal => MPI_UNEQUAL,
+    });
+    Ok(())
+}
+
+pub fn MPI_Group_union(left: MPI_Group, right: MPI_Group, new: Out<MPI_Group>) -> Result<()> {
+    combine(left, right, new, Group::union)
+}
+
+pub fn MPI_Group_intersection(
+    left: MPI_Group,
+    right: MPI_Group,
+    new: Out<MPI_Group>,
+) -> Result<()> {
+    combine(left, right, new, Group::intersection)
+}
+
+pub fn MPI_Group_difference(left: MPI_Group, right: MPI_Group, new: Out<MPI_Group>) -> Result<()> {
+    combine(left, right, new, Group::difference)
+}
+
+pub fn MPI_Group_incl(
+    group: MPI_Group,
+    n: c_int,
+    ranks: Array<c_int>,
+    new: Out<MPI_Group>,
+) -> Result<()> {
+    select(group, new, |members| Ok(members.incl(&indices(n, ranks)?)?))
+}
+
+pub fn MPI_Group_excl(
+    group: MPI_Group,
+    n: c_int,
+    ranks: Array<c_int>,
+    new: Out<MPI_Group>,
+) -> Result<()> {
+    select(group, new, |members| Ok(members.excl(&indices(n, ranks)?)?))
+}
+
+pub fn MPI_Group_range_incl(
+    group: MPI_Group,
+    n: c_int,
+    ranges: ArrayMut<[c_int; 3]>,
+    new: Out<MPI_Group>,
+) -> Result<()> {
+    select(group, new, |members| Ok(members.range_incl(&index_ranges(n, ranges)?)?))
+}
+
+pub fn MPI_Group_range_excl(
+    group: MPI_Group,
+    n: c_int,
+    ranges: ArrayMut<[c_int; 3]>,
+    new: Out<MPI_Group>,
+) -> Result<()> {
+    select(group, new, |members| Ok(members.range_excl(&index_ranges(n, ranges)?)?))
+}
+
+pub fn MPI_Group_free(group: Out<MPI_Group>) -> Result<()> {
+    // Constructors return the empty group, and a program frees what they return.
+    if group.get() == MPI_GROUP_EMPTY {
+        group.set(MPI_GROUP_NULL);
+        return Ok(());
+    }
+    group.free().map(drop)
 }

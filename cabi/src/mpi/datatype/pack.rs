@@ -1,0 +1,79 @@
+//! Packing in the machine's own representation, which is the items' bytes with no header.
+
+use super::check_buffer;
+use crate::mpi::prelude::*;
+
+/// The address of the next `len` bytes of a packed buffer. It moves `position` past them.
+pub(super) fn claim(
+    packed: *const u8,
+    size: i64,
+    position: OutCount,
+    len: usize,
+) -> Result<*mut u8> {
+    let (size, start) = (length(size)?, position.get());
+    ensure!(start >= 0, MPI_ERR_ARG, "the position {start} is negative");
+    let start = start as usize;
+    if len > 0 {
+        ensure!(!packed.is_null(), MPI_ERR_BUFFER, "the packed buffer is a null pointer");
+        ensure!(
+            start + len <= size,
+            MPI_ERR_TRUNCATE,
+            "{len} bytes at position {start} overrun a packed buffer of {size}"
+        );
+        position.set((start + len) as i64);
+    }
+    Ok(packed.cast_mut().wrapping_add(start))
+}
+
+/// Stores the size of `count` items, or `MPI_UNDEFINED` if it does not fit.
+pub(super) fn store_size(count: i64, item_size: usize, size: OutCount) -> Result<()> {
+    length(count)?;
+    size.set(count.checked_mul(item_size as i64).unwrap_or(MPI_UNDEFINED.into()));
+    Ok(())
+}
+
+pub fn MPI_Pack(
+    items: *const u8,
+    count: i64,
+    datatype: MPI_Datatype,
+    packed: *mut u8,
+    size: i64,
+    position: OutCount,
+    comm: MPI_Comm,
+) -> Result<()> {
+    comm.get()?;
+    let (count, datatype) = (length(count)?, datatype.committed()?);
+    let len = check_buffer(items, count, datatype)?;
+    let to = claim(packed, size, position, len)?;
+    // SAFETY: the program passes the items, and `claim` found room for them in its buffer.
+    unsafe { datatype.layout().cursor(count).pack(items, to, len) };
+    Ok(())
+}
+
+pub fn MPI_Unpack(
+    packed: *const u8,
+    size: i64,
+    position: OutCount,
+    items: *mut u8,
+    count: i64,
+    datatype: MPI_Datatype,
+    comm: MPI_Comm,
+) -> Result<()> {
+    comm.get()?;
+    let (count, datatype) = (length(count)?, datatype.committed()?);
+    let len = check_buffer(items, count, datatype)?;
+    let from = claim(packed, size, position, len)?;
+    // SAFETY: the program passes room for the items, and `claim` found them in its buffer.
+    unsafe { datatype.layout().cursor(count).unpack(items, from, len) };
+    Ok(())
+}
+
+pub fn MPI_Pack_size(
+    count: i64,
+    datatype: MPI_Datatype,
+    comm: MPI_Comm,
+    size: OutCount,
+) -> Result<()> {
+    comm.get()?;
+    store_size(count, datatype.get()?.datatype.size(), size)
+}
