@@ -4,10 +4,12 @@
 //! rank already waits in. So a barrier and one other request can be outstanding together, and
 //! whichever thread reads the socket sorts the replies for both.
 
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::Arc;
+use std::thread;
 use std::time::Duration;
-use std::{fs::File, sync::Arc};
 
 use farside_core::{Error, Result, error};
 use parking_lot::{Condvar, Mutex, MutexGuard};
@@ -24,6 +26,7 @@ pub struct Channel {
     socket: Arc<File>,
     /// Held from a request to its reply. This and `Inbox::replies` are indexed by "is a barrier".
     turns: [Mutex<()>; 2],
+    sending: Mutex<()>,
     inbox: Mutex<Inbox>,
     sorted: Condvar,
 }
@@ -39,7 +42,13 @@ impl Channel {
         rustix::io::ioctl_fionbio(&socket, false).map_err(lost)?;
         let socket = Arc::new(File::from(socket));
         let inbox = Inbox { reader: Some(BufReader::new(socket.clone())), replies: [None, None] };
-        Ok(Self { socket, turns: <_>::default(), inbox: Mutex::new(inbox), sorted: Condvar::new() })
+        Ok(Self {
+            socket,
+            turns: <_>::default(),
+            sending: Mutex::new(()),
+            inbox: Mutex::new(inbox),
+            sorted: Condvar::new(),
+        })
     }
 
     /// Sends `cmd=REQUEST` and waits for the successful reply called `reply`.
@@ -55,12 +64,24 @@ impl Channel {
 
     pub fn send(&self, request: &str) -> Result<()> {
         let line = format!("cmd={request}\n");
+        let _sending = self.sending.lock();
+        // Slurm takes whatever one read returns for one request, and drops the rest.
+        while self.has_unread_request() {
+            thread::sleep(Duration::from_micros(100));
+        }
         let mut rest = line.as_bytes();
         while !rest.is_empty() {
             let sent = retry_on_intr(|| send(&self.socket, rest, SendFlags::NOSIGNAL));
             rest = &rest[sent.map_err(lost)?..];
         }
         Ok(())
+    }
+
+    fn has_unread_request(&self) -> bool {
+        let mut queued: libc::c_int = 0;
+        // SAFETY: the socket is open, and this request writes one integer.
+        let result = unsafe { libc::ioctl(self.socket.as_raw_fd(), libc::TIOCOUTQ, &mut queued) };
+        result == 0 && queued > 0
     }
 
     pub fn receive(&self, command: &str) -> Result<Reply> {
