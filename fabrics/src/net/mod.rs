@@ -5,8 +5,11 @@ mod choice;
 mod layout;
 mod library;
 mod memlock;
+mod ofi;
+mod serial;
 mod sleeper;
 mod staging;
+mod ucx;
 mod verbs;
 
 use std::sync::Arc;
@@ -18,8 +21,11 @@ use crate::Job;
 use crate::contract::{Abilities, Fabric};
 
 /// Every backend, best first.
-const BACKENDS: &[Backend] =
-    &[Backend { fabric: FabricChoice::Verbs, open: verbs::open, survey: verbs::survey }];
+const BACKENDS: &[Backend] = &[
+    Backend { fabric: FabricChoice::Verbs, open: verbs::open, survey: verbs::survey },
+    Backend { fabric: FabricChoice::Ofi, open: ofi::open, survey: ofi::survey },
+    Backend { fabric: FabricChoice::Ucx, open: ucx::open, survey: ucx::survey },
+];
 
 /// The fabric that a job uses between nodes.
 pub struct Network {

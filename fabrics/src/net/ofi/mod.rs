@@ -1,0 +1,147 @@
+//! The libfabric backend.
+
+mod domain;
+mod endpoint;
+mod provider;
+mod sys;
+
+use std::sync::Arc;
+
+use farside_core::{Error, Result, Settings, ensure, error};
+
+use super::library::shielded;
+use super::serial::{Engine, Habits, MAX_REQUEST, Serial};
+use super::{Device, Need, Opened};
+use crate::contract::{Abilities, AtomicOp, AtomicSet};
+use crate::{Job, Secret};
+use domain::Domain;
+use endpoint::{Endpoint, MAX_PIECES};
+use provider::Provider;
+use sys::{Api, FI_MR_LOCAL};
+
+/// The most that the kernel's sockets and every NIC take at once.
+const MAX_TRANSFER: usize = 1 << 30;
+
+/// Starts the best provider that suits the job and works.
+pub(super) fn open(job: &Job, need: Need) -> Result<Opened> {
+    with_library(job.size, |api| {
+        let offers = provider::offers(api)?;
+        let mut providers = Provider::ranked(&offers);
+        providers.retain(|it| it.suits(job.is_on_one_machine()));
+        providers.retain(|it| need == Need::Any || it.is_hardware());
+        let mut first_refusal = None;
+        for provider in &providers {
+            match start(api, provider, job.secret) {
+                Ok((engine, abilities)) => {
+                    let address = engine.driver.address()?;
+                    let fabric = Serial::new(job, format!("ofi ({provider})"), abilities, engine)?;
+                    let Provider { name, address_format, .. } = provider;
+                    let dialect = format!("{name} with address format {address_format}");
+                    return Ok(Opened { fabric: Arc::new(fabric), address, dialect });
+                }
+                Err(why) => {
+                    first_refusal
+                        .get_or_insert(Error::new(why.class(), format!("{provider}: {why}")));
+                }
+            }
+        }
+        Err(first_refusal.unwrap_or_else(|| no_provider(api)))
+    })
+}
+
+/// Tries each provider on each of its devices.
+pub(super) fn survey(_settings: &Settings) -> Result<Vec<Device>> {
+    with_library(1, |api| {
+        let offers = provider::offers(api)?;
+        let mut devices: Vec<Device> = Vec::new();
+        for provider in Provider::ranked(&offers) {
+            let name = provider.to_string();
+            if devices.iter().all(|device| device.name != name) {
+                devices.push(Device { name, state: describe(api, &provider) });
+            }
+        }
+        if devices.is_empty() { Err(no_provider(api)) } else { Ok(devices) }
+    })
+}
+
+fn describe(api: &Api, provider: &Provider) -> Result<String> {
+    // Opening only the domain listens on nothing.
+    usable_atomics(&*Domain::open(api, provider)?)?;
+    let kind = match () {
+        () if provider.is_hardware() => "transfers and atomics in hardware",
+        () if provider.is_loopback() => "software, for jobs on one machine",
+        () if provider.uses_sockets() => "software",
+        () => "atomics in software",
+    };
+    Ok(format!("libfabric {}, {kind}", api.release()))
+}
+
+/// Runs `work` with the library loaded, and with the variables that it reads only as it starts.
+fn with_library<T>(ranks: usize, work: impl FnOnce(&'static Api) -> Result<T>) -> Result<T> {
+    let universe = ranks.clamp(16, 1024).to_string();
+    let defaults = [
+        // `ofi_rxm` sizes its completion queue for this many peers, and small devices refuse 1,024.
+        ("FI_UNIVERSE_SIZE", &*universe),
+        // A cache hooks the allocator, and keeps a revoked key working.
+        ("FI_MR_CACHE_MONITOR", "disabled"),
+        ("FI_MR_CACHE_MAX_COUNT", "0"),
+        // Microseconds between looks for new connections; by default each waits up to 10 ms.
+        ("FI_OFI_RXM_CM_PROGRESS_INTERVAL", "500"),
+        // Milliseconds for which its thread spins after every event.
+        ("FI_SOCKETS_PE_WAITTIME", "0"),
+        // Neighbours have our own shared memory, and `efa` has no descriptor to sleep on with its.
+        ("FI_EFA_ENABLE_SHM_TRANSFER", "0"),
+        // Libraries that some providers link to install signal handlers.
+        ("IPATH_NO_BACKTRACE", "1"),
+        ("HFI_NO_BACKTRACE", "1"),
+    ];
+    shielded(&defaults, || work(Api::get()?))
+}
+
+fn start(api: &Api, provider: &Provider, secret: Secret) -> Result<(Engine<Endpoint>, Abilities)> {
+    let domain = Domain::open(api, provider)?;
+    let habits = Habits {
+        pins_buffers: domain.demands(FI_MR_LOCAL),
+        flushes: false,
+        tears_words: !provider.nic_writes(),
+    };
+    // SAFETY: an offer has all its attributes.
+    let (longest, pieces) = unsafe {
+        let info = provider.info.as_ref();
+        ((*info.ep_attr).max_msg_size, (*info.tx_attr).iov_limit)
+    };
+    ensure!(longest >= super::serial::MESSAGE, Other, "its messages hold only {longest} bytes");
+    let abilities = Abilities {
+        hardware: provider.is_hardware(),
+        atomics: usable_atomics(&domain)?,
+        // Asking for order would forbid adaptive routing, and `ofi_rxm` has none beside atomics.
+        writes_in_order: false,
+        atomics_in_order: false,
+        max_transfer: longest.min(MAX_TRANSFER),
+        max_pieces: if habits.pins_buffers { 1 } else { pieces.clamp(1, MAX_PIECES) },
+        max_request: MAX_REQUEST,
+    };
+    Ok((Engine::new(Endpoint::open(domain, provider, secret)?, habits)?, abilities))
+}
+
+fn usable_atomics(domain: &Domain) -> Result<AtomicSet> {
+    let (atomics, needed) = (domain.atomics(), AtomicSet::BASIC.with(AtomicOp::Swap, 8));
+    ensure!(
+        atomics.meet(needed) == needed,
+        Other,
+        "it lacks 8-byte atomics; name another provider in FI_PROVIDER"
+    );
+    Ok(atomics)
+}
+
+fn no_provider(api: &Api) -> Error {
+    let advice = match std::env::var("FI_PROVIDER") {
+        Ok(names) => format!("FI_PROVIDER={names} limits the choice, so change or unset it"),
+        Err(_) => "check that a network interface is up".into(),
+    };
+    error!(
+        Other,
+        "libfabric {} has no provider with RMA and atomics that reaches the job's machines; {advice}",
+        api.release()
+    )
+}

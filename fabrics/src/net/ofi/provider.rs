@@ -1,0 +1,127 @@
+//! What we ask of a provider, and which one to take.
+
+use std::marker::PhantomData;
+use std::net::IpAddr;
+use std::ptr::NonNull;
+
+use farside_core::{Result, error};
+
+use super::sys::*;
+
+/// Providers whose NIC executes atomics as well as puts and gets. The others emulate them.
+const HARDWARE: [&str; 1] = ["cxi"];
+/// Providers whose puts are always written by the target's NIC.
+const NIC_WRITES: [&str; 2] = ["cxi", "verbs;ofi_rxm"];
+/// Providers over the kernel's sockets, best first.
+const OVER_SOCKETS: [&str; 4] = ["tcp", "sockets", "net", "udp"];
+
+/// Asks for every provider that can carry the contract between machines.
+pub(super) fn offers(api: &'static Api) -> Result<Offers> {
+    let mut transmit = fi_tx_attr { op_flags: FI_DELIVERY_COMPLETE.into(), ..Default::default() };
+    let mut receive = fi_rx_attr::default();
+    let mut endpoint = fi_ep_attr { type_: FI_EP_RDM, ..Default::default() };
+    let mut domain = fi_domain_attr {
+        threading: FI_THREAD_DOMAIN,
+        resource_mgmt: FI_RM_ENABLED,
+        mr_mode: (FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT)
+            as i32,
+        ..Default::default()
+    };
+    let mut fabric = fi_fabric_attr::default();
+    let hints = fi_info {
+        caps: u64::from(FI_MSG | FI_RMA | FI_ATOMIC) | FI_LOCAL_COMM | FI_REMOTE_COMM,
+        mode: FI_CONTEXT | FI_CONTEXT2,
+        tx_attr: &mut transmit,
+        rx_attr: &mut receive,
+        ep_attr: &mut endpoint,
+        domain_attr: &mut domain,
+        fabric_attr: &mut fabric,
+        ..Default::default()
+    };
+    // SAFETY: the hints point to the locals above.
+    unsafe { api.offers(&hints) }.map_err(|code| error!(Other, "fi_getinfo failed: {code}"))
+}
+
+/// One provider on one of its devices.
+pub(super) struct Provider<'a> {
+    pub info: NonNull<fi_info>,
+    /// Such as `tcp;ofi_rxm`.
+    pub name: String,
+    /// The device or interface.
+    pub domain: String,
+    pub address_format: u32,
+    ip: Option<IpAddr>,
+    list: PhantomData<&'a Offers>,
+}
+
+impl<'a> Provider<'a> {
+    /// Every offer, best first: NICs in libfabric's own order, then sockets.
+    pub(super) fn ranked(offers: &'a Offers) -> Vec<Self> {
+        // SAFETY: the entries live for `'a`.
+        let mut all: Vec<_> = offers.iter().map(|info| unsafe { Self::read(info) }).collect();
+        all.sort_by_key(|it| (!it.is_hardware(), it.socket_rank(), it.ip.map(|ip| ip.is_ipv6())));
+        all
+    }
+
+    unsafe fn read(info: NonNull<fi_info>) -> Self {
+        // SAFETY: an offer has all its attributes, and a source address in its own format or none.
+        unsafe {
+            let offer = info.as_ref();
+            let ip = match offer.addr_format {
+                _ if offer.src_addr.is_null() => None,
+                FI_SOCKADDR_IN => {
+                    let socket = offer.src_addr.cast::<libc::sockaddr_in>().read_unaligned();
+                    Some(socket.sin_addr.s_addr.to_ne_bytes().into())
+                }
+                FI_SOCKADDR_IN6 => {
+                    let socket = offer.src_addr.cast::<libc::sockaddr_in6>().read_unaligned();
+                    Some(socket.sin6_addr.s6_addr.into())
+                }
+                _ => None,
+            };
+            Self {
+                info,
+                name: text((*offer.fabric_attr).prov_name),
+                domain: text((*offer.domain_attr).name),
+                address_format: offer.addr_format,
+                ip,
+                list: PhantomData,
+            }
+        }
+    }
+
+    pub(super) fn is_hardware(&self) -> bool {
+        HARDWARE.contains(&&*self.name)
+    }
+
+    pub(super) fn nic_writes(&self) -> bool {
+        NIC_WRITES.contains(&&*self.name)
+    }
+
+    pub(super) fn uses_sockets(&self) -> bool {
+        self.socket_rank().is_some()
+    }
+
+    pub(super) fn is_loopback(&self) -> bool {
+        self.ip.is_some_and(|ip| ip.is_loopback())
+    }
+
+    /// Sockets listen on loopback exactly when the job is on one machine.
+    pub(super) fn suits(&self, one_machine: bool) -> bool {
+        match one_machine {
+            true => self.is_loopback() || !self.uses_sockets(),
+            false => !self.is_loopback(),
+        }
+    }
+
+    fn socket_rank(&self) -> Option<usize> {
+        let core = self.name.split(';').next()?;
+        OVER_SOCKETS.iter().position(|&name| name == core)
+    }
+}
+
+impl std::fmt::Display for Provider<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} on {}", self.name, self.domain)
+    }
+}

@@ -1,0 +1,371 @@
+//! The contract's operations in terms of a [`Driver`]'s.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ffi::c_void;
+use std::ptr;
+use std::time::{Duration, Instant};
+
+use farside_core::{Error, Rank, Result, ensure, error};
+
+use super::driver::{Alarm, Driver, Habits, MESSAGE, Pin, SLOTS, Started, Words, Work};
+use super::ledger::{Ledger, Outcome};
+use crate::contract::{ALWAYS_COPIED, Atomic, AtomicOp, Completion, Key, PackedKey};
+use crate::contract::{Piece, Place, Posted};
+use crate::net::staging::{Buffer, Pages, Pool};
+
+/// The bytes that each slot has of its own, for small transfers and atomics.
+const SCRATCH: usize = 128;
+const _: () = assert!(SCRATCH >= ALWAYS_COPIED && SCRATCH >= size_of::<Words>());
+
+/// How long the last operations may take to leave when the fabric closes.
+const LINGER: Duration = Duration::from_secs(2);
+
+/// A driver, and the state of everything that it has been asked to do.
+pub(in crate::net) struct Engine<D: Driver> {
+    // Declared first: the library stops before the memory that it uses goes.
+    pub driver: D,
+    habits: Habits,
+    peers: BTreeMap<Rank, Peer<D::Route>>,
+    ledger: Ledger<Held<D::Region>>,
+    scratch: (Pin<D::Region>, Pages),
+    buffers: Pool<Pin<D::Region>>,
+    /// Lost connections that `poll` has yet to tell of.
+    pub(super) losses: VecDeque<Error>,
+    /// An operation was refused since the last sleep. The end of that rings no alarm.
+    pub(super) refused: bool,
+    /// How many sleeps have begun since anything happened.
+    pub(super) idle_sleeps: u32,
+}
+
+struct Peer<R> {
+    route: R,
+    /// Puts have started that no [`Work::Flush`] covers.
+    unflushed: bool,
+    standing: Standing,
+}
+
+/// How the library has lately answered operations for one peer.
+enum Standing {
+    Untried,
+    Accepted,
+    Refused { since: Instant, times: u32 },
+}
+
+/// What an operation keeps alive.
+enum Held<R> {
+    Nothing,
+    Buffer { _buffer: Buffer<Pin<R>> },
+    Pin { _pin: Pin<R> },
+}
+
+/// The local memory of an operation.
+struct Local<R> {
+    start: *mut u8,
+    descriptor: *mut c_void,
+    held: Held<R>,
+}
+
+impl<D: Driver> Engine<D> {
+    pub(in crate::net) fn new(mut driver: D, habits: Habits) -> Result<Self> {
+        let pages = Pages::new(SLOTS * SCRATCH)?;
+        let all = Piece { start: pages.start(), len: SLOTS * SCRATCH };
+        // SAFETY: the pin is stored before the pages, so it drops first.
+        let pin = unsafe { driver.pin(all, true) }?;
+        Ok(Self {
+            driver,
+            habits,
+            peers: BTreeMap::new(),
+            ledger: Ledger::new(),
+            scratch: (pin, pages),
+            buffers: Pool::new(MESSAGE, 8, 16),
+            losses: VecDeque::new(),
+            refused: false,
+            idle_sleeps: 0,
+        })
+    }
+
+    pub(super) fn knows(&self, peer: Rank) -> bool {
+        self.peers.contains_key(&peer)
+    }
+
+    /// Learns the address of `peer`, which every other call but a flush takes for granted.
+    pub(in crate::net) fn meet(&mut self, peer: Rank, address: &[u8]) -> Result<()> {
+        if !self.knows(peer) {
+            let route = self.driver.route(peer, address)?;
+            self.peers.insert(peer, Peer { route, unflushed: false, standing: Standing::Untried });
+        }
+        Ok(())
+    }
+
+    pub(in crate::net) fn import(&mut self, peer: Rank, key: &PackedKey) -> Result<Key> {
+        self.ledger.check(peer)?;
+        self.driver.import(self.peers[&peer].route, key)
+    }
+
+    /// # Safety
+    /// As for `Fabric::put`.
+    pub(super) unsafe fn put(
+        &mut self,
+        to: Place,
+        from: &[Piece],
+        done: Option<&Completion>,
+    ) -> Result<Posted> {
+        let len = from.iter().map(|piece| piece.len).sum();
+        if self.habits.tears_words && len == 8 && to.address.is_multiple_of(8) {
+            let mut operand = 0u64;
+            // SAFETY: the pieces are readable and fill the word exactly; nothing is fetched.
+            return unsafe {
+                gather((&raw mut operand).cast(), from.iter().copied());
+                let store = Atomic { op: AtomicOp::Swap, operand, ..Atomic::READ };
+                self.atomic(to, store, ptr::null_mut(), None)
+            };
+        }
+        if len <= SCRATCH || (self.habits.pins_buffers && len <= MESSAGE) {
+            let Some(local) = self.stage(len)? else { return Ok(Posted::Busy) };
+            let from_stage = [Piece { start: local.start, len }];
+            // SAFETY: the stage holds `len` bytes. Once they are copied, `done` has nothing to await.
+            return unsafe {
+                gather(local.start, from.iter().copied());
+                let work = Work::Put { to, from: &from_stage };
+                self.start(to.peer, work, local, Outcome::Landed, None)
+            };
+        }
+        // SAFETY: the caller lends the pieces. A library that pins takes only one.
+        unsafe { self.lend(to.peer, Work::Put { to, from }, from[0], done) }
+    }
+
+    /// # Safety
+    /// As for `Fabric::get`.
+    pub(in crate::net) unsafe fn get(
+        &mut self,
+        from: Place,
+        to: *mut u8,
+        len: usize,
+        done: Option<&Completion>,
+    ) -> Result<Posted> {
+        if len <= SCRATCH || (self.habits.pins_buffers && len <= MESSAGE) {
+            let Some(local) = self.stage(len)? else { return Ok(Posted::Busy) };
+            let work = Work::Get { from, to: Piece { start: local.start, len } };
+            let outcome = Outcome::Fetched { from: local.start, to, len };
+            // SAFETY: the stage holds `len` bytes, and the caller keeps `to` and `done` valid.
+            return unsafe { self.start(from.peer, work, local, outcome, done) };
+        }
+        let to = Piece { start: to, len };
+        // SAFETY: the caller lends the buffer.
+        unsafe { self.lend(from.peer, Work::Get { from, to }, to, done) }
+    }
+
+    /// Always fetches: the reply is what tells that an atomic has landed.
+    ///
+    /// # Safety
+    /// As for `Fabric::atomic`.
+    pub(in crate::net) unsafe fn atomic(
+        &mut self,
+        at: Place,
+        atomic: Atomic,
+        old: *mut u8,
+        done: Option<&Completion>,
+    ) -> Result<Posted> {
+        let Some(local) = self.stage(size_of::<Words>())? else { return Ok(Posted::Busy) };
+        let (words, width) = (local.start.cast::<Words>(), usize::from(atomic.width));
+        let outcome = match old.is_null() {
+            true => Outcome::Landed,
+            false => Outcome::Fetched { from: local.start, to: old, len: width },
+        };
+        // SAFETY: the stage is aligned and holds the words; the caller keeps `old` and `done` valid.
+        unsafe {
+            Atomic::store_value((&raw mut (*words).operand).cast(), atomic.width, atomic.operand);
+            Atomic::store_value((&raw mut (*words).expected).cast(), atomic.width, atomic.expected);
+            let work = Work::Atomic { at, op: atomic.op, width, words };
+            self.start(at.peer, work, local, outcome, done)
+        }
+    }
+
+    /// # Safety
+    /// As for `Fabric::flush`.
+    pub(super) unsafe fn flush(&mut self, peer: Rank, done: &Completion) -> Result<Posted> {
+        self.ledger.check(peer)?;
+        if self.peers.get(&peer).is_some_and(|peer| peer.unflushed) {
+            let Some(local) = self.stage(0)? else { return Ok(Posted::Busy) };
+            // SAFETY: a flush uses no memory.
+            let posted = unsafe { self.start(peer, Work::Flush, local, Outcome::Landed, None) }?;
+            if posted != Posted::Yes {
+                return Ok(posted);
+            }
+        }
+        // SAFETY: the caller keeps `done` alive.
+        unsafe { self.ledger.flush(peer, done) };
+        Ok(Posted::Yes)
+    }
+
+    pub(super) fn send(&mut self, peer: Rank, parts: &[&[u8]]) -> Result<Posted> {
+        let secret = self.driver.events().secret;
+        let parts = std::iter::once(&secret[..]).chain(parts.iter().copied()).map(Piece::from);
+        let len = parts.clone().map(|part| part.len).sum();
+        ensure!(len <= MESSAGE, Intern, "a request to rank {peer} is too long: {len} bytes");
+        let Some(local) = self.stage(len)? else { return Ok(Posted::Busy) };
+        let message = Piece { start: local.start, len };
+        // SAFETY: the parts are slices, and the stage holds `len` bytes.
+        unsafe {
+            gather(local.start, parts);
+            self.start(peer, Work::Send(message), local, Outcome::Sent, None)
+        }
+    }
+
+    /// Lets the library work and finishes what it has completed. Says whether anything happened.
+    pub(in crate::net) fn advance(&mut self) -> bool {
+        let worked = self.driver.progress();
+        if self.driver.events().is_empty() {
+            return worked;
+        }
+        self.idle_sleeps = 0;
+        while let Some((peer, why)) = self.driver.events().lost.pop() {
+            self.lose(peer, &why);
+        }
+        let mut finished = std::mem::take(&mut self.driver.events().finished);
+        for (slot, result) in finished.drain(..) {
+            if let (Err(why), Some(peer)) = (result, self.ledger.peer_of(slot)) {
+                self.lose(peer, &why);
+            }
+            self.ledger.finish(slot);
+        }
+        self.driver.events().finished = finished;
+        true
+    }
+
+    pub(super) fn arm(&mut self) -> Alarm {
+        let alarm = self.driver.arm();
+        if self.driver.events().is_empty() && self.losses.is_empty() { alarm } else { Alarm::Rung }
+    }
+
+    /// Finds `len` bytes of our own for the next operation, unless too many are in flight.
+    fn stage(&mut self, len: usize) -> Result<Option<Local<D::Region>>> {
+        let Some(slot) = self.ledger.next_slot() else { return Ok(None) };
+        if len <= SCRATCH {
+            let (pin, pages) = &self.scratch;
+            let start = pages.start().wrapping_add(slot * SCRATCH);
+            return Ok(Some(Local { start, descriptor: pin.descriptor, held: Held::Nothing }));
+        }
+        // SAFETY: a pool drops a slab's registration before its pages.
+        let pin = |start: *mut u8, len| unsafe { self.driver.pin(Piece { start, len }, true) };
+        Ok(self.buffers.take(pin)?.map(|buffer| Local {
+            start: buffer.start(),
+            descriptor: buffer.registration().descriptor,
+            held: Held::Buffer { _buffer: buffer },
+        }))
+    }
+
+    /// Starts a transfer straight from or to the caller's `memory`.
+    unsafe fn lend(
+        &mut self,
+        peer: Rank,
+        work: Work,
+        memory: Piece,
+        done: Option<&Completion>,
+    ) -> Result<Posted> {
+        if self.ledger.next_slot().is_none() {
+            return Ok(Posted::Busy);
+        }
+        // SAFETY: the ledger drops the pin before it finishes the ticket that frees the memory.
+        let Ok(pin) = (unsafe { self.driver.pin(memory, matches!(work, Work::Get { .. })) }) else {
+            // Requests carry the data without pinning any more.
+            return Ok(Posted::Unable);
+        };
+        let (start, descriptor) = (memory.start.cast_mut(), pin.descriptor);
+        let local = Local { start, descriptor, held: Held::Pin { _pin: pin } };
+        // SAFETY: the caller keeps the memory and `done` valid.
+        unsafe { self.start(peer, work, local, Outcome::Returned, done) }
+    }
+
+    unsafe fn start(
+        &mut self,
+        rank: Rank,
+        work: Work,
+        local: Local<D::Region>,
+        outcome: Outcome,
+        done: Option<&Completion>,
+    ) -> Result<Posted> {
+        self.ledger.check(rank)?;
+        self.idle_sleeps = 0;
+        let slot = self.ledger.next_slot().expect("the caller has made sure of a slot");
+        let peer = self.peers.get_mut(&rank).expect("the peer was met");
+        // SAFETY: the slot is free, and the ledger or the caller keeps the memory until it is again.
+        let started = match unsafe { self.driver.start(slot, peer.route, work, local.descriptor) } {
+            Ok(Started::Refused) if self.ledger.is_idle() && peer.standing.is_hopeless() => {
+                return Err(self.lose(rank, "it cannot be made again"));
+            }
+            Ok(Started::Refused) => {
+                self.refused = true;
+                return Ok(Posted::Busy);
+            }
+            Ok(started) => started,
+            Err(why) => return Err(self.lose(rank, &why)),
+        };
+        peer.standing = Standing::Accepted;
+        match work {
+            Work::Put { .. } => peer.unflushed = self.habits.flushes,
+            Work::Flush => peer.unflushed = false,
+            _ => {}
+        }
+        // SAFETY: the caller keeps `done` and the outcome's memory valid.
+        unsafe { self.ledger.record(rank, outcome, local.held, done) };
+        if matches!(started, Started::Finished) {
+            self.ledger.finish(slot);
+        }
+        Ok(Posted::Yes)
+    }
+
+    /// A peer that leaves while nothing is in flight may just have finished, so only the next call
+    /// that concerns it hears of that.
+    #[cold]
+    fn lose(&mut self, peer: Rank, why: &str) -> Error {
+        let loss = error!(ProcAborted, "lost the connection to rank {peer}: {why}");
+        if self.ledger.fail(peer, &loss) {
+            self.losses.push_back(loss.clone());
+        }
+        loss
+    }
+}
+
+impl<D: Driver> Drop for Engine<D> {
+    fn drop(&mut self) {
+        let start = Instant::now();
+        while self.ledger.has_unsent() && start.elapsed() < LINGER {
+            if !self.advance() {
+                std::thread::yield_now();
+            }
+        }
+    }
+}
+
+impl Standing {
+    /// Counts a refusal by a library whose queues are empty. `ofi_rxm` reports a dead peer in no
+    /// other way: it tries to connect again, for ever.
+    fn is_hopeless(&mut self) -> bool {
+        match self {
+            Self::Untried => false,
+            Self::Accepted => {
+                *self = Self::Refused { since: Instant::now(), times: 1 };
+                false
+            }
+            Self::Refused { since, times } => {
+                *times = times.saturating_add(1);
+                *times > 100 && since.elapsed() > Duration::from_secs(3)
+            }
+        }
+    }
+}
+
+/// Copies the pieces one after another.
+///
+/// # Safety
+/// They are readable, and `to` has room for them all.
+unsafe fn gather(mut to: *mut u8, pieces: impl Iterator<Item = Piece>) {
+    for piece in pieces {
+        // SAFETY: as the caller vouches. The source may be a window that peers write meanwhile.
+        unsafe {
+            farside_core::arch::copy_racy(to, piece.start, piece.len);
+            to = to.add(piece.len);
+        }
+    }
+}
