@@ -27,7 +27,8 @@ pub(crate) unsafe fn copy_fixed<const N: usize>(to: *mut u8, from: *const u8) {
     }
 }
 
-/// Runs the loop with AVX2 if this processor has it.
+/// Runs the loop with AVX2 if this processor has it. AVX-512 gains only while both arrays are in
+/// the first-level cache, and loses beyond the second.
 pub(crate) unsafe fn vectorised<L: DenseLoop>(target: *mut u8, operand: *const u8, count: usize) {
     #[target_feature(enable = "avx2")]
     unsafe fn with_avx2<L: DenseLoop>(target: *mut u8, operand: *const u8, count: usize) {

@@ -28,6 +28,20 @@ struct Frame<'a> {
     repeats: usize,
 }
 
+impl<'a> Frame<'a> {
+    /// The next part's run and inner list, on a new pass if need be.
+    #[inline(always)]
+    fn upcoming(&mut self) -> Option<(Run, Option<&'a [Part]>)> {
+        if self.next == self.parts.len() {
+            self.repeats = self.repeats.checked_sub(1)?;
+            self.base = self.base.wrapping_add(self.stride);
+            self.next = 0;
+        }
+        let Part { run, inner, .. } = &self.parts[self.next];
+        Some((Run { offset: run.offset.wrapping_add(self.base), ..*run }, inner.as_deref()))
+    }
+}
+
 impl<'a> Cursor<'a> {
     /// A cursor over one run.
     #[inline]
@@ -102,12 +116,8 @@ impl<'a> Cursor<'a> {
     ///
     /// Those bytes of the items must be readable, and as many writable at `to`.
     pub unsafe fn pack(&mut self, base: *const u8, to: *mut u8, len: usize) {
-        let mut done = 0;
-        while let Some(run) = self.next_run(len - done) {
-            // SAFETY: the run lies among the next `len` bytes, which the caller vouches for.
-            unsafe { run.gather(base, to.add(done)) };
-            done += run.bytes();
-        }
+        // SAFETY: each run lies among the next `len` bytes, which the caller vouches for.
+        self.for_each_run(len, |run, done| unsafe { run.gather(base, to.add(done)) });
     }
 
     /// Fills the next `len` bytes, or all that remain, of the items at `base` from `from`.
@@ -116,16 +126,35 @@ impl<'a> Cursor<'a> {
     ///
     /// Those bytes of the items must be writable, and as many readable at `from`.
     pub unsafe fn unpack(&mut self, base: *mut u8, from: *const u8, len: usize) {
+        // SAFETY: each run lies among the next `len` bytes, which the caller vouches for.
+        self.for_each_run(len, |run, done| unsafe { run.scatter(base, from.add(done)) });
+    }
+
+    /// Steps over `len` bytes, or all that remain, calling `visit` with each run and the number of
+    /// bytes before it. For irregular types this is faster than a loop over `next_run`.
+    #[inline]
+    pub fn for_each_run(&mut self, len: usize, mut visit: impl FnMut(Run, usize)) {
         let mut done = 0;
         while let Some(run) = self.next_run(len - done) {
-            // SAFETY: the run lies among the next `len` bytes, which the caller vouches for.
-            unsafe { run.scatter(base, from.add(done)) };
+            visit(run, done);
             done += run.bytes();
+            let (0, Some(innermost)) = (self.run.count, self.stack.last_mut()) else { continue };
+            // A copy stays in registers while plain parts follow one another.
+            let (mut frame, start) = (*innermost, done);
+            while let Some((run, None)) = frame.upcoming()
+                && run.len * run.count <= len - done
+            {
+                visit(run, done);
+                done += run.len * run.count;
+                frame.next += 1;
+            }
+            *innermost = frame;
+            self.remaining -= done - start;
         }
     }
 
     /// The blocks in hand, or the rest of the first if it is begun. Bytes must remain.
-    #[inline]
+    #[inline(always)]
     fn peek(&mut self) -> Run {
         while self.run.count == 0 {
             self.step();
@@ -140,36 +169,30 @@ impl<'a> Cursor<'a> {
     #[inline]
     fn advance(&mut self, bytes: usize) {
         let position = self.taken + bytes;
+        self.remaining -= bytes;
+        if position == self.run.bytes() {
+            (self.run.count, self.taken) = (0, 0);
+            return;
+        }
         let blocks = position / self.run.len;
         self.taken = position % self.run.len;
         self.run.offset = self.run.offset_of(blocks);
         self.run.count -= blocks;
-        self.remaining -= bytes;
     }
 
     /// Enters the next part of the innermost list, or leaves the list.
-    #[inline]
+    #[inline(always)]
     fn step(&mut self) {
         let frame = self.stack.last_mut().expect("the remaining bytes are on the stack");
-        if frame.next == frame.parts.len() {
-            if frame.repeats == 0 {
-                self.stack.pop();
-                return;
-            }
-            frame.repeats -= 1;
-            frame.base = frame.base.wrapping_add(frame.stride);
-            frame.next = 0;
-        }
-        let part = &frame.parts[frame.next];
+        let upcoming = frame.upcoming();
         frame.next += 1;
-        let run = Run { offset: part.run.offset.wrapping_add(frame.base), ..part.run };
-        match &part.inner {
-            None => self.run = run,
-            Some(parts) => self.descend(parts, run),
+        match upcoming {
+            Some((run, None)) => self.run = run,
+            Some((run, Some(parts))) => self.descend(parts, run),
+            None => drop(self.stack.pop()),
         }
     }
 
-    #[inline]
     fn descend(&mut self, parts: &'a [Part], Run { offset, stride, count, .. }: Run) {
         self.stack.push(Frame { parts, next: 0, base: offset, stride, repeats: count - 1 });
     }
@@ -226,7 +249,10 @@ pub unsafe fn copy(
             false => (len as isize, run.len / len),
         };
         let ((to_stride, to_count), (from_stride, from_count)) = (pieces(ours), pieces(theirs));
-        let count = to_count.min(from_count).min(left / len);
+        let mut count = to_count.min(from_count);
+        if len.saturating_mul(count) > left {
+            count = left / len;
+        }
         // SAFETY: the pieces are the next bytes of both sides, and no more than are left.
         unsafe { copy_blocks(to_block, to_stride, from_block, from_stride, len, count) };
         to_cursor.advance(len * count);

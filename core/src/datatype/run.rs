@@ -54,7 +54,7 @@ impl Run {
     /// # Safety
     ///
     /// The blocks must be readable, and `to` writable for [`bytes`](Self::bytes).
-    #[inline]
+    #[inline(always)]
     pub unsafe fn gather(&self, base: *const u8, to: *mut u8) {
         let from = base.wrapping_offset(self.offset);
         // SAFETY: these are the bytes that the caller vouches for.
@@ -66,7 +66,7 @@ impl Run {
     /// # Safety
     ///
     /// The blocks must be writable, and `from` readable for [`bytes`](Self::bytes).
-    #[inline]
+    #[inline(always)]
     pub unsafe fn scatter(&self, base: *mut u8, from: *const u8) {
         let to = base.wrapping_offset(self.offset);
         // SAFETY: these are the bytes that the caller vouches for.
@@ -108,7 +108,7 @@ pub(super) fn sweep(range: Range<isize>, count: usize, stride: isize) -> Option<
 }
 
 /// Copies `count` blocks of `len` bytes, each side with its own stride.
-#[inline]
+#[inline(always)]
 pub(super) unsafe fn copy_blocks(
     to: *mut u8,
     to_stride: isize,

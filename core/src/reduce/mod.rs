@@ -143,12 +143,18 @@ impl Kernel {
         count: usize,
         datatype: &Datatype,
     ) {
-        let mut cursor = datatype.element_layout().cursor(count);
-        while let Some(run) = cursor.next_run(usize::MAX) {
+        let layout = datatype.element_layout();
+        if let Some(start) = layout.contiguous(count) {
+            let elements = count * layout.size() / usize::from(self.width);
+            let (target, operand) = (target.wrapping_offset(start), operand.wrapping_offset(start));
+            // SAFETY: the items are these arrays, which the caller vouches for.
+            return unsafe { self.apply(target, operand, elements) };
+        }
+        layout.cursor(count).for_each_run(usize::MAX, |run, _| {
             let first = operand.wrapping_offset(run.offset);
             // SAFETY: the run is part of the items on both sides, which the caller vouches for.
             unsafe { self.apply_blocks(target, run, first, run.stride) };
-        }
+        });
     }
 
     /// The new value of an element of up to 8 bytes, all held zero-extended. A hole keeps the bits
