@@ -1,1 +1,33 @@
-//! Windows, epochs and atomics.
+//! Windows, epochs and atomics, on whichever fabric the job has.
+//!
+//! This crate is internal: it changes without notice. Depend on `farside` instead.
+
+mod atomics;
+mod control;
+mod directory;
+mod epoch;
+mod handlers;
+mod runtime;
+mod transfer;
+mod window;
+mod wire;
+
+pub use atomics::route::{Action, Executor, Route, route};
+pub use epoch::{FenceHints, LockKind, Request};
+pub use runtime::{BUILD, Runtime};
+pub use transfer::{Buffer, Place};
+pub use window::{Flavour, Hints, Portion, Team, Window};
+
+/// Memory and transfers without epochs or datatypes, for the protocols that are built on RMA.
+pub mod raw {
+    pub use farside_fabrics::Job;
+    pub use farside_fabrics::contract::{
+        ALWAYS_COPIED, Abilities, Atomic, AtomicOp, AtomicSet, Completion, Piece, Ticket,
+    };
+    pub use farside_fabrics::endpoint::{
+        Audience, Awaiting, Descriptor, Domain, Endpoint, Exposure, Remote, Signal, SignalOp,
+        Waiter,
+    };
+    pub use farside_fabrics::net::Network;
+    pub use farside_fabrics::shm::Block;
+}

@@ -162,6 +162,19 @@ impl Remote {
         self.id
     }
 
+    /// Just `len` bytes at `offset`. Unless that is all of it, the memory must be mapped for
+    /// atomics, since the owner's agent knows only the whole.
+    pub fn narrowed(mut self, offset: usize, len: usize) -> Result<Self> {
+        self.check(offset, len)?;
+        if offset != 0 {
+            ensure!(self.mapped_for_atomics().is_some(), RmaShared, "the memory is not mapped");
+            self.mapping += offset;
+            self.address += offset as u64;
+        }
+        self.len = len;
+        Ok(self)
+    }
+
     #[inline]
     pub(super) fn check(&self, offset: usize, len: usize) -> Result<()> {
         check_range(offset, len, self.len)

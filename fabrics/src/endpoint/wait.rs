@@ -40,6 +40,11 @@ impl Waiter<'_> {
         self.endpoint.check_health()
     }
 
+    /// Puts off sleeping, because the condition is about to change.
+    pub fn stay_awake(&mut self) {
+        self.backoff.reset();
+    }
+
     /// Before it sleeps it has a last look at `done`, so that no ring is missed.
     #[inline]
     fn pause_unless(&mut self, done: impl FnOnce() -> bool) {

@@ -96,6 +96,9 @@ unsafe impl Send for Block {}
 unsafe impl Sync for Block {}
 
 impl Block {
+    /// The least alignment of any block.
+    pub const ALIGNMENT: usize = GRAIN;
+
     /// The first byte. It is not null even if the block is empty.
     #[inline]
     pub fn start(&self) -> *mut u8 {

@@ -1,0 +1,91 @@
+//! Updates in the CPUs' domain: by the origin where the memory is mapped, else by the agent.
+
+use std::convert::Infallible;
+
+use farside_core::Rank;
+use farside_core::datatype::Run;
+use farside_fabrics::contract::Atomic;
+
+use super::gate::Gate;
+use super::pieces::Terrain;
+use super::route::{Executor, Route, route};
+use super::{Operands, Update};
+use crate::control::{Geometry, SLOTS_PER_RANK};
+
+/// A target's memory, and the gate to it, as this process maps them.
+#[derive(Clone, Copy)]
+pub(crate) struct MappedMemory<'a> {
+    pub(crate) gate: Gate<'a>,
+    pub(crate) geometry: Geometry,
+    /// What offsets count from here, and in the target's process. They agree within a page.
+    pub(crate) base: *mut u8,
+    pub(crate) address: u64,
+    /// For whom we work, which picks the announcement slot.
+    pub(crate) origin: Rank,
+}
+
+impl MappedMemory<'_> {
+    /// Updates the one element at `offset` if it is word class, and says whether it was.
+    ///
+    /// # Safety
+    /// The element is in the memory, and the operands are valid for it.
+    #[inline(always)]
+    pub(super) unsafe fn update_word(
+        self,
+        update: Update,
+        offset: usize,
+        operands: Operands,
+    ) -> bool {
+        let address = self.address + offset as u64;
+        let route = route(update.action, update.element, address, 1, Executor::Cpu);
+        if route == Route::Locked {
+            return false;
+        }
+        let (word, width) = (self.base.wrapping_add(offset), update.width() as u8);
+        let operand = operands.operand;
+        // SAFETY: the route says that the element is an aligned word, and the caller vouches for
+        // it and for the operands.
+        unsafe {
+            let old = self.gate.word(self.geometry.stripe_of(address), self.slot(), || {
+                if let Route::Native(op) = route {
+                    return update.as_atomic(op, operand).execute(word);
+                }
+                let guess = Atomic { width, ..Atomic::READ }.execute(word);
+                let execute = |atomic: Atomic| Ok::<_, Infallible>(atomic.execute(word));
+                let Ok(old) = update.by_cas_loop(operand, guess, execute);
+                old
+            });
+            Atomic::store_value(operands.result, width, old);
+        }
+        true
+    }
+
+    /// Updates the elements of `run`.
+    ///
+    /// # Safety
+    /// They are in the memory, and the operands are valid for them.
+    pub(crate) unsafe fn update(self, update: Update, run: Run, operands: Operands) {
+        let Self { gate, geometry, base, address, .. } = self;
+        let terrain = Terrain { executor: Executor::Cpu, geometry, address };
+        let Ok(()) = terrain.cut::<Infallible>(update, run, operands, |piece| {
+            if piece.route == Route::Locked {
+                // SAFETY: the caller vouches for the piece, and the gate keeps other updates out.
+                let apply = || unsafe { update.apply(base, piece.run, piece.operands) };
+                gate.locked(piece.stripe, piece.has_words, apply);
+            } else {
+                // SAFETY: the caller vouches for the piece.
+                unsafe { self.update_word(update, piece.run.offset as usize, piece.operands) };
+            }
+            Ok(())
+        });
+    }
+
+    /// Tells threads apart by their stacks, which lie megabytes from each other. That costs less
+    /// than a thread-local, and two that meet in one slot are slower but still right.
+    #[inline(always)]
+    fn slot(self) -> usize {
+        let on_stack = 0u8;
+        let megabytes = std::ptr::from_ref(&on_stack).addr() >> 21;
+        self.origin * SLOTS_PER_RANK + (megabytes ^ megabytes >> 2) % SLOTS_PER_RANK
+    }
+}

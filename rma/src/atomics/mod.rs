@@ -1,0 +1,298 @@
+//! Accumulate, fetch-and-op and compare-and-swap.
+//!
+//! Each element is updated by one of three [routes](route::Route), and all three are atomic with
+//! each other. A target's memory is dealt into stripes. Each has a lock, which the locked route
+//! takes, and a gate, which keeps the other two out meanwhile: [`gate`] where CPUs execute the
+//! atomics, and [`lease`] where the NIC does.
+
+pub(crate) mod cpu;
+pub(crate) mod gate;
+pub(crate) mod lease;
+mod nic;
+mod pieces;
+pub(crate) mod route;
+mod tenure;
+mod update;
+
+/// What the model checker replaces in [`gate`] and [`tenure`].
+mod sync {
+    pub(super) use std::sync::atomic::AtomicU32;
+
+    pub(super) use farside_core::progress::Backoff;
+
+    /// Closing the gate reads every slot, so it should not happen at each turn from small to bulk.
+    pub(super) const REOPEN_AFTER: u32 = 32;
+}
+
+use farside_core::datatype::{Datatype, Element};
+use farside_core::reduce::Op;
+use farside_core::{Rank, Result, ensure, error};
+use farside_fabrics::contract::Completion;
+use farside_fabrics::endpoint::Domain;
+
+use crate::transfer::{Local, Section, bytes_in, check_room, one_block, with_dense};
+use crate::window::Target;
+use crate::wire::Kind;
+use crate::{Buffer, Place, Window};
+use nic::NicMemory;
+pub(crate) use update::{Operands, Update};
+
+impl Window {
+    /// Combines the items of `origin` into those at `place`, each element atomically.
+    ///
+    /// # Safety
+    /// The items of `origin` are readable during the call.
+    #[inline(always)]
+    pub unsafe fn accumulate(&self, origin: Buffer, place: Place, op: Op) -> Result<()> {
+        if let Some((operand, shift, len)) = one_block(origin, place)
+            && let Some(element) = place.datatype.element()
+            && (origin.datatype.element(), len) == (Some(element), element.width())
+            && !operand.is_null()
+            && let Ok(update) = Update::reduce(op, element)
+            // SAFETY: the origin is that one element.
+            && unsafe { self.update_mapped_word(update, place.rank, place.displacement, shift, Operands { operand, result: std::ptr::null_mut() }) }
+        {
+            return Ok(());
+        }
+        // SAFETY: passed on from the caller.
+        unsafe { self.update_items(origin, None, place, op) }
+    }
+
+    /// [`Self::accumulate`] that also fetches the former items into `result`. For [`Op::NoOp`],
+    /// `origin` is ignored.
+    ///
+    /// # Safety
+    /// The items of `origin` are readable during the call. Those of `result` stay writable and
+    /// unread until the operation has completed locally.
+    #[inline]
+    pub unsafe fn get_accumulate(
+        &self,
+        origin: Buffer,
+        result: Buffer,
+        place: Place,
+        op: Op,
+    ) -> Result<()> {
+        // SAFETY: passed on from the caller.
+        unsafe { self.update_items(origin, Some(result), place, op) }
+    }
+
+    /// [`Self::get_accumulate`] of one element.
+    ///
+    /// # Safety
+    /// As for [`Self::get_accumulate`], for one element at each pointer.
+    #[inline(always)]
+    pub unsafe fn fetch_and_op(
+        &self,
+        operand: *const u8,
+        result: *mut u8,
+        element: Element,
+        rank: Rank,
+        displacement: isize,
+        op: Op,
+    ) -> Result<()> {
+        if element.size() == element.width()
+            && (!operand.is_null() || op == Op::NoOp)
+            && !result.is_null()
+            && let Ok(update) = Update::reduce(op, element)
+            // SAFETY: passed on from the caller.
+            && unsafe { self.update_mapped_word(update, rank, displacement, 0, Operands { operand, result }) }
+        {
+            return Ok(());
+        }
+        let datatype = Datatype::of(element);
+        let one = |base| Buffer { base, count: 1, datatype };
+        let place = Place { rank, displacement, count: 1, datatype };
+        // SAFETY: passed on from the caller.
+        unsafe { self.update_items(one(operand.cast_mut()), Some(one(result)), place, op) }
+    }
+
+    /// Replaces one element by `new` if it equals `expected`, and fetches its former value.
+    ///
+    /// # Safety
+    /// As for [`Self::get_accumulate`], for one element at each pointer.
+    #[inline(always)]
+    pub unsafe fn compare_and_swap(
+        &self,
+        new: *const u8,
+        expected: *const u8,
+        result: *mut u8,
+        element: Element,
+        rank: Rank,
+        displacement: isize,
+    ) -> Result<()> {
+        let update = Update::compare_swap(element)?;
+        ensure!(
+            !new.is_null() && !expected.is_null() && !result.is_null(),
+            Buffer,
+            "a buffer is null"
+        );
+        let mut both = [0; 2 * update::WIDEST_SWAP];
+        // SAFETY: the caller vouches for one element at each pointer, and `both` holds two.
+        unsafe {
+            let (to, width) = (both.as_mut_ptr(), update.width());
+            farside_core::arch::copy_racy(to, new, width);
+            farside_core::arch::copy_racy(to.add(width), expected, width);
+            let operands = Operands { operand: to, result };
+            if self.update_mapped_word(update, rank, displacement, 0, operands) {
+                return Ok(());
+            }
+            self.update_element(update, rank, displacement, operands)
+        }
+    }
+
+    /// The fast path. Returns false, having done nothing, unless the element is a word that this
+    /// CPU may update now.
+    ///
+    /// # Safety
+    /// The operands are valid for one element.
+    #[inline(always)]
+    unsafe fn update_mapped_word(
+        &self,
+        update: Update,
+        rank: Rank,
+        displacement: isize,
+        shift: isize,
+        operands: Operands,
+    ) -> bool {
+        self.targets.get(rank).is_some_and(|target| {
+            let offset = target.mapped_offset(displacement, shift, update.width());
+            (offset.zip(target.for_cpu(self.rank())))
+                // SAFETY: the element is in the memory, and the caller vouches for the operands.
+                .is_some_and(|(offset, memory)| unsafe {
+                    memory.update_word(update, offset, operands)
+                })
+        })
+    }
+
+    /// # Safety
+    /// The operands are valid for one element, and the result stays so until a flush.
+    #[inline(never)]
+    unsafe fn update_element(
+        &self,
+        update: Update,
+        rank: Rank,
+        displacement: isize,
+        operands: Operands,
+    ) -> Result<()> {
+        let (target, datatype) = (self.accessible(rank)?, Datatype::of(update.element));
+        let (place, width) = (Place { rank, displacement, count: 1, datatype }, update.width());
+        self.walk(target, place, datatype.element_layout(), width)?.advance(width, |section, _| {
+            // SAFETY: the walk vouches for the section, and the caller for the operands.
+            unsafe { self.update_section(target, update, section, operands, None) }
+        })
+    }
+
+    /// # Safety
+    /// As for [`Self::get_accumulate`].
+    #[inline(never)]
+    unsafe fn update_items(
+        &self,
+        origin: Buffer,
+        result: Option<Buffer>,
+        place: Place,
+        op: Op,
+    ) -> Result<()> {
+        let target = self.accessible(place.rank)?;
+        let origin = (op != Op::NoOp).then_some(origin);
+        let size_of =
+            |count, datatype: &Datatype| bytes_in(count, datatype.element_layout().size());
+        let held = size_of(place.count, place.datatype)?;
+        let updated = origin.map_or(Ok(0), |it| size_of(it.count, it.datatype))?;
+        let fetched = if result.is_some() { held } else { 0 };
+        if updated == 0 && fetched == 0 {
+            return Ok(());
+        }
+
+        check_room(updated, held, "the target")?;
+        let element = element_of(place.datatype, "target")?;
+        let (update, width) = (Update::reduce(op, element)?, element.width());
+        let mut origin = (origin.filter(|_| updated != 0))
+            .map(|buffer| {
+                check_element(buffer.datatype, element, "origin")?;
+                Local::new(buffer, buffer.datatype.element_layout())
+            })
+            .transpose()?;
+        let mut result = result
+            .map(|buffer| {
+                check_room(held, size_of(buffer.count, buffer.datatype)?, "the result")?;
+                check_element(buffer.datatype, element, "result")?;
+                Local::for_results(buffer, element)
+            })
+            .transpose()?;
+        let mut walk = self.walk(target, place, place.datatype.element_layout(), width)?;
+
+        // What a short origin leaves of the target is still fetched.
+        let rest = (Update::reduce(Op::NoOp, element)?, fetched.saturating_sub(updated));
+        for (update, len) in [(update, updated), rest].into_iter().filter(|&(_, len)| len != 0) {
+            let post = |operands: Operands, len, done: Option<&Completion>| {
+                walk.advance(len, |section, before| {
+                    // SAFETY: the walk vouches for the section, and `with_dense` for the operands.
+                    unsafe {
+                        self.update_section(target, update, section, operands.after(before), done)
+                    }
+                })
+            };
+            // SAFETY: the caller vouches for the buffers, and their sizes were checked above.
+            unsafe {
+                with_dense(
+                    self.endpoint(),
+                    origin.take().as_mut(),
+                    result.as_mut(),
+                    len,
+                    width,
+                    post,
+                )
+            }?;
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// The section lies in its area and the operands are valid for it. The results and `done` stay
+    /// so until that, or a later flush, finishes.
+    unsafe fn update_section(
+        &self,
+        target: &Target,
+        update: Update,
+        mut section: Section,
+        operands: Operands,
+        done: Option<&Completion>,
+    ) -> Result<()> {
+        let (area, len, fetches) = (section.area, section.len, !operands.result.is_null());
+        if let Some(memory) = target.area_for_cpu(area, self.rank()) {
+            return section.for_each_run(|run, before| {
+                // SAFETY: passed on from the caller.
+                unsafe { memory.update(update, run, operands.after(before)) };
+                Ok(())
+            });
+        }
+        let posted = if area.domain() == Domain::Nic {
+            let memory = NicMemory::new(self, target, area);
+            // SAFETY: passed on from the caller.
+            section.for_each_run(|run, before| unsafe {
+                memory.update(update, run, operands.after(before), done)
+            })
+        } else {
+            let kind = if fetches { Kind::FetchAndUpdate } else { Kind::Update };
+            // SAFETY: passed on from the caller.
+            unsafe { self.send_packed(kind, Some(update), &mut section, operands, len, done) }
+        };
+        if fetches {
+            target.note_borrowing();
+        }
+        posted
+    }
+}
+
+fn element_of(datatype: &Datatype, side: &str) -> Result<Element> {
+    datatype.element().ok_or_else(|| error!(Type, "the {side}'s datatype mixes types of element"))
+}
+
+fn check_element(datatype: &Datatype, target: Element, side: &str) -> Result<()> {
+    let own = element_of(datatype, side)?;
+    // Signedness does not change the bits, and programs are careless about it.
+    let alike =
+        own == target || own.is_integer() && target.is_integer() && own.size() == target.size();
+    ensure!(alike, Type, "the {side} holds {own:?}, but the target holds {target:?}");
+    Ok(())
+}

@@ -1,0 +1,216 @@
+//! Updates in the NIC's domain. No CPU touches a word atomically here, not even the target's own.
+
+use std::sync::Arc;
+
+use bytemuck::{bytes_of, cast_slice_mut};
+use farside_core::datatype::Run;
+use farside_core::{Rank, Result};
+use farside_fabrics::contract::{Atomic, Completion, Piece as Bytes, Urgency};
+use farside_fabrics::endpoint::{Awaiting, Endpoint, Remote};
+use smallvec::SmallVec;
+
+use super::lease::{CLOSED, LEASES, LOCKED, Leases};
+use super::pieces::{Piece, Terrain};
+use super::route::{Executor, Route};
+use super::{Operands, Update};
+use crate::Window;
+use crate::control::{Control, NAMED_LESSEES};
+use crate::window::Target;
+use crate::wire::{Header, Kind};
+
+/// A long run is fetched in this many parts, so that computing on one overlaps moving the others.
+const STAGES: usize = 4;
+/// Shorter parts than this are not worth their own operations.
+const SHORTEST_STAGE: usize = 32 << 10;
+
+/// One area of one target, as the NIC reaches it. The area and the target's control block stay
+/// exposed while it exists, because an epoch is open.
+pub(super) struct NicMemory<'a> {
+    window: &'a Window,
+    endpoint: &'a Endpoint,
+    target: &'a Target,
+    area: &'a Remote,
+    leases: &'a Leases,
+}
+
+impl<'a> NicMemory<'a> {
+    pub(super) fn new(window: &'a Window, target: &'a Target, area: &'a Remote) -> Self {
+        let new = || Arc::new(Leases::new(Arc::clone(&target.control)));
+        let leases = window.served.leases.get_or_insert(target.rank, new);
+        Self { window, endpoint: window.endpoint(), target, area, leases }
+    }
+
+    /// Updates the elements of `run`. The operands are read before it returns; results are there
+    /// when `done`, or a later flush, finishes.
+    ///
+    /// # Safety
+    /// The run is in the area, the operands are valid for it, and results and `done` stay so.
+    pub(super) unsafe fn update(
+        &self,
+        update: Update,
+        run: Run,
+        operands: Operands,
+        done: Option<&Completion>,
+    ) -> Result<()> {
+        let atomics = self.endpoint.network().map(|nic| nic.atomics).unwrap_or_default();
+        let (executor, geometry) = (Executor::Nic(atomics), self.target.geometry);
+        let terrain = Terrain { executor, geometry, address: self.area.address() };
+        terrain.cut(update, run, operands, |piece| {
+            let stripe = piece.stripe;
+            if piece.route == Route::Locked {
+                // SAFETY: the caller vouches for the piece, and the lock keeps other updates out.
+                return self
+                    .locked(stripe, piece.has_words, || unsafe { self.rewrite(update, piece) });
+            }
+            // SAFETY: the caller vouches for the piece.
+            let atomic = || unsafe { self.update_word(update, piece, done) };
+            if self.leases.enter(self.endpoint, self.window.rank(), stripe)? {
+                atomic().and(self.leases.leave(self.endpoint, stripe))
+            } else {
+                self.locked(stripe, false, || atomic().and(self.endpoint.flush(self.area.peer())))
+            }
+        })
+    }
+
+    /// # Safety
+    /// As for [`Self::update`]. The piece is one word-class element.
+    unsafe fn update_word(
+        &self,
+        update: Update,
+        piece: Piece,
+        done: Option<&Completion>,
+    ) -> Result<()> {
+        let Self { endpoint, area, leases, .. } = *self;
+        let (offset, Operands { operand, result }) = (piece.run.offset as usize, piece.operands);
+        let address = area.address() + offset as u64;
+        let unordered = endpoint.network().is_some_and(|nic| !nic.atomics_in_order);
+        let needs_order = unordered && !self.window.hints.unordered_accumulates;
+        if needs_order {
+            leases.settle(endpoint, address)?;
+        }
+        // SAFETY: passed on from the caller.
+        unsafe {
+            if let Route::Native(op) = piece.route {
+                endpoint.atomic(area, offset, update.as_atomic(op, operand), result, done)?;
+                if needs_order {
+                    leases.note_in_flight(address);
+                }
+            } else {
+                // A wrong guess costs the same as a read, and a right one saves it.
+                let old = update.by_cas_loop(operand, 0, |it| endpoint.fetch(area, offset, it))?;
+                Atomic::store_value(result, update.width() as u8, old);
+            }
+        }
+        Ok(())
+    }
+
+    /// Gets the piece, updates it here and puts back only the elements' own bytes. They have
+    /// landed when it returns.
+    ///
+    /// # Safety
+    /// As for [`Self::update`], and nothing else updates the piece meanwhile.
+    unsafe fn rewrite(&self, update: Update, Piece { run, mut operands, .. }: Piece) -> Result<()> {
+        let Self { endpoint, area, .. } = *self;
+        let span = run.span().expect("the run is in the area");
+        let mut copy = SmallVec::<[u8; 64]>::with_capacity(span.len());
+        let base = copy.as_mut_ptr().wrapping_offset(-span.start);
+        let needs_old = update.reads() || !operands.result.is_null();
+        let stages = stages(run, update.width());
+        let arrivals = [const { Completion::new() }; STAGES];
+
+        let fetch = |(stage, arrival): (&Run, &Completion)| {
+            let span = stage.span().expect("a stage is part of the run");
+            let to = base.wrapping_offset(span.start);
+            // SAFETY: the copy and the completion outlive the flush below.
+            unsafe { endpoint.get(area, span.start as usize, to, span.len(), Some(arrival)) }
+        };
+        let finish = |(&stage, arrival): (&Run, &Completion)| {
+            endpoint.complete(arrival)?;
+            // SAFETY: the copy mirrors the stage, and the caller vouches for the operands.
+            unsafe { update.apply(base, stage, operands) };
+            operands = operands.after(stage.bytes());
+            stage.blocks().filter(|_| update.writes()).try_for_each(|offset| {
+                let block = Bytes { start: base.wrapping_offset(offset), len: stage.len };
+                // SAFETY: the copy outlives the flush below.
+                unsafe { endpoint.put(area, offset as usize, &[block], None) }
+            })
+        };
+        let each = || stages.iter().zip(&arrivals);
+        let posted = (each().filter(|_| needs_old).try_for_each(fetch))
+            .and_then(|()| each().try_for_each(finish));
+        // Even after an error, the fabric must be done with the copy before it goes.
+        let flushed = endpoint.flush(area.peer());
+        arrivals.iter().fold(posted.and(flushed), |result, it| result.and(endpoint.complete(it)))
+    }
+
+    /// Runs `work` under the lock of `stripe`. All that it posts must land before it returns.
+    /// With `words`, the gate is closed too and no lease is out.
+    fn locked(&self, stripe: usize, words: bool, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        let (endpoint, control) = (self.endpoint, &*self.target.control);
+        let offset = Control::nic_stripe(stripe);
+        // SAFETY: the control block is exposed; see the type.
+        let fetch = |atomic| unsafe { endpoint.fetch(control, offset, atomic) };
+        let bits = if words { LOCKED | CLOSED } else { LOCKED };
+        if words {
+            self.leases.surrender(endpoint, stripe..=stripe)?;
+        }
+
+        let mut waiter = endpoint.waiter(Awaiting::Fabric);
+        let mut leases = 0;
+        loop {
+            let found = fetch(Atomic::compare_swap(leases, leases | bits))?;
+            if found == leases {
+                break;
+            } else if found & LOCKED != 0 {
+                waiter.pause()?;
+            }
+            leases = found & LEASES;
+        }
+        if words && leases != 0 {
+            self.recall_leases(stripe)?;
+            while fetch(Atomic::READ)? & LEASES != 0 {
+                waiter.pause()?;
+            }
+        }
+        drop(waiter);
+
+        work()?;
+        // An atomic, not a put: origins that the gate refuses count themselves in and out.
+        let unlock = Atomic::add(bits.wrapping_neg());
+        // SAFETY: there is no result, and freeing the window flushes this.
+        unsafe { endpoint.atomic(control, offset, unlock, std::ptr::null_mut(), None) }
+    }
+
+    /// Asks everyone who may hold a lease on `stripe` to give it back.
+    fn recall_leases(&self, stripe: usize) -> Result<()> {
+        let mut table = [0u64; 1 + NAMED_LESSEES];
+        // SAFETY: the control block is exposed; see the type.
+        unsafe {
+            self.endpoint.read(&self.target.control, Control::LESSEES, cast_slice_mut(&mut table))
+        }?;
+        let [count, names @ ..] = table;
+
+        let (window, group) = (self.window, self.window.group());
+        let header = Header::new(Kind::Recall, window.served.card.window, self.target.rank as u64);
+        let header = header.counting(stripe);
+        let recall = |rank: Rank| match rank == window.rank() {
+            true => self.leases.surrender(self.endpoint, stripe..=stripe),
+            false => self.endpoint.notify(group.job_rank(rank), &[bytes_of(&header)], Urgency::Now),
+        };
+        if count as usize > NAMED_LESSEES {
+            return (0..group.size()).try_for_each(recall);
+        }
+        // A name that has not landed yet belongs to an origin that has no lease yet.
+        names.into_iter().filter_map(|name| (name as Rank).checked_sub(1)).try_for_each(recall)
+    }
+}
+
+/// Cuts one long block into stages of whole elements. Anything else is one stage.
+fn stages(run: Run, width: usize) -> SmallVec<[Run; STAGES]> {
+    if run.count > 1 {
+        return SmallVec::from_slice(&[run]);
+    }
+    let len = run.len.div_ceil(STAGES).max(SHORTEST_STAGE).next_multiple_of(width);
+    let stage = |start: usize| Run::block(run.offset + start as isize, len.min(run.len - start));
+    (0..run.len).step_by(len).map(stage).collect()
+}

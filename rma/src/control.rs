@@ -1,0 +1,101 @@
+//! The layout of the control block: the library's own words, which each rank of a window keeps
+//! beside its data for the others to read and update. All zeros is its first state.
+
+use std::mem::offset_of;
+use std::sync::atomic::AtomicU64;
+
+use bytemuck::{Pod, Zeroable};
+use farside_fabrics::endpoint::Domain;
+
+use crate::atomics::gate::{Gate, Slot, Stripe};
+
+/// How many stripes a target's memory is dealt into.
+pub(crate) const STRIPES: usize = 32;
+/// How many origins that take leases a target knows by name.
+pub(crate) const NAMED_LESSEES: usize = 63;
+/// Slots for announcements per neighbour, so that its threads seldom meet.
+pub(crate) const SLOTS_PER_RANK: usize = 4;
+
+#[repr(C, align(128))]
+struct Apart<T>(T);
+
+/// The announcement slots follow it.
+#[repr(C)]
+pub(crate) struct Control {
+    /// The reader-writer lock of passive-target epochs.
+    lock: Apart<AtomicU64>,
+    /// How many access epochs on this rank have been completed.
+    completions: Apart<AtomicU64>,
+    /// The barrier's flags: two for each round, used in turn.
+    barrier: [[AtomicU64; 2]; 24],
+    /// How many origins have ever taken a lease here, then the first of them, as rank plus 1.
+    lessees: [AtomicU64; 1 + NAMED_LESSEES],
+    /// Each stripe's lock, gate and count of leases, in the NIC's domain.
+    nic_stripes: [AtomicU64; STRIPES],
+    /// Each stripe's lock and gate, in the CPUs' domain.
+    stripes: [Stripe; STRIPES],
+}
+
+impl Control {
+    pub(crate) const LOCK: usize = offset_of!(Self, lock);
+    pub(crate) const COMPLETIONS: usize = offset_of!(Self, completions);
+    pub(crate) const LESSEES: usize = offset_of!(Self, lessees);
+
+    pub(crate) const fn barrier_flag(round: u32, generation: u64) -> usize {
+        offset_of!(Self, barrier) + (2 * round as usize + generation as usize % 2) * 8
+    }
+
+    pub(crate) const fn nic_stripe(stripe: usize) -> usize {
+        offset_of!(Self, nic_stripes) + stripe * 8
+    }
+
+    /// The gate of the control block at `start`.
+    ///
+    /// # Safety
+    /// A control block of this geometry stays mapped there for `'a`.
+    #[inline(always)]
+    pub(crate) unsafe fn gate<'a>(start: *mut u8, geometry: Geometry) -> Gate<'a> {
+        let control = start.cast::<Self>();
+        // SAFETY: the block holds a `Control` and then the slots, and both are all atomics.
+        unsafe {
+            let slots = std::slice::from_raw_parts(control.add(1).cast(), geometry.slots as usize);
+            Gate { stripes: &(*control).stripes, slots }
+        }
+    }
+}
+
+/// What differs between control blocks.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Geometry {
+    /// Memory is dealt into stripes in granules of 2 to this power bytes.
+    pub(crate) granule_shift: u32,
+    /// The number of announcement slots: a power of two.
+    slots: u32,
+}
+
+impl Geometry {
+    /// For `size` bytes, if that is known, and so many ranks on one node.
+    pub(crate) fn new(domain: Domain, size: Option<usize>, neighbours: usize) -> Self {
+        // Small granules keep a bulk operation out of the way of small ones nearby; large ones
+        // spread the cost of the lock, which over a network is round trips.
+        let granule_shift = match (domain, size) {
+            (Domain::Nic, _) => 18,
+            (Domain::Cpu, Some(size)) => (size / STRIPES).max(1).ilog2().clamp(12, 15),
+            (Domain::Cpu, None) => 14,
+        };
+        let slots = (neighbours * SLOTS_PER_RANK).next_power_of_two().min(256) as u32;
+        Self { granule_shift, slots }
+    }
+
+    /// The size of the control block.
+    pub(crate) fn control_size(self) -> usize {
+        size_of::<Control>() + self.slots as usize * size_of::<Slot>()
+    }
+
+    /// The stripe of the element that starts at `address` in the target's process.
+    #[inline(always)]
+    pub(crate) fn stripe_of(self, address: u64) -> usize {
+        (address >> self.granule_shift) as usize % STRIPES
+    }
+}

@@ -1,0 +1,105 @@
+//! How an origin learns a target's side of a window, the first time it touches that target.
+//!
+//! Each rank keeps a small table in its home memory, which origins read with one get. A window
+//! whose slot is taken is looked up through the target's agent instead.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut};
+use farside_core::arch::copy_racy;
+use farside_core::{Rank, Result};
+use farside_fabrics::endpoint::{Descriptor, Endpoint};
+use parking_lot::Mutex;
+
+use crate::control::Geometry;
+use crate::wire::{Header, Kind};
+
+const SLOTS: usize = 32;
+
+/// Names a window in the whole job. Never 0.
+pub(crate) type WindowId = u64;
+
+/// One rank's side of one window.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Card {
+    pub(crate) window: WindowId,
+    pub(crate) unit: u64,
+    pub(crate) geometry: Geometry,
+    pub(crate) control: Descriptor,
+    /// The exposure that holds the rank's memory, which in a shared window is another rank's.
+    pub(crate) memory: Descriptor,
+    pub(crate) memory_owner: u64,
+    pub(crate) offset: u64,
+    pub(crate) size: u64,
+}
+
+pub(crate) struct Directory {
+    /// Where the table starts in the home memory.
+    offset: usize,
+    occupants: Mutex<[WindowId; SLOTS]>,
+    created: AtomicU64,
+}
+
+impl Directory {
+    pub(crate) fn after(home_len: usize) -> Self {
+        let offset = home_len.next_multiple_of(128);
+        Self { offset, occupants: Mutex::new([0; SLOTS]), created: AtomicU64::new(0) }
+    }
+
+    pub(crate) fn end(&self) -> usize {
+        self.offset_of(SLOTS)
+    }
+
+    /// An id that no other rank or call gives.
+    pub(crate) fn new_id(&self, rank: Rank) -> WindowId {
+        // Relaxed: the count only has to be unique.
+        (rank as u64) << 40 | (self.created.fetch_add(1, Ordering::Relaxed) + 1)
+    }
+
+    pub(crate) fn publish(&self, endpoint: &Endpoint, card: &Card) {
+        let slot = slot_of(card.window);
+        let mut occupants = self.occupants.lock();
+        if occupants[slot] == 0 {
+            occupants[slot] = card.window;
+            let (to, card) = (endpoint.home().wrapping_add(self.offset_of(slot)), bytes_of(card));
+            // SAFETY: the slot lies in the home memory, and is ours while we occupy it.
+            unsafe { copy_racy(to, card.as_ptr(), card.len()) };
+        }
+    }
+
+    /// Frees the slot. The old card stays there, but nobody will ask for its id again.
+    pub(crate) fn withdraw(&self, window: WindowId) {
+        let occupant = &mut self.occupants.lock()[slot_of(window)];
+        if *occupant == window {
+            *occupant = 0;
+        }
+    }
+
+    /// The card of `peer`, which has passed the window's creation.
+    pub(crate) fn look_up(
+        &self,
+        endpoint: &Endpoint,
+        peer: Rank,
+        window: WindowId,
+    ) -> Result<Card> {
+        let mut card = Card::zeroed();
+        let offset = self.offset_of(slot_of(window));
+        // SAFETY: home memory is exposed for the whole job.
+        unsafe { endpoint.read(endpoint.home_of(peer)?, offset, bytes_of_mut(&mut card)) }?;
+        // A card with our id is whole: it was written before the window's creation ended.
+        if card.window != window {
+            let header = Header::new(Kind::Describe, window, 0);
+            endpoint.call(peer, &[bytes_of(&header)], bytes_of_mut(&mut card))?;
+        }
+        Ok(card)
+    }
+
+    fn offset_of(&self, slot: usize) -> usize {
+        self.offset + slot * size_of::<Card>()
+    }
+}
+
+fn slot_of(window: WindowId) -> usize {
+    (window + (window >> 40) * 7) as usize % SLOTS
+}

@@ -1,0 +1,145 @@
+//! Active-target epochs: fence, and post, start, complete and wait.
+
+use std::sync::atomic::Ordering;
+
+use bytemuck::bytes_of;
+use farside_core::{Group, Rank, Result, ensure, error};
+use farside_fabrics::contract::Urgency;
+use farside_fabrics::endpoint::{Signal, SignalOp};
+use parking_lot::Mutex;
+
+use super::Mode;
+use crate::Window;
+use crate::control::Control;
+use crate::window::Target;
+use crate::wire::{Header, Kind};
+
+/// What the caller of a fence promises.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct FenceHints {
+    /// No operation follows, so the fence opens no epoch.
+    pub no_succeed: bool,
+}
+
+/// The targets that have posted for us, and whose post no start epoch has used yet.
+///
+/// Posts are requests and not flags, since flags would need a word for every rank of every window.
+#[derive(Default)]
+pub(crate) struct Posts(Mutex<Vec<Rank>>);
+
+impl Posts {
+    pub(crate) fn record(&self, target: Rank) {
+        let mut posts = self.0.lock();
+        let (Ok(place) | Err(place)) = posts.binary_search(&target);
+        posts.insert(place, target);
+    }
+
+    fn take(&self, target: Rank) -> bool {
+        let mut posts = self.0.lock();
+        posts.binary_search(&target).map(|place| posts.remove(place)).is_ok()
+    }
+}
+
+impl Window {
+    /// Completes every rank's operations since the last fence, and lets new ones begin. Collective.
+    pub fn fence(&self, hints: FenceHints) -> Result<()> {
+        if self.epochs.mode() != Mode::Fence {
+            self.check_no_access_epoch("fence")?;
+        }
+        self.check_no_exposure_epoch("fence")?;
+        self.close_opened(|_| Ok(()))?;
+        self.barrier()?;
+        self.epochs.set_mode(if hints.no_succeed { Mode::Idle } else { Mode::Fence });
+        Ok(())
+    }
+
+    /// Opens this rank's memory to `origins`, until [`Self::wait`] or [`Self::test`] says that all
+    /// have completed.
+    pub fn post(&self, origins: &Group) -> Result<()> {
+        self.check_members(origins)?;
+        self.check_no_exposure_epoch("post")?;
+        if self.epochs.mode() == Mode::Fence {
+            self.check_no_mode("post")?;
+            self.epochs.set_mode(Mode::Idle);
+        }
+        let mut state = self.epochs.state.lock();
+        state.exposed = true;
+        state.completions += origins.size() as u64;
+        drop(state);
+        let header = Header::new(Kind::Posted, self.served.card.window, self.rank() as u64);
+        origins.iter().try_for_each(|origin| {
+            self.endpoint().notify(origin, &[bytes_of(&header)], Urgency::WhenPolled)
+        })
+    }
+
+    /// Begins an access epoch on `targets`. It does not wait: the first operation on each target,
+    /// or else [`Self::complete`], waits for that target's post.
+    pub fn start(&self, targets: &Group) -> Result<()> {
+        self.check_members(targets)?;
+        self.check_no_access_epoch("start")?;
+        self.epochs.state.lock().started = Some(targets.clone());
+        self.epochs.set_mode(Mode::Start);
+        Ok(())
+    }
+
+    /// Ends the epoch that [`Self::start`] began.
+    pub fn complete(&self) -> Result<()> {
+        let targets = self.epochs.state.lock().started.clone();
+        let targets = targets.ok_or_else(|| error!(RmaSync, "complete needs a start before it"))?;
+        for rank in targets.iter().filter_map(|peer| self.group().index_of(peer)) {
+            self.accessible(rank)?;
+        }
+        self.close_opened(|target| {
+            let (at, offset) = (&*target.control, Control::COMPLETIONS);
+            let signal = Signal { at, offset, op: SignalOp::Add, value: 1, ring: true };
+            // SAFETY: the target cannot free the window before its wait has seen this signal.
+            unsafe { self.endpoint().signal(signal) }
+        })?;
+        self.epochs.state.lock().started = None;
+        Ok(())
+    }
+
+    /// Ends the epoch that [`Self::post`] began, once every origin has completed.
+    pub fn wait(&self) -> Result<()> {
+        self.endpoint().wait(self.all_completed("wait")?)?;
+        self.epochs.state.lock().exposed = false;
+        Ok(())
+    }
+
+    /// [`Self::wait`] if it would not block. Says whether the epoch has ended.
+    pub fn test(&self) -> Result<bool> {
+        let all_completed = self.all_completed("test")?;
+        if !all_completed() {
+            self.endpoint().progress_or_yield();
+            self.endpoint().check_health()?;
+        }
+        let ended = all_completed();
+        self.epochs.state.lock().exposed = !ended;
+        Ok(ended)
+    }
+
+    fn all_completed(&self, call: &str) -> Result<impl Fn() -> bool> {
+        let state = self.epochs.state.lock();
+        ensure!(state.exposed, RmaSync, "{call} needs a post before it");
+        let (count, expected) = (self.served.word(Control::COMPLETIONS), state.completions);
+        // Acquire: pairs with the origins' signals, so we see what they wrote.
+        Ok(move || count.load(Ordering::Acquire) >= expected)
+    }
+
+    pub(super) fn await_post(&self, target: &Target) -> Result<()> {
+        let rank = target.rank;
+        let named = (self.epochs.state.lock().started.as_ref())
+            .is_some_and(|targets| targets.contains(target.peer()));
+        ensure!(named, RmaSync, "rank {rank} is not in the group that was given to start");
+        self.endpoint().wait(|| self.served.posts.take(rank))
+    }
+
+    fn check_members(&self, group: &Group) -> Result<()> {
+        ensure!(
+            group.is_subset(self.group()),
+            Group,
+            "the group has ranks that the window has not"
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,181 @@
+//! Completing operations inside an epoch.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering, fence};
+
+use farside_core::{Rank, Result, ensure};
+use farside_fabrics::contract::Completion;
+use farside_fabrics::endpoint::Endpoint;
+
+use crate::Window;
+use crate::window::{Access, Target};
+
+/// A flush that has nothing to wait for makes progress once in this many calls. A loop of flushes
+/// still drives everything, and a single one costs almost nothing.
+const FLUSHES_PER_PROGRESS: u32 = 64;
+
+/// The completion of operations that have been started. Dropping it waits for them.
+#[must_use]
+pub struct Request(Option<Box<(Completion, Arc<Endpoint>)>>);
+
+impl Request {
+    /// A request with nothing to wait for.
+    pub const DONE: Self = Self(None);
+
+    /// Whether the operations are complete. It makes no progress.
+    pub fn is_complete(&self) -> bool {
+        self.0.as_ref().is_none_or(|pending| pending.0.is_done())
+    }
+
+    /// Waits until they are.
+    pub fn wait(&self) -> Result<()> {
+        self.0.as_ref().map_or(Ok(()), |pending| pending.1.complete(&pending.0))
+    }
+}
+
+impl Drop for Request {
+    fn drop(&mut self) {
+        // The fabric holds a pointer to the completion. An error shows again at the next flush.
+        let _ = self.wait();
+    }
+}
+
+impl Window {
+    /// Completes all operations on `rank`, here and there.
+    #[inline(always)]
+    pub fn flush(&self, rank: Rank) -> Result<()> {
+        match self.targets.get(rank) {
+            Some(target) if target.synchronous && target.access() > Access::Active => {
+                // Our stores reach every CPU before any later load or store of ours.
+                fence(Ordering::SeqCst);
+                self.progress_now_and_then(&target.flushes);
+                Ok(())
+            }
+            _ => self.flush_slowly(rank),
+        }
+    }
+
+    #[inline(never)]
+    fn flush_slowly(&self, rank: Rank) -> Result<()> {
+        let target = self.locked(rank)?;
+        self.progress_now_and_then(&target.flushes);
+        self.flush_target(target)
+    }
+
+    /// Completes all operations on `rank` so far that their buffers are free again.
+    #[inline]
+    pub fn flush_local(&self, rank: Rank) -> Result<()> {
+        let target = self.locked(rank)?;
+        self.progress_now_and_then(&target.flushes);
+        if target.has_borrowed_buffers() { self.flush_target(target) } else { Ok(()) }
+    }
+
+    /// [`Self::flush`] for every rank.
+    pub fn flush_all(&self) -> Result<()> {
+        self.flush_locked(|_| true)
+    }
+
+    /// [`Self::flush_local`] for every rank.
+    pub fn flush_local_all(&self) -> Result<()> {
+        self.flush_locked(Target::has_borrowed_buffers)
+    }
+
+    /// Orders this thread's loads and stores with the operations of other ranks.
+    #[inline]
+    pub fn sync(&self) {
+        fence(Ordering::SeqCst);
+        self.progress_now_and_then(&self.epochs.flushes);
+    }
+
+    /// A request that completes when the buffers of all operations on `rank` so far are free
+    /// again, and what they fetch is there. It follows an operation to make a request-based one.
+    pub fn request(&self, rank: Rank) -> Result<Request> {
+        let Some(target) = self.targets.get(rank).filter(|it| it.has_borrowed_buffers()) else {
+            return Ok(Request::DONE);
+        };
+        let pending = Box::new((Completion::new(), Arc::clone(self.runtime.endpoint())));
+        // SAFETY: the completion is boxed, and the request waits for it before dropping it.
+        let started = unsafe { self.endpoint().start_flush(target.peer(), &pending.0) };
+        let request = Request(Some(pending));
+        started.map(|()| request)
+    }
+
+    /// The target of a flush. Under lock_all, that takes its lock.
+    #[inline]
+    fn locked(&self, rank: Rank) -> Result<&Target> {
+        let target = self.target(rank)?;
+        if target.access() <= Access::Active {
+            let lock_all = self.epochs.mode().is_lock_all();
+            ensure!(lock_all, RmaSync, "a flush needs a lock of rank {rank}, or a lock_all");
+            self.open(target)?;
+        }
+        Ok(target)
+    }
+
+    fn flush_locked(&self, wanted: impl Fn(&Target) -> bool) -> Result<()> {
+        let passive = self.epochs.mode().is_lock_all() || self.locked_target().is_some();
+        ensure!(passive, RmaSync, "a flush needs a lock or a lock_all");
+        self.progress_now_and_then(&self.epochs.flushes);
+        let targets = self.targets.iter().map(|(_, target)| target);
+        self.flush_targets(
+            targets.filter(|target| target.access() > Access::Active && wanted(target)),
+        )
+    }
+
+    pub(crate) fn flush_target(&self, target: &Target) -> Result<()> {
+        // Acquire: pairs with `note_borrowing`, so this flush comes after those operations.
+        let borrowing = target.borrowing.load(Ordering::Acquire);
+        self.endpoint().flush(target.peer())?;
+        // Release: pairs with `has_borrowed_buffers`. An older count only costs another flush.
+        target.returned.store(borrowing, Ordering::Release);
+        Ok(())
+    }
+
+    /// Flushes the targets side by side.
+    #[inline]
+    pub(crate) fn flush_targets<'a>(
+        &self,
+        targets: impl Iterator<Item = &'a Target>,
+    ) -> Result<()> {
+        // Our stores reach every CPU before any later load or store of ours.
+        fence(Ordering::SeqCst);
+        if self.synchronous {
+            return Ok(());
+        }
+        let endpoint = self.endpoint();
+        endpoint.completing(|done| {
+            targets.filter(|target| !target.synchronous).try_for_each(|target| {
+                // SAFETY: the completion outlives `completing`.
+                unsafe { endpoint.start_flush(target.peer(), done) }
+            })
+        })?;
+        endpoint.check_health()
+    }
+
+    #[inline(always)]
+    pub(super) fn progress_now_and_then(&self, calls: &AtomicU32) {
+        // Relaxed, and not one atomic step: a lost count only shifts the next progress.
+        let count = calls.load(Ordering::Relaxed).wrapping_add(1);
+        calls.store(count, Ordering::Relaxed);
+        if count.is_multiple_of(FLUSHES_PER_PROGRESS) {
+            self.progress();
+        }
+    }
+
+    #[cold]
+    fn progress(&self) {
+        self.endpoint().progress_or_yield();
+    }
+}
+
+impl Target {
+    /// Notes that an operation has been posted which may still use a buffer of the caller.
+    pub(crate) fn note_borrowing(&self) {
+        self.borrowing.fetch_add(1, Ordering::Release);
+    }
+
+    #[inline]
+    fn has_borrowed_buffers(&self) -> bool {
+        self.returned.load(Ordering::Acquire) != self.borrowing.load(Ordering::Acquire)
+    }
+}

@@ -1,0 +1,187 @@
+//! Epochs: when this rank may operate on which targets.
+//!
+//! An operation looks only at its target's [`Access`]. Epochs that cover many targets leave them
+//! closed, open each on first touch and close just those again, so that their cost follows the
+//! targets that were used and not the size of the window.
+
+mod active;
+mod flush;
+mod passive;
+mod rwlock;
+
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering};
+
+use farside_core::{Group, Lock, Rank, Result, ensure, error};
+
+use crate::Window;
+use crate::window::{Access, Target};
+pub use active::FenceHints;
+pub(crate) use active::Posts;
+pub use flush::Request;
+pub use passive::LockKind;
+pub(crate) use rwlock::Grace;
+
+/// The access epoch that covers the whole window, if there is one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Mode {
+    /// None, though single targets may be locked.
+    Idle,
+    /// A fence has passed. The epoch begins with the first operation.
+    Fence,
+    Start,
+    LockAll,
+    LockAllUnchecked,
+}
+
+impl Mode {
+    fn is_lock_all(self) -> bool {
+        matches!(self, Self::LockAll | Self::LockAllUnchecked)
+    }
+}
+
+/// Relaxed throughout: the user orders a call that opens or closes an epoch with the calls of
+/// other threads.
+#[derive(Default)]
+pub(crate) struct Epochs {
+    mode: AtomicU8,
+    /// Whether a single target may be locked. Cheaper to keep than a count.
+    maybe_locked: AtomicBool,
+    /// Counts flushes that name no target.
+    flushes: AtomicU32,
+    state: Lock<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The targets that the current mode has opened.
+    opened: Vec<Rank>,
+    /// The targets of the start epoch.
+    started: Option<Group>,
+    /// Whether an exposure epoch is open, and the count of completions that ends the last one.
+    exposed: bool,
+    completions: u64,
+}
+
+impl Epochs {
+    #[inline(always)]
+    fn mode(&self) -> Mode {
+        use Mode::*;
+        let modes = [Idle, Fence, Start, LockAll, LockAllUnchecked];
+        modes.get(usize::from(self.mode.load(Ordering::Relaxed))).copied().unwrap_or(Idle)
+    }
+
+    fn set_mode(&self, mode: Mode) {
+        self.mode.store(mode as u8, Ordering::Relaxed);
+    }
+}
+
+impl Window {
+    /// The target of an operation, opened if the epoch allows it.
+    #[inline]
+    pub(crate) fn accessible(&self, rank: Rank) -> Result<&Target> {
+        let target = self.target(rank)?;
+        if target.access() == Access::Closed {
+            self.open(target)?;
+        }
+        Ok(target)
+    }
+
+    /// Fails unless some access epoch is open. For operations that name no target.
+    pub fn check_epoch(&self) -> Result<()> {
+        let open = self.epochs.mode() != Mode::Idle || self.locked_target().is_some();
+        ensure!(open, RmaSync, "no epoch is open: call fence, start, lock or lock_all first");
+        Ok(())
+    }
+
+    fn open(&self, target: &Target) -> Result<()> {
+        let _opening = target.opening.lock();
+        if target.access() != Access::Closed {
+            return Ok(());
+        }
+        let access = match self.epochs.mode() {
+            Mode::Idle => {
+                let rank = target.rank;
+                return Err(error!(
+                    RmaSync,
+                    "no epoch is open on rank {rank}: call fence, start, lock or lock_all first"
+                ));
+            }
+            Mode::Fence => Access::Active,
+            Mode::Start => self.await_post(target).map(|()| Access::Active)?,
+            Mode::LockAll => self.acquire(target, LockKind::Shared)?,
+            Mode::LockAllUnchecked => Access::Unchecked,
+        };
+        self.epochs.state.lock().opened.push(target.rank);
+        target.set_access(access);
+        Ok(())
+    }
+
+    /// Completes the operations on every target that the mode has opened, then runs `close` on
+    /// each and ends the mode.
+    fn close_opened(&self, mut close: impl FnMut(&Target) -> Result<()>) -> Result<()> {
+        let mut state = self.epochs.state.lock();
+        let opened = state.opened.iter().filter_map(|&rank| self.targets.get(rank));
+        self.flush_targets(opened.clone())?;
+        for target in opened {
+            self.surrender_leases(target)?;
+            close(target)?;
+            target.set_access(Access::Closed);
+        }
+        state.opened.clear();
+        self.epochs.set_mode(Mode::Idle);
+        Ok(())
+    }
+
+    /// Gives back the leases that an epoch on `target` has taken.
+    fn surrender_leases(&self, target: &Target) -> Result<()> {
+        let leases = self.served.leases.get(target.rank);
+        leases.map_or(Ok(()), |leases| leases.surrender(self.endpoint(), ..))
+    }
+
+    /// A target that is locked singly, if there is one.
+    fn locked_target(&self) -> Option<Rank> {
+        if !self.epochs.maybe_locked.load(Ordering::Relaxed) {
+            return None;
+        }
+        let mut targets = self.targets.iter();
+        targets.find(|(_, target)| target.access() > Access::Active).map(|(rank, _)| rank)
+    }
+
+    /// Fails if an epoch covers the whole window. A fence that no operation has followed is none.
+    fn check_no_mode(&self, call: &str) -> Result<()> {
+        let open = match self.epochs.mode() {
+            Mode::Idle => return Ok(()),
+            Mode::Fence if self.epochs.state.lock().opened.is_empty() => return Ok(()),
+            Mode::Fence => "fence",
+            Mode::Start => "start",
+            Mode::LockAll | Mode::LockAllUnchecked => "lock_all",
+        };
+        Err(error!(RmaSync, "{call} is not allowed while a {open} epoch is open"))
+    }
+
+    fn check_no_lock(&self, call: &str) -> Result<()> {
+        if let Some(rank) = self.locked_target() {
+            return Err(error!(RmaSync, "{call} is not allowed while rank {rank} is locked"));
+        }
+        self.epochs.maybe_locked.store(false, Ordering::Relaxed);
+        Ok(())
+    }
+
+    fn check_no_access_epoch(&self, call: &str) -> Result<()> {
+        self.check_no_mode(call).and_then(|()| self.check_no_lock(call))
+    }
+
+    fn check_no_exposure_epoch(&self, call: &str) -> Result<()> {
+        let exposed = self.epochs.state.lock().exposed;
+        ensure!(!exposed, RmaSync, "{call} is not allowed between a post and its wait");
+        Ok(())
+    }
+
+    /// Fails if any epoch is open, so that the window cannot be freed.
+    pub(crate) fn end_epochs(&self) -> Result<()> {
+        self.check_no_access_epoch("free")?;
+        self.check_no_exposure_epoch("free")?;
+        self.epochs.set_mode(Mode::Idle);
+        Ok(())
+    }
+}

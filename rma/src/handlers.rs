@@ -1,0 +1,150 @@
+//! What a rank does for its peers' windows, in its agent or in a thread that is waiting anyway.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytemuck::{bytes_of, pod_read_unaligned};
+use farside_core::datatype::Run;
+use farside_core::{Rank, Result, ensure, error};
+use farside_fabrics::endpoint::{Domain, Endpoint, Exposed, Service, take};
+use parking_lot::RwLock;
+
+use crate::atomics::lease::Returns;
+use crate::atomics::{Operands, Update};
+use crate::directory::WindowId;
+use crate::window::Served;
+use crate::wire::{Header, Kind};
+
+#[derive(Default)]
+pub(crate) struct Handlers {
+    /// A handler keeps this locked, so a window that has been removed is no longer being served.
+    pub(crate) windows: RwLock<BTreeMap<WindowId, Arc<Served>>>,
+    returns: Returns,
+}
+
+impl Service for Handlers {
+    fn serve(
+        &self,
+        endpoint: &Endpoint,
+        origin: Rank,
+        mut request: &[u8],
+        reply: &mut Vec<u8>,
+    ) -> Result<()> {
+        let header: Header = take(&mut request)?;
+        let kind = header.kind()?;
+        let windows = self.windows.read();
+        let Some(window) = windows.get(&header.window) else {
+            // Only a recall may outlive its window, whose leases have all gone back by then.
+            ensure!(kind == Kind::Recall, RmaRange, "the window has been freed");
+            return Ok(());
+        };
+        match kind {
+            Kind::Put | Kind::Get | Kind::Update | Kind::FetchAndUpdate => {
+                let limit = endpoint.max_request(origin);
+                return endpoint.with_exposed(header.subject, |memory| {
+                    let batch = Batch::check(memory, header.count as usize, request, limit)?;
+                    match kind {
+                        Kind::Put => batch.put(),
+                        Kind::Get => batch.get(reply),
+                        _ => {
+                            let reply = (kind == Kind::FetchAndUpdate).then_some(reply);
+                            batch.update(window, origin, Update::from_codes(header.update)?, reply)
+                        }
+                    }
+                });
+            }
+            Kind::Describe => reply.extend(bytes_of(&window.card)),
+            Kind::Posted => window.posts.record(header.subject as Rank),
+            Kind::Recall => {
+                if let Some(leases) = window.leases.get(header.subject as Rank) {
+                    self.returns.recall(endpoint, leases, header.count as usize);
+                }
+            }
+            Kind::Resolve => reply.extend(bytes_of(&window.regions.lend(origin, header.subject))),
+            Kind::Revoke => window.regions.revoke(origin, header.subject),
+        }
+        Ok(())
+    }
+
+    fn resume(&self, endpoint: &Endpoint) -> bool {
+        self.returns.resume(endpoint)
+    }
+}
+
+/// Runs that are known to lie inside an exposure, and the data that came with them.
+struct Batch<'a> {
+    base: *mut u8,
+    runs: &'a [u8],
+    data: &'a [u8],
+    bytes: usize,
+}
+
+impl<'a> Batch<'a> {
+    fn check(memory: Exposed, count: usize, body: &'a [u8], limit: usize) -> Result<Self> {
+        let malformed = || error!(Intern, "a request's runs are malformed");
+        let (runs, data) = body.split_at_checked(count * size_of::<Run>()).ok_or_else(malformed)?;
+        let mut batch = Self { base: memory.bytes(0, 0)?, runs, data, bytes: 0 };
+        for run in batch.runs() {
+            let bytes =
+                run.len.checked_mul(run.count).filter(|&bytes| (1..=limit).contains(&bytes));
+            let (bytes, span) = bytes.zip(run.span()).ok_or_else(malformed)?;
+            memory.bytes(span.start as u64, span.len() as u64)?;
+            batch.bytes += bytes;
+        }
+        if batch.bytes <= limit { Ok(batch) } else { Err(malformed()) }
+    }
+
+    fn runs(&self) -> impl Iterator<Item = Run> + use<'a> {
+        self.runs.chunks_exact(size_of::<Run>()).map(pod_read_unaligned)
+    }
+
+    fn put(&self) -> Result<()> {
+        ensure!(self.data.len() == self.bytes, Intern, "a put's data does not fit its runs");
+        let mut from = self.data.as_ptr();
+        for run in self.runs() {
+            // SAFETY: the run is exposed, and the data holds the bytes of all runs.
+            unsafe { run.scatter(self.base, from) };
+            from = from.wrapping_add(run.bytes());
+        }
+        Ok(())
+    }
+
+    fn get(&self, reply: &mut Vec<u8>) -> Result<()> {
+        reply.resize(self.bytes, 0);
+        let mut to = reply.as_mut_ptr();
+        for run in self.runs() {
+            // SAFETY: the run is exposed, and the reply holds the bytes of all runs.
+            unsafe { run.gather(self.base, to) };
+            to = to.wrapping_add(run.bytes());
+        }
+        Ok(())
+    }
+
+    fn update(
+        &self,
+        window: &Served,
+        origin: Rank,
+        update: Update,
+        reply: Option<&mut Vec<u8>>,
+    ) -> Result<()> {
+        ensure!(
+            window.domain == Domain::Cpu
+                && self.data.len() == update.operand_bytes(self.bytes)
+                && self.runs().all(|run| run.len.is_multiple_of(update.width())),
+            Intern,
+            "an update does not fit its runs or its window"
+        );
+        let result = reply.map_or(std::ptr::null_mut(), |reply| {
+            reply.resize(self.bytes, 0);
+            reply.as_mut_ptr()
+        });
+        let mut operands = Operands { operand: self.data.as_ptr(), result };
+        let memory = window.own_memory(self.base, origin);
+        for run in self.runs() {
+            // SAFETY: the run is exposed, and both buffers hold what all runs need.
+            unsafe { memory.update(update, run, operands) };
+            operands = operands.after(run.bytes());
+        }
+        Ok(())
+    }
+}

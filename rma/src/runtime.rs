@@ -1,0 +1,69 @@
+//! One rank, from start-up to finish.
+
+use std::sync::Arc;
+
+use farside_core::{Result, Settings, settings};
+use farside_fabrics::endpoint::Endpoint;
+use farside_fabrics::net::{self, Network};
+use farside_fabrics::{Job, launch};
+
+use crate::directory::Directory;
+use crate::handlers::Handlers;
+
+/// What all ranks of a job must have in common.
+pub const BUILD: &str = env!("CARGO_PKG_VERSION");
+
+/// One rank's endpoint, and the windows that it serves.
+pub struct Runtime {
+    endpoint: Arc<Endpoint>,
+    pub(crate) handlers: Arc<Handlers>,
+    pub(crate) directory: Directory,
+}
+
+impl Runtime {
+    /// Joins the job that started this process, or starts a job of one rank. The first `home_len`
+    /// bytes of each rank's [`Endpoint::home`] are the caller's. Collective.
+    pub fn start(home_len: usize) -> Result<Arc<Self>> {
+        let launcher = launch::connect()?;
+        if launcher.rank() == 0 {
+            let unknown = |(name, _): (String, _)| settings::warn_if_unknown(&name);
+            for warning in settings::environment().filter_map(unknown) {
+                eprintln!("farside: {warning}");
+            }
+        }
+        let job = Job::join(launcher.into(), Settings::from_env()?, BUILD)?;
+        let network = net::open(&job)?;
+        Self::start_with(job, network, home_len)
+    }
+
+    /// [`Self::start`] for a job and a network that the caller has set up.
+    pub fn start_with(job: Job, network: Option<Network>, home_len: usize) -> Result<Arc<Self>> {
+        let directory = Directory::after(home_len);
+        let endpoint = Endpoint::start(job, network, directory.end())?;
+        let handlers = Arc::<Handlers>::default();
+        endpoint.offer(handlers.clone());
+        Ok(Arc::new(Self { endpoint, handlers, directory }))
+    }
+
+    /// This rank's way to the others.
+    #[inline]
+    pub fn endpoint(&self) -> &Arc<Endpoint> {
+        &self.endpoint
+    }
+
+    /// Leaves the job. Collective; pass a barrier of all ranks first.
+    pub fn finish(&self) -> Result<()> {
+        self.endpoint.finish()
+    }
+
+    /// Ends the whole job with this exit status.
+    pub fn abort(&self, status: i32) -> ! {
+        self.endpoint.job().launcher.abort(status)
+    }
+}
+
+impl Drop for Runtime {
+    fn drop(&mut self) {
+        self.endpoint.stop_agents();
+    }
+}

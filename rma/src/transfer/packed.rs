@@ -1,0 +1,68 @@
+//! Operations that the target's agent carries out, sent as runs and packed data.
+
+use bytemuck::{bytes_of, cast_slice};
+use farside_core::Result;
+use farside_core::datatype::Run;
+use farside_fabrics::contract::Completion;
+use farside_fabrics::endpoint::Answer;
+use smallvec::SmallVec;
+
+use super::Section;
+use crate::Window;
+use crate::atomics::{Operands, Update};
+use crate::wire::{Header, Kind};
+
+impl Window {
+    /// Sends the next `len` bytes of `section` in as many requests as they need. The operands are
+    /// copied before it returns; results are there when `done`, or a later flush, finishes.
+    ///
+    /// # Safety
+    /// The operands are valid for `len` bytes, and the results and `done` stay so until then.
+    pub(crate) unsafe fn send_packed(
+        &self,
+        kind: Kind,
+        update: Option<Update>,
+        section: &mut Section,
+        mut operands: Operands,
+        mut len: usize,
+        done: Option<&Completion>,
+    ) -> Result<()> {
+        let (endpoint, peer) = (self.endpoint(), section.area.peer());
+        let mut header = Header::new(kind, self.served.card.window, section.area.id());
+        header.update = update.map_or([0; 2], Update::codes);
+        let width = update.map_or(1, Update::width);
+        let mut runs = SmallVec::<[Run; 4]>::new();
+        while len != 0 {
+            let mut room = endpoint.max_request(peer) - size_of::<Header>();
+            let mut bytes = 0;
+            runs.clear();
+            while let Some(free) = room.checked_sub(size_of::<Run>())
+                && let most @ 1.. = (free - free % width).min(len - bytes)
+                && let Some(run) = section.next_run(most)
+            {
+                runs.push(run);
+                (room, bytes) = (free - run.bytes(), bytes + run.bytes());
+            }
+
+            let sent = match update {
+                Some(update) => update.operand_bytes(bytes),
+                None if kind == Kind::Put => bytes,
+                None => 0,
+            };
+            let data: &[u8] = match sent {
+                0 => &[],
+                // SAFETY: the caller vouches for the operands.
+                _ => unsafe { std::slice::from_raw_parts(operands.operand, sent) },
+            };
+            let header = header.counting(runs.len());
+            let fetches = matches!(kind, Kind::Get | Kind::FetchAndUpdate);
+            let answer = fetches.then_some(Answer { to: operands.result, len: bytes, done });
+            // SAFETY: the caller vouches for the results and for `done`.
+            unsafe {
+                endpoint.request(peer, &[bytes_of(&header), cast_slice(&runs), data], answer)
+            }?;
+            (operands, len) = (operands.after(bytes), len - bytes);
+        }
+        Ok(())
+    }
+}

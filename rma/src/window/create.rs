@@ -1,0 +1,263 @@
+//! Creating a window. It succeeds on every rank or on none.
+
+use std::mem::ManuallyDrop;
+use std::sync::Arc;
+
+use bytemuck::Zeroable;
+use farside_core::{Error, ErrorClass, Group, Rank, Result, ensure, error};
+use farside_fabrics::endpoint::{Audience, Descriptor, Domain, Endpoint, Exposure, Remote};
+use farside_fabrics::shm::Block;
+
+use super::{Flavour, Hints, Served, Window};
+use crate::Runtime;
+use crate::control::Geometry;
+use crate::directory::Card;
+
+/// The ranks that create a window together. The window does not keep it.
+pub trait Team {
+    /// The runtime of this rank.
+    fn runtime(&self) -> &Arc<Runtime>;
+    /// The members.
+    fn group(&self) -> &Group;
+    /// This rank's index among them.
+    fn rank(&self) -> Rank;
+    /// Leaves in each word the bitwise or of all members' words. Nobody returns before all have
+    /// called it. Collective.
+    fn combine(&self, words: &mut [u64]) -> Result<()>;
+}
+
+/// The classes that one rank's failure keeps when the others hear of it.
+const REPORTED: [ErrorClass; 5] =
+    [ErrorClass::NoMem, ErrorClass::Size, ErrorClass::Disp, ErrorClass::Base, ErrorClass::Other];
+
+/// This rank's memory, ready to be published.
+#[derive(Default)]
+struct Memory {
+    base: usize,
+    size: usize,
+    /// The exposure that holds it, its owner, and where in it the memory starts.
+    source: Option<(Descriptor, Rank, usize)>,
+    user: Option<Exposure>,
+    library: Vec<(Exposure, Block)>,
+}
+
+struct Creation<'a> {
+    team: &'a dyn Team,
+    endpoint: &'a Endpoint,
+    on_one_node: bool,
+}
+
+impl Window {
+    /// A window over `size` new bytes of each rank. Collective.
+    pub fn allocate(team: &dyn Team, size: usize, unit: usize, hints: Hints) -> Result<Self> {
+        let creation = Creation::new(team);
+        creation.finish(Flavour::Allocated, creation.allocate(size, hints), unit, hints)
+    }
+
+    /// [`Self::allocate`] for ranks of one node, who can all reach all of it by load and store.
+    /// Unless the hints say otherwise, each rank's memory follows that of the rank before it.
+    pub fn allocate_shared(
+        team: &dyn Team,
+        size: usize,
+        unit: usize,
+        hints: Hints,
+    ) -> Result<Self> {
+        let creation = Creation::new(team);
+        ensure!(creation.on_one_node, RmaShared, "a shared window needs all its ranks on one node");
+        let memory = creation.allocate_together(size, hints);
+        creation.finish(Flavour::Shared, memory, unit, hints)
+    }
+
+    /// A window over the caller's own memory. Collective.
+    ///
+    /// # Safety
+    /// The `size` bytes at `base` stay valid, and open to reads and writes by peers, until every
+    /// rank has stopped using the window, as it has when [`Self::free`] returns.
+    pub unsafe fn create(
+        team: &dyn Team,
+        base: *mut u8,
+        size: usize,
+        unit: usize,
+        hints: Hints,
+    ) -> Result<Self> {
+        let creation = Creation::new(team);
+        // SAFETY: passed on from the caller.
+        creation.finish(Flavour::Created, unsafe { creation.borrow(base, size) }, unit, hints)
+    }
+
+    /// A window with no memory until some is attached. Displacements are addresses. Collective.
+    pub fn create_dynamic(team: &dyn Team, hints: Hints) -> Result<Self> {
+        Creation::new(team).finish(Flavour::Dynamic, Ok(Memory::default()), 1, hints)
+    }
+
+    pub(super) fn audience(&self) -> Audience {
+        Creation::audience_of(self.endpoint(), &self.group)
+    }
+}
+
+impl<'a> Creation<'a> {
+    fn new(team: &'a dyn Team) -> Self {
+        let endpoint = team.runtime().endpoint();
+        let on_one_node = Self::audience_of(endpoint, team.group()) == Audience::Node;
+        Self { team, endpoint, on_one_node }
+    }
+
+    fn audience_of(endpoint: &Endpoint, group: &Group) -> Audience {
+        let job = endpoint.job();
+        let near = job.node_count() == 1 || group.iter().all(|rank| job.is_neighbour(rank));
+        if near { Audience::Node } else { Audience::Job }
+    }
+
+    /// # Safety
+    /// As for [`Endpoint::expose`].
+    unsafe fn expose(&self, start: *mut u8, len: usize) -> Result<Exposure> {
+        let audience = if self.on_one_node { Audience::Node } else { Audience::Job };
+        // SAFETY: passed on from the caller.
+        unsafe { self.endpoint.expose(start, len, audience) }
+    }
+
+    /// # Safety
+    /// As for [`Window::create`].
+    unsafe fn borrow(&self, base: *mut u8, size: usize) -> Result<Memory> {
+        ensure!(size == 0 || !base.is_null(), Base, "a window of {size} bytes has a null base");
+        let fits = size <= isize::MAX as usize && base.addr().checked_add(size).is_some();
+        ensure!(fits, Size, "a window of {size} bytes at {base:p} passes the end of memory");
+        // SAFETY: passed on from the caller.
+        let exposure = unsafe { self.expose(base, size) }?;
+        let source = Some((*exposure.descriptor(), self.endpoint.job().rank, 0));
+        Ok(Memory {
+            base: base.expose_provenance(),
+            size,
+            source,
+            user: Some(exposure),
+            library: vec![],
+        })
+    }
+
+    fn allocate(&self, size: usize, hints: Hints) -> Result<Memory> {
+        let alignment = hints.alignment.max(1);
+        let slack = if alignment > Block::ALIGNMENT { alignment } else { 0 };
+        let block = self.endpoint.allocate(size.saturating_add(slack))?;
+        let base =
+            block.start().wrapping_add(block.start().align_offset(alignment.next_power_of_two()));
+        // SAFETY: the window keeps the block for as long as its exposure.
+        let mut memory = unsafe { self.borrow(base, size) }?;
+        memory.library.extend(memory.user.take().map(|exposure| (exposure, block)));
+        Ok(memory)
+    }
+
+    /// Rank 0 allocates for all. Collective.
+    fn allocate_together(&self, size: usize, hints: Hints) -> Result<Memory> {
+        let (rank, ranks) = (self.team.rank(), self.team.group().size());
+        let mut sizes = vec![0; ranks + 1];
+        (sizes[rank], sizes[ranks]) = (size as u64, (!hints.noncontiguous).into());
+        self.team.combine(&mut sizes)?;
+        if sizes.pop() == Some(0) {
+            return self.allocate(size, hints);
+        }
+        let sum =
+            |sizes: &[u64]| sizes.iter().fold(0u64, |sum, &size| sum.saturating_add(size)) as usize;
+
+        let whole =
+            if rank == 0 { self.allocate(sum(&sizes), hints) } else { Ok(Memory::default()) };
+        let own = whole.as_ref().ok().and_then(|whole| whole.source);
+        let mut descriptor = own.map_or(Descriptor::zeroed(), |(descriptor, ..)| descriptor);
+        let whole =
+            self.agree(whole, bytemuck::cast_slice_mut(std::slice::from_mut(&mut descriptor)))?;
+
+        let (owner, offset) = (self.team.group().job_rank(0), sum(&sizes[..rank]));
+        let start = self.endpoint.open(owner, &descriptor, Domain::Cpu).map(|it| it.mapped())?;
+        let base = start.map_or(0, <*mut u8>::expose_provenance) + offset;
+        Ok(Memory { base, size, source: Some((descriptor, owner, offset)), ..whole })
+    }
+
+    /// Combines `words`, and fails on every rank if `local` failed on any. Collective.
+    fn agree<T>(&self, local: Result<T>, words: &mut [u64]) -> Result<T> {
+        let bit = |error: &Error| {
+            let known = REPORTED.iter().position(|&class| class == error.class());
+            1 << known.unwrap_or(REPORTED.len() - 1)
+        };
+        let mut all = [&[local.as_ref().err().map_or(0, bit)], &*words].concat();
+        self.team.combine(&mut all)?;
+        words.copy_from_slice(&all[1..]);
+        let local = local?;
+        match REPORTED.get(all[0].trailing_zeros() as usize) {
+            None => Ok(local),
+            Some(ErrorClass::NoMem) => {
+                Err(error!(NoMem, "another rank has no memory for the window"))
+            }
+            Some(&class) => Err(Error::new(class, "another rank could not create the window")),
+        }
+    }
+
+    /// Collective.
+    fn finish(
+        &self,
+        flavour: Flavour,
+        memory: Result<Memory>,
+        unit: usize,
+        hints: Hints,
+    ) -> Result<Window> {
+        let (team, runtime, job) = (self.team, self.team.runtime(), self.endpoint.job());
+        let domain = if self.on_one_node { Domain::Cpu } else { self.endpoint.far_domain() };
+        let prepared = memory.and_then(|mut memory| {
+            let fits = (1..=isize::MAX as usize).contains(&unit);
+            ensure!(fits, Disp, "the displacement unit is {}, and must be positive", unit as isize);
+            let size = (flavour != Flavour::Dynamic).then_some(memory.size);
+            let geometry =
+                Geometry::new(domain, size, team.group().size().min(job.ranks_on_machine));
+            let block = self.endpoint.allocate_zeroed(geometry.control_size())?;
+            // SAFETY: the window keeps the block for as long as its exposure.
+            let exposure = unsafe { self.expose(block.start(), block.size()) }?;
+            let control = *exposure.descriptor();
+            memory.library.push((exposure, block));
+            Ok((memory, geometry, control))
+        });
+        let mut id = [if team.rank() == 0 { runtime.directory.new_id(job.rank) } else { 0 }];
+        let (memory, geometry, control) = self.agree(prepared, &mut id)?;
+
+        let (source, owner, offset) = memory.source.unwrap_or((Descriptor::zeroed(), job.rank, 0));
+        let card = Card {
+            window: id[0],
+            unit: unit as u64,
+            geometry,
+            control,
+            memory: source,
+            memory_owner: owner as u64,
+            offset: offset as u64,
+            size: memory.size as u64,
+        };
+        let (posts, regions, leases) = Default::default();
+        let served = Arc::new(Served { card, domain, posts, regions, leases });
+        runtime.handlers.windows.write().insert(card.window, Arc::clone(&served));
+        runtime.directory.publish(self.endpoint, &card);
+        let window = Window {
+            targets: Default::default(),
+            epochs: Default::default(),
+            runtime: Arc::clone(runtime),
+            served,
+            hints,
+            group: team.group().clone(),
+            rank: team.rank(),
+            flavour,
+            base: memory.base,
+            synchronous: self.on_one_node
+                && matches!(flavour, Flavour::Allocated | Flavour::Shared),
+            barriers: 0.into(),
+            freed: false.into(),
+            _user_memory: memory.user,
+            library_memory: ManuallyDrop::new(memory.library),
+        };
+        // From here on, any rank may look up any other's card.
+        team.combine(&mut [0])?;
+        Ok(window)
+    }
+}
+
+impl Card {
+    /// Opens the memory that the card describes.
+    pub(super) fn open_memory(&self, endpoint: &Endpoint, domain: Domain) -> Result<Remote> {
+        let whole = endpoint.open(self.memory_owner as Rank, &self.memory, domain)?;
+        whole.narrowed(self.offset as usize, self.size as usize)
+    }
+}

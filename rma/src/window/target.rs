@@ -1,0 +1,174 @@
+//! What an origin knows about one target. It is made on first touch.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, Ordering};
+
+use farside_core::{Lock, Rank, Result, ensure};
+use farside_fabrics::endpoint::{Domain, Remote};
+
+use super::{Flavour, Portion, Window};
+use crate::atomics::cpu::MappedMemory;
+use crate::control::{Control, Geometry};
+use crate::epoch::Grace;
+
+/// Whether, and by what right, this rank may operate on a target now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(u8)]
+pub(crate) enum Access {
+    /// Not before the epoch has been looked at.
+    Closed,
+    /// In a fence or start epoch.
+    Active,
+    /// In a passive-target epoch, on the user's word that no lock is needed.
+    Unchecked,
+    /// Holding its lock, shared.
+    Shared,
+    /// Holding its lock, alone.
+    Exclusive,
+}
+
+pub(crate) struct Target {
+    access: AtomicU8,
+    /// Whether every operation on it is complete when it returns: it is mapped, and in the CPUs'
+    /// domain.
+    pub(crate) synchronous: bool,
+    pub(crate) flushes: AtomicU32,
+    unit: isize,
+    /// Our addresses for its memory and its control block, and the size of the first; all 0
+    /// unless the memory is mapped.
+    mapped_memory: usize,
+    mapped_control: usize,
+    mapped_size: usize,
+    pub(crate) geometry: Geometry,
+    /// Empty in a dynamic window.
+    pub(crate) memory: Remote,
+    pub(crate) control: Arc<Remote>,
+    /// Its index in the window's group.
+    pub(crate) rank: Rank,
+    /// Whether the user may reach it by load and store.
+    pub(crate) lent_to_user: AtomicBool,
+    /// Counts the operations that returned while still using a buffer of the caller, and how many
+    /// of them are known to have finished.
+    pub(crate) borrowing: AtomicU64,
+    pub(crate) returned: AtomicU64,
+    /// Held while it is being opened, which may mean waiting for its lock or its post.
+    pub(crate) opening: Lock<()>,
+    pub(crate) grace: Lock<Grace>,
+}
+
+impl Target {
+    #[inline(always)]
+    pub(crate) fn access(&self) -> Access {
+        // Acquire: pairs with `set_access`, for a thread that uses a lock which another took.
+        let code = self.access.load(Ordering::Acquire);
+        // SAFETY: only `set_access` and the constructor write it, and both store an `Access`.
+        unsafe { std::mem::transmute::<u8, Access>(code) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn set_access(&self, access: Access) {
+        self.access.store(access as u8, Ordering::Release);
+    }
+
+    /// Its rank in the job.
+    #[inline(always)]
+    pub(crate) fn peer(&self) -> Rank {
+        self.control.peer()
+    }
+
+    /// The byte offset that a displacement means.
+    #[inline(always)]
+    pub(crate) fn offset_of(&self, displacement: isize) -> Option<isize> {
+        displacement.checked_mul(self.unit)
+    }
+
+    /// The offset of `len` bytes, more than 0, that start `shift` after a displacement, if they
+    /// are all in mapped memory and operations may go there now.
+    #[inline(always)]
+    pub(crate) fn mapped_offset(
+        &self,
+        displacement: isize,
+        shift: isize,
+        len: usize,
+    ) -> Option<usize> {
+        let offset = self.offset_of(displacement)?.checked_add(shift)? as usize;
+        let fits = len.wrapping_sub(1) < self.mapped_size.checked_sub(offset)?;
+        (fits && self.access() != Access::Closed).then_some(offset)
+    }
+
+    /// Our address for a [`Self::mapped_offset`].
+    #[inline(always)]
+    pub(crate) fn mapped(&self, offset: usize) -> *mut u8 {
+        std::ptr::with_exposed_provenance_mut(self.mapped_memory + offset)
+    }
+
+    /// The whole memory, for atomics by `origin`, if it is [`Self::synchronous`].
+    #[inline(always)]
+    pub(crate) fn for_cpu(&self, origin: Rank) -> Option<MappedMemory<'_>> {
+        let control = std::ptr::with_exposed_provenance_mut(self.mapped_control);
+        self.synchronous.then(|| self.gated(control, self.mapped(0), self.memory.address(), origin))
+    }
+
+    /// `area` of this target, for atomics by `origin`, if our CPU may execute them.
+    pub(crate) fn area_for_cpu(&self, area: &Remote, origin: Rank) -> Option<MappedMemory<'_>> {
+        Some(self.gated(self.control.mapped()?, area.mapped_for_atomics()?, area.address(), origin))
+    }
+
+    #[inline(always)]
+    fn gated(
+        &self,
+        control: *mut u8,
+        base: *mut u8,
+        address: u64,
+        origin: Rank,
+    ) -> MappedMemory<'_> {
+        // SAFETY: both callers pass our mapping of the control block, which lasts until the free.
+        let gate = unsafe { Control::gate(control, self.geometry) };
+        MappedMemory { gate, geometry: self.geometry, base, address, origin }
+    }
+
+    pub(super) fn portion(&self) -> Portion {
+        Portion { base: self.mapped(0), size: self.memory.size(), unit: self.unit as usize }
+    }
+}
+
+impl Window {
+    #[inline(always)]
+    pub(crate) fn target(&self, rank: Rank) -> Result<&Target> {
+        self.targets.get_or_try_insert(rank, || self.meet(rank))
+    }
+
+    #[cold]
+    fn meet(&self, rank: Rank) -> Result<Target> {
+        let size = self.group.size();
+        ensure!(rank < size, Rank, "rank {} is not among the window's {size} ranks", rank as isize);
+        let (endpoint, domain) = (self.endpoint(), self.served.domain);
+        let peer = self.group.job_rank(rank);
+        let card = match rank == self.rank {
+            true => self.served.card,
+            false => self.runtime.directory.look_up(endpoint, peer, self.served.card.window)?,
+        };
+        let control = Arc::new(endpoint.open(peer, &card.control, domain)?);
+        let memory = card.open_memory(endpoint, domain)?;
+        let mapped =
+            memory.mapped().zip(control.mapped()).filter(|_| self.flavour != Flavour::Dynamic);
+        Ok(Target {
+            access: AtomicU8::new(Access::Closed as u8),
+            synchronous: mapped.is_some() && domain == Domain::Cpu,
+            flushes: 0.into(),
+            unit: card.unit as isize,
+            mapped_memory: mapped.map_or(0, |(memory, _)| memory.expose_provenance()),
+            mapped_control: mapped.map_or(0, |(_, control)| control.expose_provenance()),
+            mapped_size: mapped.map_or(0, |_| memory.size()),
+            geometry: card.geometry,
+            memory,
+            control,
+            rank,
+            lent_to_user: (rank == self.rank).into(),
+            borrowing: 0.into(),
+            returned: 0.into(),
+            opening: Lock::default(),
+            grace: Lock::default(),
+        })
+    }
+}

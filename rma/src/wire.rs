@@ -1,0 +1,60 @@
+//! The requests that windows send to each other's agents.
+//!
+//! A layout travels as the runs that the origin's cursor yields, beside the data they describe.
+//! So each request stands alone, and a datatype of any size needs no more than more requests.
+
+use bytemuck::{Pod, Zeroable};
+use farside_core::{Result, error};
+
+use crate::directory::WindowId;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    /// Writes the data that follows the runs into the exposure `subject`.
+    Put,
+    /// Replies with the runs' bytes.
+    Get,
+    /// Updates the runs' elements with the operands that follow them.
+    Update,
+    /// [`Kind::Update`], replying with the elements' former values.
+    FetchAndUpdate,
+    /// Replies with the window's card.
+    Describe,
+    /// The rank `subject` has begun an exposure epoch for us.
+    Posted,
+    /// Give back the lease on the rank `subject`'s stripe `count`.
+    Recall,
+    /// Replies with the descriptor of the region attached at the address `subject`, or zeros.
+    Resolve,
+    /// The sender is detaching its region at the address `subject`.
+    Revoke,
+}
+
+/// Starts every request.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Header {
+    pub(crate) window: WindowId,
+    pub(crate) subject: u64,
+    /// How many runs follow.
+    pub(crate) count: u32,
+    kind: u16,
+    /// The codes of an update's action and element.
+    pub(crate) update: [u8; 2],
+}
+
+impl Header {
+    pub(crate) fn new(kind: Kind, window: WindowId, subject: u64) -> Self {
+        Self { window, subject, count: 0, kind: kind as u16, update: [0; 2] }
+    }
+
+    pub(crate) fn counting(self, count: usize) -> Self {
+        Self { count: count as u32, ..self }
+    }
+
+    pub(crate) fn kind(&self) -> Result<Kind> {
+        use Kind::*;
+        let all = [Put, Get, Update, FetchAndUpdate, Describe, Posted, Recall, Resolve, Revoke];
+        all.get(usize::from(self.kind)).copied().ok_or_else(|| error!(Intern, "unknown request"))
+    }
+}
