@@ -210,3 +210,6 @@ impl Ballot {
         }
     }
 }
+
+#[cfg(all(test, feature = "sim"))]
+mod tests;

@@ -1,0 +1,98 @@
+//! Ranks on unlike machines, played by the simulator.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use FabricChoice::{Auto, Ofi, Shm, Ucx, Verbs};
+
+use super::*;
+use crate::contract::Fabric;
+use crate::net::address_of;
+use crate::sim::{Device, Simulation};
+
+/// What a backend finds on a rank: its dialect, if it starts.
+type Machines = fn(Rank, FabricChoice, Need) -> Option<&'static str>;
+
+thread_local! {
+    static MACHINES: RefCell<Option<(Machines, Arc<dyn Fabric>)>> = const { RefCell::new(None) };
+}
+
+fn start(job: &Job, backend: FabricChoice, need: Need) -> Result<Opened> {
+    let (machines, fabric) = MACHINES.with_borrow(Clone::clone).unwrap();
+    let dialect = machines(job.rank, backend, need).ok_or_else(|| error!(Other, "no device"))?;
+    Ok(Opened { fabric, address: backend.word().into(), dialect: dialect.into() })
+}
+
+/// The backend that four ranks agree on, or the error that they all get.
+fn outcome(asked: FabricChoice, machines: Machines) -> Result<String, String> {
+    let survey = |_: &_| Ok(Vec::new());
+    let backends = [
+        Backend { fabric: Verbs, open: |job, need| start(job, Verbs, need), survey },
+        Backend { fabric: Ofi, open: |job, need| start(job, Ofi, need), survey },
+        Backend { fabric: Ucx, open: |job, need| start(job, Ucx, need), survey },
+    ];
+    let mut simulation = Simulation::new(Device::VERBS, 4, 0);
+    simulation.settings.fabric = asked;
+    let mut outcomes = simulation.run(|job, network| {
+        MACHINES.set(Some((machines, network.unwrap().fabric)));
+        open(&job, &backends).map_err(|why| why.to_string())?;
+        Ok(String::from_utf8(address_of(&job, (job.rank + 1) % 4).unwrap()).unwrap())
+    });
+    MACHINES.take();
+    outcomes.dedup();
+    assert_eq!(outcomes.len(), 1, "{outcomes:?}");
+    outcomes.remove(0)
+}
+
+#[test]
+fn auto_takes_the_best_that_every_rank_has() {
+    assert_eq!(outcome(Auto, |_, _, _| Some("")).unwrap(), "verbs");
+    let staggered: Machines = |rank, backend, _| match (rank, backend) {
+        (3, Verbs) | (1, Ofi) => None,
+        _ => Some(""),
+    };
+    assert_eq!(outcome(Auto, staggered).unwrap(), "ucx");
+    let hardware_in_ucx: Machines =
+        |_, backend, need| (backend == Ucx || backend == Ofi && need == Need::Any).then_some("");
+    assert_eq!(outcome(Auto, hardware_in_ucx).unwrap(), "ucx");
+}
+
+#[test]
+fn networks_that_cannot_talk_are_passed_over_or_refused() {
+    let split: Machines = |rank, backend, _| {
+        Some(if (rank, backend) == (2, Verbs) { "RoCE v1" } else { "InfiniBand" })
+    };
+    assert_eq!(outcome(Auto, split).unwrap(), "ofi");
+    let why = outcome(Verbs, split).unwrap_err();
+    assert!(why.starts_with("rank 0 uses InfiniBand and rank 2 uses RoCE v1"), "{why}");
+}
+
+#[test]
+fn one_rank_without_a_fabric_fails_every_rank_alike() {
+    let bare: Machines = |rank, _, _| (rank != 2).then_some("");
+    let why = outcome(Ofi, bare).unwrap_err();
+    assert!(why.starts_with("FARSIDE_FABRIC=ofi cannot start on rank 2 ("), "{why}");
+    let why = outcome(Auto, bare).unwrap_err();
+    assert!(why.ends_with("\n  verbs: no device\n  ofi: no device\n  ucx: no device"), "{why}");
+    assert!(outcome(Shm, bare).unwrap_err().contains("cannot join the job's 4 nodes"));
+}
+
+#[test]
+fn one_node_starts_no_backend() {
+    let backends = [Backend { fabric: Verbs, open: |_, _| panic!(), survey: |_| panic!() }];
+    let simulation = Simulation { ranks_per_node: 2, ..Simulation::new(Device::VERBS, 2, 0) };
+    simulation.run(|job, _| assert!(open(&job, &backends).unwrap().is_none()));
+}
+
+#[test]
+fn the_verdict_has_only_what_every_offer_has() {
+    let offer = |device: Device| {
+        let ballot = Ballot::Has { index: 1, abilities: device.abilities, dialect: "a b".into() };
+        assert_eq!(Ballot::parse(&ballot.to_text()).unwrap(), ballot);
+        ballot
+    };
+    let verdict = judge(offer(Device::VERBS), [(1, Ok(offer(Device::SOFTWARE)))].into_iter(), 2);
+    let abilities = Device::VERBS.abilities.meet(Device::SOFTWARE.abilities);
+    assert_ne!(abilities, Device::VERBS.abilities);
+    assert_eq!(verdict.unwrap(), Ballot::Has { index: 1, abilities, dialect: "a b".into() });
+}
