@@ -12,10 +12,12 @@ use super::sys::*;
 const HARDWARE: [&str; 1] = ["cxi"];
 /// Providers whose puts are always written by the target's NIC.
 const NIC_WRITES: [&str; 2] = ["cxi", "verbs;ofi_rxm"];
+/// Providers that never leave the machine, and would let pretend nodes share memory.
+const SHARED_MEMORY: [&str; 2] = ["shm", "sm2"];
 /// Providers over the kernel's sockets, best first.
 const OVER_SOCKETS: [&str; 4] = ["tcp", "sockets", "net", "udp"];
 
-/// Asks for every provider that can carry the contract between machines.
+/// Asks for every provider that can carry the contract.
 pub(super) fn offers(api: &'static Api) -> Result<Offers> {
     let mut transmit = fi_tx_attr { op_flags: FI_DELIVERY_COMPLETE.into(), ..Default::default() };
     let mut receive = fi_rx_attr::default();
@@ -29,7 +31,7 @@ pub(super) fn offers(api: &'static Api) -> Result<Offers> {
     };
     let mut fabric = fi_fabric_attr::default();
     let hints = fi_info {
-        caps: u64::from(FI_MSG | FI_RMA | FI_ATOMIC) | FI_LOCAL_COMM | FI_REMOTE_COMM,
+        caps: (FI_MSG | FI_RMA | FI_ATOMIC).into(),
         mode: FI_CONTEXT | FI_CONTEXT2,
         tx_attr: &mut transmit,
         rx_attr: &mut receive,
@@ -59,6 +61,8 @@ impl<'a> Provider<'a> {
     pub(super) fn ranked(offers: &'a Offers) -> Vec<Self> {
         // SAFETY: the entries live for `'a`.
         let mut all: Vec<_> = offers.iter().map(|info| unsafe { Self::read(info) }).collect();
+        // Sockets without an address of their own would listen on every interface.
+        all.retain(|it| !SHARED_MEMORY.contains(&&*it.name) && (it.ip.is_some() || !it.uses_sockets()));
         all.sort_by_key(|it| (!it.is_hardware(), it.socket_rank(), it.ip.map(|ip| ip.is_ipv6())));
         all
     }

@@ -6,7 +6,6 @@ use std::os::fd::RawFd;
 use std::ptr::{NonNull, null, null_mut};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use farside_core::{Rank, Result};
 
@@ -18,8 +17,6 @@ use crate::net::serial::{Alarm, Driver, Events, Pin, SLOTS, Started, Work};
 
 /// The active message that carries requests.
 const REQUEST: c_uint = 0;
-/// How long closing endpoints may take.
-const CLOSING: Duration = Duration::from_secs(2);
 
 pub(super) struct Worker {
     context: Arc<Context>,
@@ -178,14 +175,11 @@ impl Driver for Worker {
 
     fn route(&mut self, peer: Rank, address: &[u8]) -> Result<Route> {
         let (api, mut endpoint) = (self.context.api, null_mut());
+        // Not `UCP_ERR_HANDLING_MODE_PEER`, under which recent releases refuse every atomic. The
+        // handler hears of a broken connection all the same.
         let wanted = ucp_ep_params_t {
-            field_mask: u64::from(
-                UCP_EP_PARAM_FIELD_REMOTE_ADDRESS
-                    | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE
-                    | UCP_EP_PARAM_FIELD_ERR_HANDLER,
-            ),
+            field_mask: (UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLER).into(),
             address: address.as_ptr().cast(),
-            err_mode: UCP_ERR_HANDLING_MODE_PEER,
             err_handler: ucp_err_handler_t { cb: Some(on_failure), arg: self.desk.as_ptr().cast() },
             ..Default::default()
         };
@@ -314,28 +308,12 @@ impl Driver for Worker {
 
 impl Drop for Worker {
     fn drop(&mut self) {
-        let (api, start) = (self.context.api, Instant::now());
-        // Closing gently would wait for peers that may have gone.
-        let at_once = ucp_request_param_t {
-            op_attr_mask: UCP_OP_ATTR_FIELD_FLAGS,
-            flags: UCP_EP_CLOSE_FLAG_FORCE,
-            ..Default::default()
-        };
         self.keys.clear();
-        // SAFETY: each endpoint, the worker and the desk are closed once, in that order.
+        self.desk().keys_in_use.fill(None);
+        // SAFETY: the worker goes before the desk that its callbacks use. It takes its endpoints
+        // with it: closing each would wait for a peer that may have gone.
         unsafe {
-            for endpoint in std::mem::take(&mut self.desk().peers).into_keys() {
-                let request = (api.ucp_ep_close_nbx)(endpoint, &at_once);
-                if status_in(request).is_none() {
-                    let is_closing = || (api.ucp_request_check_status)(request) == UCS_INPROGRESS;
-                    while is_closing() && start.elapsed() < CLOSING {
-                        self.progress();
-                    }
-                    (api.ucp_request_free)(request);
-                }
-            }
-            self.desk().keys_in_use.fill(None);
-            (api.ucp_worker_destroy)(self.handle);
+            (self.context.api.ucp_worker_destroy)(self.handle);
             drop(Box::from_raw(self.desk.as_ptr()));
         }
     }

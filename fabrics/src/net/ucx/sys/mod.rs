@@ -58,7 +58,6 @@ functions! {
     ucp_worker_arm(ucp_worker_h) -> ucs_status_t;
     ucp_worker_progress(ucp_worker_h) -> c_uint;
     ucp_ep_create(ucp_worker_h, *const ucp_ep_params_t, *mut ucp_ep_h) -> ucs_status_t;
-    ucp_ep_close_nbx(ucp_ep_h, Options) -> ucs_status_ptr_t;
     ucp_ep_flush_nbx(ucp_ep_h, Options) -> ucs_status_ptr_t;
     ucp_put_nbx(ucp_ep_h, *const c_void, usize, u64, ucp_rkey_h, Options) -> ucs_status_ptr_t;
     ucp_get_nbx(ucp_ep_h, *mut c_void, usize, u64, ucp_rkey_h, Options) -> ucs_status_ptr_t;
@@ -66,7 +65,6 @@ functions! {
         -> ucs_status_ptr_t;
     ucp_am_send_nbx(ucp_ep_h, c_uint, *const c_void, usize, *const c_void, usize, Options)
         -> ucs_status_ptr_t;
-    ucp_request_check_status(*mut c_void) -> ucs_status_t;
     ucp_request_free(*mut c_void);
 }
 

@@ -14,7 +14,7 @@ fn the_bindings_match_the_installed_headers() {
                 field_mask, address_flags, address, address_length,
             },
             ucp_ep_params_t <= "ucp_ep_params_t" {
-                field_mask, address, err_mode, err_handler.cb, err_handler.arg,
+                field_mask, address, err_handler.cb, err_handler.arg,
             },
             ucp_mem_map_params_t <= "ucp_mem_map_params_t" { field_mask, address, length, prot },
             ucp_request_param_t <= "ucp_request_param_t" {
@@ -24,13 +24,12 @@ fn the_bindings_match_the_installed_headers() {
             ucp_am_recv_param_t <= "ucp_am_recv_param_t" { recv_attr },
         ],
         constants: [
-            UCS_OK, UCS_INPROGRESS, UCS_ERR_BUSY, UCS_ERR_LAST, UCS_THREAD_MODE_SERIALIZED,
+            UCS_OK, UCS_ERR_BUSY, UCS_ERR_LAST, UCS_THREAD_MODE_SERIALIZED,
             UCP_PARAM_FIELD_FEATURES, UCP_PARAM_FIELD_ESTIMATED_NUM_EPS, UCP_FEATURE_RMA,
             UCP_FEATURE_AMO32, UCP_FEATURE_AMO64, UCP_FEATURE_AM, UCP_FEATURE_WAKEUP,
             UCP_WORKER_PARAM_FIELD_THREAD_MODE, UCP_WORKER_ATTR_FIELD_ADDRESS,
             UCP_WORKER_ATTR_FIELD_ADDRESS_FLAGS, UCP_WORKER_ADDRESS_FLAG_NET_ONLY,
-            UCP_EP_PARAM_FIELD_REMOTE_ADDRESS, UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE,
-            UCP_EP_PARAM_FIELD_ERR_HANDLER, UCP_ERR_HANDLING_MODE_PEER, UCP_EP_CLOSE_FLAG_FORCE,
+            UCP_EP_PARAM_FIELD_REMOTE_ADDRESS, UCP_EP_PARAM_FIELD_ERR_HANDLER,
             UCP_MEM_MAP_PARAM_FIELD_ADDRESS, UCP_MEM_MAP_PARAM_FIELD_LENGTH,
             UCP_MEM_MAP_PARAM_FIELD_PROT, UCP_MEM_MAP_PROT_LOCAL_READ, UCP_MEM_MAP_PROT_LOCAL_WRITE,
             UCP_MEM_MAP_PROT_REMOTE_READ, UCP_MEM_MAP_PROT_REMOTE_WRITE, UCP_OP_ATTR_FIELD_CALLBACK,
