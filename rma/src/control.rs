@@ -93,9 +93,9 @@ impl Geometry {
         size_of::<Control>() + self.slots as usize * size_of::<Slot>()
     }
 
-    /// The stripe of the element that starts at `address` in the target's process.
+    /// The stripe of the element that starts at `offset` of a window's memory or region.
     #[inline(always)]
-    pub(crate) fn stripe_of(self, address: u64) -> usize {
-        (address >> self.granule_shift) as usize % STRIPES
+    pub(crate) fn stripe_of(self, offset: usize) -> usize {
+        (offset >> self.granule_shift) % STRIPES
     }
 }

@@ -46,7 +46,7 @@ impl MappedMemory<'_> {
         // SAFETY: the route says that the element is an aligned word, and the caller vouches for
         // it and for the operands.
         unsafe {
-            let old = self.gate.word(self.geometry.stripe_of(address), self.slot(), || {
+            let old = self.gate.word(self.geometry.stripe_of(offset), self.slot(), || {
                 if let Route::Native(op) = route {
                     return update.as_atomic(op, operand).execute(word);
                 }

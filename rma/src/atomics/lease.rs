@@ -35,7 +35,7 @@ pub(crate) struct Leases {
     control: Arc<Remote>,
     stripes: [Tenure; STRIPES],
     enrolled: Lock<bool>,
-    /// A bit for each class of addresses that an atomic may still be on its way to. SeqCst, like
+    /// A bit for each class of offsets that an atomic may still be on its way to. SeqCst, like
     /// `settling`: a thread that sees neither must know that its own atomics have landed.
     in_flight: AtomicU64,
     /// How many threads have taken bits from `in_flight` and are still flushing.
@@ -133,14 +133,14 @@ impl Leases {
         Ok(())
     }
 
-    /// Notes that an atomic has been posted to `address`, and that nobody waits for it.
-    pub(super) fn note_in_flight(&self, address: u64) {
-        self.in_flight.fetch_or(class_of(address), SeqCst);
+    /// Notes that an atomic has been posted to `offset`, and that nobody waits for it.
+    pub(super) fn note_in_flight(&self, offset: usize) {
+        self.in_flight.fetch_or(class_of(offset), SeqCst);
     }
 
-    /// Waits until no atomic of ours can land at `address` after the next one.
-    pub(super) fn settle(&self, endpoint: &Endpoint, address: u64) -> Result<()> {
-        if self.in_flight.load(SeqCst) & class_of(address) == 0 && self.settling.load(SeqCst) == 0 {
+    /// Waits until no atomic of ours can land at `offset` after the next one.
+    pub(super) fn settle(&self, endpoint: &Endpoint, offset: usize) -> Result<()> {
+        if self.in_flight.load(SeqCst) & class_of(offset) == 0 && self.settling.load(SeqCst) == 0 {
             return Ok(());
         }
         self.settling.fetch_add(1, SeqCst);
@@ -152,8 +152,8 @@ impl Leases {
 }
 
 /// Neighbouring words fall into different classes, as do words a power of two apart.
-fn class_of(address: u64) -> u64 {
-    1 << (address / 8 % 61)
+fn class_of(offset: usize) -> u64 {
+    1 << (offset / 8 % 61)
 }
 
 /// Recalled leases that the agent is giving back. It may not wait, so it takes each step by step.

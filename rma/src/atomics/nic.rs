@@ -82,18 +82,17 @@ impl<'a> NicMemory<'a> {
     ) -> Result<()> {
         let Self { endpoint, area, leases, .. } = *self;
         let (offset, Operands { operand, result }) = (piece.run.offset as usize, piece.operands);
-        let address = area.address() + offset as u64;
         let unordered = endpoint.network().is_some_and(|nic| !nic.atomics_in_order);
         let needs_order = unordered && !self.window.hints.unordered_accumulates;
         if needs_order {
-            leases.settle(endpoint, address)?;
+            leases.settle(endpoint, offset)?;
         }
         // SAFETY: passed on from the caller.
         unsafe {
             if let Route::Native(op) = piece.route {
                 endpoint.atomic(area, offset, update.as_atomic(op, operand), result, done)?;
                 if needs_order {
-                    leases.note_in_flight(address);
+                    leases.note_in_flight(offset);
                 }
             } else {
                 // A wrong guess costs the same as a read, and a right one saves it.

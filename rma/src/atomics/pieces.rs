@@ -42,7 +42,7 @@ impl Terrain {
             // Steps that are multiples of the width keep the alignment of the first element.
             let uniform = run.count == 1 || run.stride.unsigned_abs().is_multiple_of(width);
             let has_words = self.executor.is_word(if uniform { first } else { 0 }, width);
-            let stripe = self.geometry.stripe_of(first);
+            let stripe = self.geometry.stripe_of(run.offset as usize);
             let piece = Piece { run, operands, stripe, route, has_words };
             operands = operands.after(run.bytes());
             visit(piece)
@@ -68,7 +68,7 @@ impl Terrain {
         mut visit: impl FnMut(Run) -> Result<(), E>,
     ) -> Result<(), E> {
         let granule = 1usize << self.geometry.granule_shift;
-        let into_granule = |offset| self.address_of(offset) as usize & (granule - 1);
+        let into_granule = |offset: isize| offset as usize & (granule - 1);
         let mut index = 0;
         while index < run.count {
             let offset = run.offset + index as isize * run.stride;

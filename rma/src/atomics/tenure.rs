@@ -48,7 +48,7 @@ impl Tenure {
     /// give it back; if it is in use, its last user will.
     #[must_use]
     pub(crate) fn recall(&self) -> bool {
-        let recalled = |state| (state != 0).then_some(state | RECALLED);
+        let recalled = |state| (state != 0 && state & RECALLED == 0).then_some(state | RECALLED);
         self.0.fetch_update(AcqRel, Acquire, recalled) == Ok(HELD)
     }
 
