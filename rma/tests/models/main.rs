@@ -1,0 +1,34 @@
+//! Checks the gate, the lease's tenure and the window lock under every schedule and every
+//! reordering that loom knows. The production files are compiled here against loom's atomics.
+
+#[path = "../../src/atomics/gate.rs"]
+mod gate;
+#[path = "../../src/epoch/rwlock.rs"]
+mod rwlock;
+#[path = "../../src/atomics/tenure.rs"]
+mod tenure;
+
+mod gate_model;
+mod rwlock_model;
+mod sync;
+mod tenure_model;
+
+use std::sync::Arc;
+
+/// Runs each of `threads` on one shared state under every schedule with a few preemptions, and
+/// then `check`. A schedule that spins for ever fails.
+fn explore<S: Default + Send + Sync + 'static>(threads: &'static [fn(&S)], check: fn(&S)) {
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound = Some(if threads.len() > 2 { 2 } else { 4 });
+    model.check(move || {
+        let state = Arc::<S>::default();
+        let spawn = |&work: &fn(&S)| {
+            let state = Arc::clone(&state);
+            loom::thread::spawn(move || work(&state))
+        };
+        let others = Vec::from_iter(threads[1..].iter().map(spawn));
+        threads[0](&state);
+        others.into_iter().for_each(|thread| thread.join().unwrap());
+        check(&state);
+    });
+}
