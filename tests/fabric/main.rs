@@ -5,6 +5,7 @@
 mod harness;
 
 mod atomics;
+mod confinement;
 mod endpoint;
 mod progress;
 mod registration;

@@ -107,12 +107,13 @@ fn operations_outlive_a_forgotten_key() {
     });
 }
 
-/// The simulator panics at a stale key instead, and neighbours cannot be kept out of a mapping.
+/// The simulator panics at a stale key instead. Where keys are not checked, only the agent keeps
+/// peers out, which `confinement` tests.
 #[test]
 fn a_network_keeps_peers_out_of_memory_that_is_no_longer_registered() {
     ranks(2).only_real().also_over_ofi().run(|job, network| {
         Rig::run(job, network, |rig| {
-            if !rig.is_network {
+            if !rig.abilities.checks_keys {
                 return;
             }
             let mut region = rig.region(8);

@@ -38,6 +38,13 @@ pub struct Rig {
 impl Rig {
     /// Runs `body` while an agent polls and sleeps.
     pub fn run(job: Job, network: Option<Network>, body: impl FnOnce(&Self)) {
+        let launcher = Arc::clone(&job.launcher);
+        Self::run_without_finishing(job, network, body);
+        launcher.finalize().unwrap();
+    }
+
+    /// The same, but the rank stays in the job after its fabric has closed.
+    pub fn run_without_finishing(job: Job, network: Option<Network>, body: impl FnOnce(&Self)) {
         let rig = Arc::new(Self::without_agent(job, network));
         let agent = Arc::clone(&rig);
         let agent = host::spawn("agent", move || {
@@ -54,7 +61,7 @@ impl Rig {
         agent.unwrap().join();
         let losses = std::mem::take(&mut *rig.losses.lock().unwrap());
         assert!(losses.is_empty(), "{losses:?}");
-        rig.finish();
+        rig.barrier();
     }
 
     pub fn without_agent(job: Job, network: Option<Network>) -> Self {

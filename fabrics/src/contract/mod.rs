@@ -37,6 +37,8 @@ pub struct Abilities {
     pub writes_in_order: bool,
     /// Atomics to one peer take effect in the order they were posted.
     pub atomics_in_order: bool,
+    /// An operation that arrives after its [`Registration`] has dropped changes nothing.
+    pub checks_keys: bool,
     /// The most bytes in one put or get.
     pub max_transfer: usize,
     /// The most local pieces in one put: 1 or more.
@@ -53,6 +55,7 @@ impl Abilities {
             atomics: self.atomics.meet(other.atomics),
             writes_in_order: self.writes_in_order && other.writes_in_order,
             atomics_in_order: self.atomics_in_order && other.atomics_in_order,
+            checks_keys: self.checks_keys && other.checks_keys,
             max_transfer: self.max_transfer.min(other.max_transfer),
             max_pieces: self.max_pieces.min(other.max_pieces),
             max_request: self.max_request.min(other.max_request),
@@ -69,7 +72,8 @@ pub struct PackedKey(pub [u64; 16]);
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Key(pub [u64; 2]);
 
-/// Registered memory. Dropping it revokes the key: once that returns, no peer changes the memory.
+/// Registered memory. Dropping it revokes the key if the fabric [`Abilities::checks_keys`], though
+/// a put that has begun to land may go on. So drop it only once peers have flushed.
 pub struct Registration {
     /// What a peer needs to reach the memory.
     pub key: PackedKey,

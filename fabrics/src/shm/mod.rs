@@ -174,6 +174,7 @@ impl Fabric for Shm {
             atomics: AtomicSet::ALL,
             writes_in_order: false,
             atomics_in_order: true,
+            checks_keys: false,
             max_transfer: 1 << 30,
             max_pieces: libc::UIO_MAXIOV as usize,
             max_request: mailbox::MAX_REQUEST,

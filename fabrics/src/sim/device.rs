@@ -26,6 +26,7 @@ impl Device {
             atomics: AtomicSet::BASIC,
             writes_in_order: true,
             atomics_in_order: true,
+            checks_keys: true,
             max_transfer: 256 << 10,
             max_pieces: 8,
             max_request: 4096,
@@ -42,6 +43,7 @@ impl Device {
             atomics: every_atomic_of_4_and_8_bytes(),
             writes_in_order: false,
             atomics_in_order: false,
+            checks_keys: true,
             max_transfer: 40_000,
             max_pieces: 1,
             ..Self::VERBS.abilities

@@ -170,11 +170,12 @@ impl Ballot {
     fn to_text(&self) -> String {
         match self {
             Self::Has { index, abilities: can, dialect } => format!(
-                "has {index} {} {} {} {} {} {} {} {dialect}",
+                "has {index} {} {} {} {} {} {} {} {} {dialect}",
                 can.hardware,
                 can.atomics.0,
                 can.writes_in_order,
                 can.atomics_in_order,
+                can.checks_keys,
                 can.max_transfer,
                 can.max_pieces,
                 can.max_request,
@@ -198,6 +199,7 @@ impl Ballot {
                     atomics: AtomicSet(word(&mut text)?),
                     writes_in_order: word(&mut text)?,
                     atomics_in_order: word(&mut text)?,
+                    checks_keys: word(&mut text)?,
                     max_transfer: word(&mut text)?,
                     max_pieces: word(&mut text)?,
                     max_request: word(&mut text)?,

@@ -117,6 +117,7 @@ fn start(api: &Api, provider: &Provider, secret: Secret) -> Result<(Engine<Endpo
         // Asking for order would forbid adaptive routing, and `ofi_rxm` has none beside atomics.
         writes_in_order: false,
         atomics_in_order: false,
+        checks_keys: true,
         max_transfer: longest.min(MAX_TRANSFER),
         max_pieces: if habits.pins_buffers { 1 } else { pieces.clamp(1, MAX_PIECES) },
         max_request: MAX_REQUEST,

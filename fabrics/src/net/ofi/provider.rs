@@ -62,7 +62,9 @@ impl<'a> Provider<'a> {
         // SAFETY: the entries live for `'a`.
         let mut all: Vec<_> = offers.iter().map(|info| unsafe { Self::read(info) }).collect();
         // Sockets without an address of their own would listen on every interface.
-        all.retain(|it| !SHARED_MEMORY.contains(&&*it.name) && (it.ip.is_some() || !it.uses_sockets()));
+        all.retain(|it| {
+            !SHARED_MEMORY.contains(&&*it.name) && (it.ip.is_some() || !it.uses_sockets())
+        });
         all.sort_by_key(|it| (!it.is_hardware(), it.socket_rank(), it.ip.map(|ip| ip.is_ipv6())));
         all
     }

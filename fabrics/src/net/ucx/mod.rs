@@ -37,6 +37,8 @@ pub(super) fn open(job: &Job, need: Need) -> Result<Opened> {
             atomics: atomics(),
             writes_in_order: false,
             atomics_in_order: false,
+            // What UCX emulates names its target by address alone.
+            checks_keys: offload.transfers && offload.atomics,
             max_transfer: MAX_TRANSFER,
             max_pieces: 1,
             max_request: MAX_REQUEST,

@@ -47,6 +47,7 @@ pub(super) fn open(job: &Job, _: Need) -> Result<Opened> {
             // InfiniBand lets an atomic overtake an earlier one unless it is fenced, and a fence
             // would stall the many that need no order.
             atomics_in_order: false,
+            checks_keys: true,
             max_transfer: MAX_TRANSFER.min(port.attr.max_msg_sz as usize),
             max_pieces: nic.gather_limit() * queue::LONGEST_CHAIN,
             max_request: MAX_REQUEST,

@@ -1,4 +1,5 @@
 //! Written by `.ci/bindings ofi`. Do not edit.
+#![cfg_attr(rustfmt, rustfmt_skip)]
 #![allow(dead_code, non_camel_case_types, non_snake_case, non_upper_case_globals)]
 #![allow(unsafe_op_in_unsafe_fn, clippy::all, clippy::undocumented_unsafe_blocks)]
 
@@ -244,37 +245,11 @@ impl Default for fi_info {
 pub struct fi_ops {
     pub size: usize,
     pub close: ::std::option::Option<unsafe extern "C" fn(fid: *mut fid) -> ffi::c_int>,
-    pub bind: ::std::option::Option<
-        unsafe extern "C" fn(fid: *mut fid, bfid: *mut fid, flags: u64) -> ffi::c_int,
-    >,
-    pub control: ::std::option::Option<
-        unsafe extern "C" fn(
-            fid: *mut fid,
-            command: ffi::c_int,
-            arg: *mut ffi::c_void,
-        ) -> ffi::c_int,
-    >,
-    pub ops_open: ::std::option::Option<
-        unsafe extern "C" fn(
-            fid: *mut fid,
-            name: *const ffi::c_char,
-            flags: u64,
-            ops: *mut *mut ffi::c_void,
-            context: *mut ffi::c_void,
-        ) -> ffi::c_int,
-    >,
-    pub tostr: ::std::option::Option<
-        unsafe extern "C" fn(fid: *const fid, buf: *mut ffi::c_char, len: usize) -> ffi::c_int,
-    >,
-    pub ops_set: ::std::option::Option<
-        unsafe extern "C" fn(
-            fid: *mut fid,
-            name: *const ffi::c_char,
-            flags: u64,
-            ops: *mut ffi::c_void,
-            context: *mut ffi::c_void,
-        ) -> ffi::c_int,
-    >,
+    pub bind: ::std::option::Option<unsafe extern "C" fn(fid: *mut fid, bfid: *mut fid, flags: u64) -> ffi::c_int>,
+    pub control: ::std::option::Option<unsafe extern "C" fn(fid: *mut fid, command: ffi::c_int, arg: *mut ffi::c_void) -> ffi::c_int>,
+    pub ops_open: ::std::option::Option<unsafe extern "C" fn(fid: *mut fid, name: *const ffi::c_char, flags: u64, ops: *mut *mut ffi::c_void, context: *mut ffi::c_void) -> ffi::c_int>,
+    pub tostr: ::std::option::Option<unsafe extern "C" fn(fid: *const fid, buf: *mut ffi::c_char, len: usize) -> ffi::c_int>,
+    pub ops_set: ::std::option::Option<unsafe extern "C" fn(fid: *mut fid, name: *const ffi::c_char, flags: u64, ops: *mut ffi::c_void, context: *mut ffi::c_void) -> ffi::c_int>,
 }
 #[repr(C)]
 #[derive(Copy, Clone)]
@@ -287,53 +262,12 @@ pub struct fid {
 #[derive(Copy, Clone)]
 pub struct fi_ops_fabric {
     pub size: usize,
-    pub domain: ::std::option::Option<
-        unsafe extern "C" fn(
-            fabric: *mut fid_fabric,
-            info: *mut fi_info,
-            dom: *mut *mut fid_domain,
-            context: *mut ffi::c_void,
-        ) -> ffi::c_int,
-    >,
-    pub passive_ep: ::std::option::Option<
-        unsafe extern "C" fn(
-            fabric: *mut fid_fabric,
-            info: *mut fi_info,
-            pep: *mut *mut fid_pep,
-            context: *mut ffi::c_void,
-        ) -> ffi::c_int,
-    >,
-    pub eq_open: ::std::option::Option<
-        unsafe extern "C" fn(
-            fabric: *mut fid_fabric,
-            attr: *mut fi_eq_attr,
-            eq: *mut *mut fid_eq,
-            context: *mut ffi::c_void,
-        ) -> ffi::c_int,
-    >,
-    pub wait_open: ::std::option::Option<
-        unsafe extern "C" fn(
-            fabric: *mut fid_fabric,
-            attr: *mut fi_wait_attr,
-            waitset: *mut *mut fid_wait,
-        ) -> ffi::c_int,
-    >,
-    pub trywait: ::std::option::Option<
-        unsafe extern "C" fn(
-            fabric: *mut fid_fabric,
-            fids: *mut *mut fid,
-            count: ffi::c_int,
-        ) -> ffi::c_int,
-    >,
-    pub domain2: ::std::option::Option<
-        unsafe extern "C" fn(
-            fabric: *mut fid_fabric,
-            info: *mut fi_info,
-            dom: *mut *mut fid_domain,
-            flags: u64,
-            context: *mut ffi::c_void,
-        ) -> ffi::c_int,
-    >,
+    pub domain: ::std::option::Option<unsafe extern "C" fn(fabric: *mut fid_fabric, info: *mut fi_info, dom: *mut *mut fid_domain, context: *mut ffi::c_void) -> ffi::c_int>,
+    pub passive_ep: ::std::option::Option<unsafe extern "C" fn(fabric: *mut fid_fabric, info: *mut fi_info, pep: *mut *mut fid_pep, context: *mut ffi::c_void) -> ffi::c_int>,
+    pub eq_open: ::std::option::Option<unsafe extern "C" fn(fabric: *mut fid_fabric, attr: *mut fi_eq_attr, eq: *mut *mut fid_eq, context: *mut ffi::c_void) -> ffi::c_int>,
+    pub wait_open: ::std::option::Option<unsafe extern "C" fn(fabric: *mut fid_fabric, attr: *mut fi_wait_attr, waitset: *mut *mut fid_wait) -> ffi::c_int>,
+    pub trywait: ::std::option::Option<unsafe extern "C" fn(fabric: *mut fid_fabric, fids: *mut *mut fid, count: ffi::c_int) -> ffi::c_int>,
+    pub domain2: ::std::option::Option<unsafe extern "C" fn(fabric: *mut fid_fabric, info: *mut fi_info, dom: *mut *mut fid_domain, flags: u64, context: *mut ffi::c_void) -> ffi::c_int>,
 }
 #[repr(C)]
 #[derive(Copy, Clone)]
@@ -500,49 +434,13 @@ impl Default for fi_cq_attr {
 #[derive(Copy, Clone)]
 pub struct fi_ops_cq {
     pub size: usize,
-    pub read: ::std::option::Option<
-        unsafe extern "C" fn(cq: *mut fid_cq, buf: *mut ffi::c_void, count: usize) -> isize,
-    >,
-    pub readfrom: ::std::option::Option<
-        unsafe extern "C" fn(
-            cq: *mut fid_cq,
-            buf: *mut ffi::c_void,
-            count: usize,
-            src_addr: *mut fi_addr_t,
-        ) -> isize,
-    >,
-    pub readerr: ::std::option::Option<
-        unsafe extern "C" fn(cq: *mut fid_cq, buf: *mut fi_cq_err_entry, flags: u64) -> isize,
-    >,
-    pub sread: ::std::option::Option<
-        unsafe extern "C" fn(
-            cq: *mut fid_cq,
-            buf: *mut ffi::c_void,
-            count: usize,
-            cond: *const ffi::c_void,
-            timeout: ffi::c_int,
-        ) -> isize,
-    >,
-    pub sreadfrom: ::std::option::Option<
-        unsafe extern "C" fn(
-            cq: *mut fid_cq,
-            buf: *mut ffi::c_void,
-            count: usize,
-            src_addr: *mut fi_addr_t,
-            cond: *const ffi::c_void,
-            timeout: ffi::c_int,
-        ) -> isize,
-    >,
+    pub read: ::std::option::Option<unsafe extern "C" fn(cq: *mut fid_cq, buf: *mut ffi::c_void, count: usize) -> isize>,
+    pub readfrom: ::std::option::Option<unsafe extern "C" fn(cq: *mut fid_cq, buf: *mut ffi::c_void, count: usize, src_addr: *mut fi_addr_t) -> isize>,
+    pub readerr: ::std::option::Option<unsafe extern "C" fn(cq: *mut fid_cq, buf: *mut fi_cq_err_entry, flags: u64) -> isize>,
+    pub sread: ::std::option::Option<unsafe extern "C" fn(cq: *mut fid_cq, buf: *mut ffi::c_void, count: usize, cond: *const ffi::c_void, timeout: ffi::c_int) -> isize>,
+    pub sreadfrom: ::std::option::Option<unsafe extern "C" fn(cq: *mut fid_cq, buf: *mut ffi::c_void, count: usize, src_addr: *mut fi_addr_t, cond: *const ffi::c_void, timeout: ffi::c_int) -> isize>,
     pub signal: ::std::option::Option<unsafe extern "C" fn(cq: *mut fid_cq) -> ffi::c_int>,
-    pub strerror: ::std::option::Option<
-        unsafe extern "C" fn(
-            cq: *mut fid_cq,
-            prov_errno: ffi::c_int,
-            err_data: *const ffi::c_void,
-            buf: *mut ffi::c_char,
-            len: usize,
-        ) -> *const ffi::c_char,
-    >,
+    pub strerror: ::std::option::Option<unsafe extern "C" fn(cq: *mut fid_cq, prov_errno: ffi::c_int, err_data: *const ffi::c_void, buf: *mut ffi::c_char, len: usize) -> *const ffi::c_char>,
 }
 #[repr(C)]
 #[derive(Copy, Clone)]
@@ -597,70 +495,13 @@ pub struct fid_av_set {
 #[derive(Copy, Clone)]
 pub struct fi_ops_av {
     pub size: usize,
-    pub insert: ::std::option::Option<
-        unsafe extern "C" fn(
-            av: *mut fid_av,
-            addr: *const ffi::c_void,
-            count: usize,
-            fi_addr: *mut fi_addr_t,
-            flags: u64,
-            context: *mut ffi::c_void,
-        ) -> ffi::c_int,
-    >,
-    pub insertsvc: ::std::option::Option<
-        unsafe extern "C" fn(
-            av: *mut fid_av,
-            node: *const ffi::c_char,
-            service: *const ffi::c_char,
-            fi_addr: *mut fi_addr_t,
-            flags: u64,
-            context: *mut ffi::c_void,
-        ) -> ffi::c_int,
-    >,
-    pub insertsym: ::std::option::Option<
-        unsafe extern "C" fn(
-            av: *mut fid_av,
-            node: *const ffi::c_char,
-            nodecnt: usize,
-            service: *const ffi::c_char,
-            svccnt: usize,
-            fi_addr: *mut fi_addr_t,
-            flags: u64,
-            context: *mut ffi::c_void,
-        ) -> ffi::c_int,
-    >,
-    pub remove: ::std::option::Option<
-        unsafe extern "C" fn(
-            av: *mut fid_av,
-            fi_addr: *mut fi_addr_t,
-            count: usize,
-            flags: u64,
-        ) -> ffi::c_int,
-    >,
-    pub lookup: ::std::option::Option<
-        unsafe extern "C" fn(
-            av: *mut fid_av,
-            fi_addr: fi_addr_t,
-            addr: *mut ffi::c_void,
-            addrlen: *mut usize,
-        ) -> ffi::c_int,
-    >,
-    pub straddr: ::std::option::Option<
-        unsafe extern "C" fn(
-            av: *mut fid_av,
-            addr: *const ffi::c_void,
-            buf: *mut ffi::c_char,
-            len: *mut usize,
-        ) -> *const ffi::c_char,
-    >,
-    pub av_set: ::std::option::Option<
-        unsafe extern "C" fn(
-            av: *mut fid_av,
-            attr: *mut fi_av_set_attr,
-            av_set: *mut *mut fid_av_set,
-            context: *mut ffi::c_void,
-        ) -> ffi::c_int,
-    >,
+    pub insert: ::std::option::Option<unsafe extern "C" fn(av: *mut fid_av, addr: *const ffi::c_void, count: usize, fi_addr: *mut fi_addr_t, flags: u64, context: *mut ffi::c_void) -> ffi::c_int>,
+    pub insertsvc: ::std::option::Option<unsafe extern "C" fn(av: *mut fid_av, node: *const ffi::c_char, service: *const ffi::c_char, fi_addr: *mut fi_addr_t, flags: u64, context: *mut ffi::c_void) -> ffi::c_int>,
+    pub insertsym: ::std::option::Option<unsafe extern "C" fn(av: *mut fid_av, node: *const ffi::c_char, nodecnt: usize, service: *const ffi::c_char, svccnt: usize, fi_addr: *mut fi_addr_t, flags: u64, context: *mut ffi::c_void) -> ffi::c_int>,
+    pub remove: ::std::option::Option<unsafe extern "C" fn(av: *mut fid_av, fi_addr: *mut fi_addr_t, count: usize, flags: u64) -> ffi::c_int>,
+    pub lookup: ::std::option::Option<unsafe extern "C" fn(av: *mut fid_av, fi_addr: fi_addr_t, addr: *mut ffi::c_void, addrlen: *mut usize) -> ffi::c_int>,
+    pub straddr: ::std::option::Option<unsafe extern "C" fn(av: *mut fid_av, addr: *const ffi::c_void, buf: *mut ffi::c_char, len: *mut usize) -> *const ffi::c_char>,
+    pub av_set: ::std::option::Option<unsafe extern "C" fn(av: *mut fid_av, attr: *mut fi_av_set_attr, av_set: *mut *mut fid_av_set, context: *mut ffi::c_void) -> ffi::c_int>,
 }
 #[repr(C)]
 #[derive(Copy, Clone)]
@@ -741,134 +582,25 @@ pub struct fi_collective_attr {
 #[derive(Copy, Clone)]
 pub struct fi_ops_domain {
     pub size: usize,
-    pub av_open: ::std::option::Option<
-        unsafe extern "C" fn(
-            domain: *mut fid_domain,
-            attr: *mut fi_av_attr,
-            av: *mut *mut fid_av,
-            context: *mut ffi::c_void,
-        ) -> ffi::c_int,
-    >,
-    pub cq_open: ::std::option::Option<
-        unsafe extern "C" fn(
-            domain: *mut fid_domain,
-            attr: *mut fi_cq_attr,
-            cq: *mut *mut fid_cq,
-            context: *mut ffi::c_void,
-        ) -> ffi::c_int,
-    >,
-    pub endpoint: ::std::option::Option<
-        unsafe extern "C" fn(
-            domain: *mut fid_domain,
-            info: *mut fi_info,
-            ep: *mut *mut fid_ep,
-            context: *mut ffi::c_void,
-        ) -> ffi::c_int,
-    >,
-    pub scalable_ep: ::std::option::Option<
-        unsafe extern "C" fn(
-            domain: *mut fid_domain,
-            info: *mut fi_info,
-            sep: *mut *mut fid_ep,
-            context: *mut ffi::c_void,
-        ) -> ffi::c_int,
-    >,
-    pub cntr_open: ::std::option::Option<
-        unsafe extern "C" fn(
-            domain: *mut fid_domain,
-            attr: *mut fi_cntr_attr,
-            cntr: *mut *mut fid_cntr,
-            context: *mut ffi::c_void,
-        ) -> ffi::c_int,
-    >,
-    pub poll_open: ::std::option::Option<
-        unsafe extern "C" fn(
-            domain: *mut fid_domain,
-            attr: *mut fi_poll_attr,
-            pollset: *mut *mut fid_poll,
-        ) -> ffi::c_int,
-    >,
-    pub stx_ctx: ::std::option::Option<
-        unsafe extern "C" fn(
-            domain: *mut fid_domain,
-            attr: *mut fi_tx_attr,
-            stx: *mut *mut fid_stx,
-            context: *mut ffi::c_void,
-        ) -> ffi::c_int,
-    >,
-    pub srx_ctx: ::std::option::Option<
-        unsafe extern "C" fn(
-            domain: *mut fid_domain,
-            attr: *mut fi_rx_attr,
-            rx_ep: *mut *mut fid_ep,
-            context: *mut ffi::c_void,
-        ) -> ffi::c_int,
-    >,
-    pub query_atomic: ::std::option::Option<
-        unsafe extern "C" fn(
-            domain: *mut fid_domain,
-            datatype: fi_datatype,
-            op: fi_op,
-            attr: *mut fi_atomic_attr,
-            flags: u64,
-        ) -> ffi::c_int,
-    >,
-    pub query_collective: ::std::option::Option<
-        unsafe extern "C" fn(
-            domain: *mut fid_domain,
-            coll: fi_collective_op,
-            attr: *mut fi_collective_attr,
-            flags: u64,
-        ) -> ffi::c_int,
-    >,
-    pub endpoint2: ::std::option::Option<
-        unsafe extern "C" fn(
-            domain: *mut fid_domain,
-            info: *mut fi_info,
-            ep: *mut *mut fid_ep,
-            flags: u64,
-            context: *mut ffi::c_void,
-        ) -> ffi::c_int,
-    >,
+    pub av_open: ::std::option::Option<unsafe extern "C" fn(domain: *mut fid_domain, attr: *mut fi_av_attr, av: *mut *mut fid_av, context: *mut ffi::c_void) -> ffi::c_int>,
+    pub cq_open: ::std::option::Option<unsafe extern "C" fn(domain: *mut fid_domain, attr: *mut fi_cq_attr, cq: *mut *mut fid_cq, context: *mut ffi::c_void) -> ffi::c_int>,
+    pub endpoint: ::std::option::Option<unsafe extern "C" fn(domain: *mut fid_domain, info: *mut fi_info, ep: *mut *mut fid_ep, context: *mut ffi::c_void) -> ffi::c_int>,
+    pub scalable_ep: ::std::option::Option<unsafe extern "C" fn(domain: *mut fid_domain, info: *mut fi_info, sep: *mut *mut fid_ep, context: *mut ffi::c_void) -> ffi::c_int>,
+    pub cntr_open: ::std::option::Option<unsafe extern "C" fn(domain: *mut fid_domain, attr: *mut fi_cntr_attr, cntr: *mut *mut fid_cntr, context: *mut ffi::c_void) -> ffi::c_int>,
+    pub poll_open: ::std::option::Option<unsafe extern "C" fn(domain: *mut fid_domain, attr: *mut fi_poll_attr, pollset: *mut *mut fid_poll) -> ffi::c_int>,
+    pub stx_ctx: ::std::option::Option<unsafe extern "C" fn(domain: *mut fid_domain, attr: *mut fi_tx_attr, stx: *mut *mut fid_stx, context: *mut ffi::c_void) -> ffi::c_int>,
+    pub srx_ctx: ::std::option::Option<unsafe extern "C" fn(domain: *mut fid_domain, attr: *mut fi_rx_attr, rx_ep: *mut *mut fid_ep, context: *mut ffi::c_void) -> ffi::c_int>,
+    pub query_atomic: ::std::option::Option<unsafe extern "C" fn(domain: *mut fid_domain, datatype: fi_datatype, op: fi_op, attr: *mut fi_atomic_attr, flags: u64) -> ffi::c_int>,
+    pub query_collective: ::std::option::Option<unsafe extern "C" fn(domain: *mut fid_domain, coll: fi_collective_op, attr: *mut fi_collective_attr, flags: u64) -> ffi::c_int>,
+    pub endpoint2: ::std::option::Option<unsafe extern "C" fn(domain: *mut fid_domain, info: *mut fi_info, ep: *mut *mut fid_ep, flags: u64, context: *mut ffi::c_void) -> ffi::c_int>,
 }
 #[repr(C)]
 #[derive(Copy, Clone)]
 pub struct fi_ops_mr {
     pub size: usize,
-    pub reg: ::std::option::Option<
-        unsafe extern "C" fn(
-            fid: *mut fid,
-            buf: *const ffi::c_void,
-            len: usize,
-            access: u64,
-            offset: u64,
-            requested_key: u64,
-            flags: u64,
-            mr: *mut *mut fid_mr,
-            context: *mut ffi::c_void,
-        ) -> ffi::c_int,
-    >,
-    pub regv: ::std::option::Option<
-        unsafe extern "C" fn(
-            fid: *mut fid,
-            iov: *const iovec,
-            count: usize,
-            access: u64,
-            offset: u64,
-            requested_key: u64,
-            flags: u64,
-            mr: *mut *mut fid_mr,
-            context: *mut ffi::c_void,
-        ) -> ffi::c_int,
-    >,
-    pub regattr: ::std::option::Option<
-        unsafe extern "C" fn(
-            fid: *mut fid,
-            attr: *const fi_mr_attr,
-            flags: u64,
-            mr: *mut *mut fid_mr,
-        ) -> ffi::c_int,
-    >,
+    pub reg: ::std::option::Option<unsafe extern "C" fn(fid: *mut fid, buf: *const ffi::c_void, len: usize, access: u64, offset: u64, requested_key: u64, flags: u64, mr: *mut *mut fid_mr, context: *mut ffi::c_void) -> ffi::c_int>,
+    pub regv: ::std::option::Option<unsafe extern "C" fn(fid: *mut fid, iov: *const iovec, count: usize, access: u64, offset: u64, requested_key: u64, flags: u64, mr: *mut *mut fid_mr, context: *mut ffi::c_void) -> ffi::c_int>,
+    pub regattr: ::std::option::Option<unsafe extern "C" fn(fid: *mut fid, attr: *const fi_mr_attr, flags: u64, mr: *mut *mut fid_mr) -> ffi::c_int>,
 }
 #[repr(C)]
 #[derive(Copy, Clone)]
@@ -891,44 +623,11 @@ pub struct fi_msg {
 #[derive(Copy, Clone)]
 pub struct fi_ops_ep {
     pub size: usize,
-    pub cancel:
-        ::std::option::Option<unsafe extern "C" fn(fid: fid_t, context: *mut ffi::c_void) -> isize>,
-    pub getopt: ::std::option::Option<
-        unsafe extern "C" fn(
-            fid: fid_t,
-            level: ffi::c_int,
-            optname: ffi::c_int,
-            optval: *mut ffi::c_void,
-            optlen: *mut usize,
-        ) -> ffi::c_int,
-    >,
-    pub setopt: ::std::option::Option<
-        unsafe extern "C" fn(
-            fid: fid_t,
-            level: ffi::c_int,
-            optname: ffi::c_int,
-            optval: *const ffi::c_void,
-            optlen: usize,
-        ) -> ffi::c_int,
-    >,
-    pub tx_ctx: ::std::option::Option<
-        unsafe extern "C" fn(
-            sep: *mut fid_ep,
-            index: ffi::c_int,
-            attr: *mut fi_tx_attr,
-            tx_ep: *mut *mut fid_ep,
-            context: *mut ffi::c_void,
-        ) -> ffi::c_int,
-    >,
-    pub rx_ctx: ::std::option::Option<
-        unsafe extern "C" fn(
-            sep: *mut fid_ep,
-            index: ffi::c_int,
-            attr: *mut fi_rx_attr,
-            rx_ep: *mut *mut fid_ep,
-            context: *mut ffi::c_void,
-        ) -> ffi::c_int,
-    >,
+    pub cancel: ::std::option::Option<unsafe extern "C" fn(fid: fid_t, context: *mut ffi::c_void) -> isize>,
+    pub getopt: ::std::option::Option<unsafe extern "C" fn(fid: fid_t, level: ffi::c_int, optname: ffi::c_int, optval: *mut ffi::c_void, optlen: *mut usize) -> ffi::c_int>,
+    pub setopt: ::std::option::Option<unsafe extern "C" fn(fid: fid_t, level: ffi::c_int, optname: ffi::c_int, optval: *const ffi::c_void, optlen: usize) -> ffi::c_int>,
+    pub tx_ctx: ::std::option::Option<unsafe extern "C" fn(sep: *mut fid_ep, index: ffi::c_int, attr: *mut fi_tx_attr, tx_ep: *mut *mut fid_ep, context: *mut ffi::c_void) -> ffi::c_int>,
+    pub rx_ctx: ::std::option::Option<unsafe extern "C" fn(sep: *mut fid_ep, index: ffi::c_int, attr: *mut fi_rx_attr, rx_ep: *mut *mut fid_ep, context: *mut ffi::c_void) -> ffi::c_int>,
     pub rx_size_left: ::std::option::Option<unsafe extern "C" fn(ep: *mut fid_ep) -> isize>,
     pub tx_size_left: ::std::option::Option<unsafe extern "C" fn(ep: *mut fid_ep) -> isize>,
 }
@@ -936,80 +635,15 @@ pub struct fi_ops_ep {
 #[derive(Copy, Clone)]
 pub struct fi_ops_msg {
     pub size: usize,
-    pub recv: ::std::option::Option<
-        unsafe extern "C" fn(
-            ep: *mut fid_ep,
-            buf: *mut ffi::c_void,
-            len: usize,
-            desc: *mut ffi::c_void,
-            src_addr: fi_addr_t,
-            context: *mut ffi::c_void,
-        ) -> isize,
-    >,
-    pub recvv: ::std::option::Option<
-        unsafe extern "C" fn(
-            ep: *mut fid_ep,
-            iov: *const iovec,
-            desc: *mut *mut ffi::c_void,
-            count: usize,
-            src_addr: fi_addr_t,
-            context: *mut ffi::c_void,
-        ) -> isize,
-    >,
-    pub recvmsg: ::std::option::Option<
-        unsafe extern "C" fn(ep: *mut fid_ep, msg: *const fi_msg, flags: u64) -> isize,
-    >,
-    pub send: ::std::option::Option<
-        unsafe extern "C" fn(
-            ep: *mut fid_ep,
-            buf: *const ffi::c_void,
-            len: usize,
-            desc: *mut ffi::c_void,
-            dest_addr: fi_addr_t,
-            context: *mut ffi::c_void,
-        ) -> isize,
-    >,
-    pub sendv: ::std::option::Option<
-        unsafe extern "C" fn(
-            ep: *mut fid_ep,
-            iov: *const iovec,
-            desc: *mut *mut ffi::c_void,
-            count: usize,
-            dest_addr: fi_addr_t,
-            context: *mut ffi::c_void,
-        ) -> isize,
-    >,
-    pub sendmsg: ::std::option::Option<
-        unsafe extern "C" fn(ep: *mut fid_ep, msg: *const fi_msg, flags: u64) -> isize,
-    >,
-    pub inject: ::std::option::Option<
-        unsafe extern "C" fn(
-            ep: *mut fid_ep,
-            buf: *const ffi::c_void,
-            len: usize,
-            dest_addr: fi_addr_t,
-        ) -> isize,
-    >,
-    pub senddata: ::std::option::Option<
-        unsafe extern "C" fn(
-            ep: *mut fid_ep,
-            buf: *const ffi::c_void,
-            len: usize,
-            desc: *mut ffi::c_void,
-            data: u64,
-            dest_addr: fi_addr_t,
-            context: *mut ffi::c_void,
-        ) -> isize,
-    >,
-    pub injectdata: ::std::option::Option<
-        unsafe extern "C" fn(
-            ep: *mut fid_ep,
-            buf: *const ffi::c_void,
-            len: usize,
-            data: u64,
-            dest_addr: fi_addr_t,
-        ) -> isize,
-    >,
+    pub recv: ::std::option::Option<unsafe extern "C" fn(ep: *mut fid_ep, buf: *mut ffi::c_void, len: usize, desc: *mut ffi::c_void, src_addr: fi_addr_t, context: *mut ffi::c_void) -> isize>,
+    pub recvv: ::std::option::Option<unsafe extern "C" fn(ep: *mut fid_ep, iov: *const iovec, desc: *mut *mut ffi::c_void, count: usize, src_addr: fi_addr_t, context: *mut ffi::c_void) -> isize>,
+    pub recvmsg: ::std::option::Option<unsafe extern "C" fn(ep: *mut fid_ep, msg: *const fi_msg, flags: u64) -> isize>,
+    pub send: ::std::option::Option<unsafe extern "C" fn(ep: *mut fid_ep, buf: *const ffi::c_void, len: usize, desc: *mut ffi::c_void, dest_addr: fi_addr_t, context: *mut ffi::c_void) -> isize>,
+    pub sendv: ::std::option::Option<unsafe extern "C" fn(ep: *mut fid_ep, iov: *const iovec, desc: *mut *mut ffi::c_void, count: usize, dest_addr: fi_addr_t, context: *mut ffi::c_void) -> isize>,
+    pub sendmsg: ::std::option::Option<unsafe extern "C" fn(ep: *mut fid_ep, msg: *const fi_msg, flags: u64) -> isize>,
+    pub inject: ::std::option::Option<unsafe extern "C" fn(ep: *mut fid_ep, buf: *const ffi::c_void, len: usize, dest_addr: fi_addr_t) -> isize>,
+    pub senddata: ::std::option::Option<unsafe extern "C" fn(ep: *mut fid_ep, buf: *const ffi::c_void, len: usize, desc: *mut ffi::c_void, data: u64, dest_addr: fi_addr_t, context: *mut ffi::c_void) -> isize>,
+    pub injectdata: ::std::option::Option<unsafe extern "C" fn(ep: *mut fid_ep, buf: *const ffi::c_void, len: usize, data: u64, dest_addr: fi_addr_t) -> isize>,
 }
 #[repr(C)]
 #[derive(Copy, Clone)]
@@ -1075,94 +709,15 @@ pub struct fi_msg_rma {
 #[derive(Copy, Clone)]
 pub struct fi_ops_rma {
     pub size: usize,
-    pub read: ::std::option::Option<
-        unsafe extern "C" fn(
-            ep: *mut fid_ep,
-            buf: *mut ffi::c_void,
-            len: usize,
-            desc: *mut ffi::c_void,
-            src_addr: fi_addr_t,
-            addr: u64,
-            key: u64,
-            context: *mut ffi::c_void,
-        ) -> isize,
-    >,
-    pub readv: ::std::option::Option<
-        unsafe extern "C" fn(
-            ep: *mut fid_ep,
-            iov: *const iovec,
-            desc: *mut *mut ffi::c_void,
-            count: usize,
-            src_addr: fi_addr_t,
-            addr: u64,
-            key: u64,
-            context: *mut ffi::c_void,
-        ) -> isize,
-    >,
-    pub readmsg: ::std::option::Option<
-        unsafe extern "C" fn(ep: *mut fid_ep, msg: *const fi_msg_rma, flags: u64) -> isize,
-    >,
-    pub write: ::std::option::Option<
-        unsafe extern "C" fn(
-            ep: *mut fid_ep,
-            buf: *const ffi::c_void,
-            len: usize,
-            desc: *mut ffi::c_void,
-            dest_addr: fi_addr_t,
-            addr: u64,
-            key: u64,
-            context: *mut ffi::c_void,
-        ) -> isize,
-    >,
-    pub writev: ::std::option::Option<
-        unsafe extern "C" fn(
-            ep: *mut fid_ep,
-            iov: *const iovec,
-            desc: *mut *mut ffi::c_void,
-            count: usize,
-            dest_addr: fi_addr_t,
-            addr: u64,
-            key: u64,
-            context: *mut ffi::c_void,
-        ) -> isize,
-    >,
-    pub writemsg: ::std::option::Option<
-        unsafe extern "C" fn(ep: *mut fid_ep, msg: *const fi_msg_rma, flags: u64) -> isize,
-    >,
-    pub inject: ::std::option::Option<
-        unsafe extern "C" fn(
-            ep: *mut fid_ep,
-            buf: *const ffi::c_void,
-            len: usize,
-            dest_addr: fi_addr_t,
-            addr: u64,
-            key: u64,
-        ) -> isize,
-    >,
-    pub writedata: ::std::option::Option<
-        unsafe extern "C" fn(
-            ep: *mut fid_ep,
-            buf: *const ffi::c_void,
-            len: usize,
-            desc: *mut ffi::c_void,
-            data: u64,
-            dest_addr: fi_addr_t,
-            addr: u64,
-            key: u64,
-            context: *mut ffi::c_void,
-        ) -> isize,
-    >,
-    pub injectdata: ::std::option::Option<
-        unsafe extern "C" fn(
-            ep: *mut fid_ep,
-            buf: *const ffi::c_void,
-            len: usize,
-            data: u64,
-            dest_addr: fi_addr_t,
-            addr: u64,
-            key: u64,
-        ) -> isize,
-    >,
+    pub read: ::std::option::Option<unsafe extern "C" fn(ep: *mut fid_ep, buf: *mut ffi::c_void, len: usize, desc: *mut ffi::c_void, src_addr: fi_addr_t, addr: u64, key: u64, context: *mut ffi::c_void) -> isize>,
+    pub readv: ::std::option::Option<unsafe extern "C" fn(ep: *mut fid_ep, iov: *const iovec, desc: *mut *mut ffi::c_void, count: usize, src_addr: fi_addr_t, addr: u64, key: u64, context: *mut ffi::c_void) -> isize>,
+    pub readmsg: ::std::option::Option<unsafe extern "C" fn(ep: *mut fid_ep, msg: *const fi_msg_rma, flags: u64) -> isize>,
+    pub write: ::std::option::Option<unsafe extern "C" fn(ep: *mut fid_ep, buf: *const ffi::c_void, len: usize, desc: *mut ffi::c_void, dest_addr: fi_addr_t, addr: u64, key: u64, context: *mut ffi::c_void) -> isize>,
+    pub writev: ::std::option::Option<unsafe extern "C" fn(ep: *mut fid_ep, iov: *const iovec, desc: *mut *mut ffi::c_void, count: usize, dest_addr: fi_addr_t, addr: u64, key: u64, context: *mut ffi::c_void) -> isize>,
+    pub writemsg: ::std::option::Option<unsafe extern "C" fn(ep: *mut fid_ep, msg: *const fi_msg_rma, flags: u64) -> isize>,
+    pub inject: ::std::option::Option<unsafe extern "C" fn(ep: *mut fid_ep, buf: *const ffi::c_void, len: usize, dest_addr: fi_addr_t, addr: u64, key: u64) -> isize>,
+    pub writedata: ::std::option::Option<unsafe extern "C" fn(ep: *mut fid_ep, buf: *const ffi::c_void, len: usize, desc: *mut ffi::c_void, data: u64, dest_addr: fi_addr_t, addr: u64, key: u64, context: *mut ffi::c_void) -> isize>,
+    pub injectdata: ::std::option::Option<unsafe extern "C" fn(ep: *mut fid_ep, buf: *const ffi::c_void, len: usize, data: u64, dest_addr: fi_addr_t, addr: u64, key: u64) -> isize>,
 }
 #[repr(C)]
 #[derive(Default, Copy, Clone)]
@@ -1188,167 +743,21 @@ pub struct fi_msg_atomic {
 #[derive(Copy, Clone)]
 pub struct fi_ops_atomic {
     pub size: usize,
-    pub write: ::std::option::Option<
-        unsafe extern "C" fn(
-            ep: *mut fid_ep,
-            buf: *const ffi::c_void,
-            count: usize,
-            desc: *mut ffi::c_void,
-            dest_addr: fi_addr_t,
-            addr: u64,
-            key: u64,
-            datatype: fi_datatype,
-            op: fi_op,
-            context: *mut ffi::c_void,
-        ) -> isize,
-    >,
-    pub writev: ::std::option::Option<
-        unsafe extern "C" fn(
-            ep: *mut fid_ep,
-            iov: *const fi_ioc,
-            desc: *mut *mut ffi::c_void,
-            count: usize,
-            dest_addr: fi_addr_t,
-            addr: u64,
-            key: u64,
-            datatype: fi_datatype,
-            op: fi_op,
-            context: *mut ffi::c_void,
-        ) -> isize,
-    >,
-    pub writemsg: ::std::option::Option<
-        unsafe extern "C" fn(ep: *mut fid_ep, msg: *const fi_msg_atomic, flags: u64) -> isize,
-    >,
-    pub inject: ::std::option::Option<
-        unsafe extern "C" fn(
-            ep: *mut fid_ep,
-            buf: *const ffi::c_void,
-            count: usize,
-            dest_addr: fi_addr_t,
-            addr: u64,
-            key: u64,
-            datatype: fi_datatype,
-            op: fi_op,
-        ) -> isize,
-    >,
-    pub readwrite: ::std::option::Option<
-        unsafe extern "C" fn(
-            ep: *mut fid_ep,
-            buf: *const ffi::c_void,
-            count: usize,
-            desc: *mut ffi::c_void,
-            result: *mut ffi::c_void,
-            result_desc: *mut ffi::c_void,
-            dest_addr: fi_addr_t,
-            addr: u64,
-            key: u64,
-            datatype: fi_datatype,
-            op: fi_op,
-            context: *mut ffi::c_void,
-        ) -> isize,
-    >,
-    pub readwritev: ::std::option::Option<
-        unsafe extern "C" fn(
-            ep: *mut fid_ep,
-            iov: *const fi_ioc,
-            desc: *mut *mut ffi::c_void,
-            count: usize,
-            resultv: *mut fi_ioc,
-            result_desc: *mut *mut ffi::c_void,
-            result_count: usize,
-            dest_addr: fi_addr_t,
-            addr: u64,
-            key: u64,
-            datatype: fi_datatype,
-            op: fi_op,
-            context: *mut ffi::c_void,
-        ) -> isize,
-    >,
-    pub readwritemsg: ::std::option::Option<
-        unsafe extern "C" fn(
-            ep: *mut fid_ep,
-            msg: *const fi_msg_atomic,
-            resultv: *mut fi_ioc,
-            result_desc: *mut *mut ffi::c_void,
-            result_count: usize,
-            flags: u64,
-        ) -> isize,
-    >,
-    pub compwrite: ::std::option::Option<
-        unsafe extern "C" fn(
-            ep: *mut fid_ep,
-            buf: *const ffi::c_void,
-            count: usize,
-            desc: *mut ffi::c_void,
-            compare: *const ffi::c_void,
-            compare_desc: *mut ffi::c_void,
-            result: *mut ffi::c_void,
-            result_desc: *mut ffi::c_void,
-            dest_addr: fi_addr_t,
-            addr: u64,
-            key: u64,
-            datatype: fi_datatype,
-            op: fi_op,
-            context: *mut ffi::c_void,
-        ) -> isize,
-    >,
+    pub write: ::std::option::Option<unsafe extern "C" fn(ep: *mut fid_ep, buf: *const ffi::c_void, count: usize, desc: *mut ffi::c_void, dest_addr: fi_addr_t, addr: u64, key: u64, datatype: fi_datatype, op: fi_op, context: *mut ffi::c_void) -> isize>,
+    pub writev: ::std::option::Option<unsafe extern "C" fn(ep: *mut fid_ep, iov: *const fi_ioc, desc: *mut *mut ffi::c_void, count: usize, dest_addr: fi_addr_t, addr: u64, key: u64, datatype: fi_datatype, op: fi_op, context: *mut ffi::c_void) -> isize>,
+    pub writemsg: ::std::option::Option<unsafe extern "C" fn(ep: *mut fid_ep, msg: *const fi_msg_atomic, flags: u64) -> isize>,
+    pub inject: ::std::option::Option<unsafe extern "C" fn(ep: *mut fid_ep, buf: *const ffi::c_void, count: usize, dest_addr: fi_addr_t, addr: u64, key: u64, datatype: fi_datatype, op: fi_op) -> isize>,
+    pub readwrite: ::std::option::Option<unsafe extern "C" fn(ep: *mut fid_ep, buf: *const ffi::c_void, count: usize, desc: *mut ffi::c_void, result: *mut ffi::c_void, result_desc: *mut ffi::c_void, dest_addr: fi_addr_t, addr: u64, key: u64, datatype: fi_datatype, op: fi_op, context: *mut ffi::c_void) -> isize>,
+    pub readwritev: ::std::option::Option<unsafe extern "C" fn(ep: *mut fid_ep, iov: *const fi_ioc, desc: *mut *mut ffi::c_void, count: usize, resultv: *mut fi_ioc, result_desc: *mut *mut ffi::c_void, result_count: usize, dest_addr: fi_addr_t, addr: u64, key: u64, datatype: fi_datatype, op: fi_op, context: *mut ffi::c_void) -> isize>,
+    pub readwritemsg: ::std::option::Option<unsafe extern "C" fn(ep: *mut fid_ep, msg: *const fi_msg_atomic, resultv: *mut fi_ioc, result_desc: *mut *mut ffi::c_void, result_count: usize, flags: u64) -> isize>,
+    pub compwrite: ::std::option::Option<unsafe extern "C" fn(ep: *mut fid_ep, buf: *const ffi::c_void, count: usize, desc: *mut ffi::c_void, compare: *const ffi::c_void, compare_desc: *mut ffi::c_void, result: *mut ffi::c_void, result_desc: *mut ffi::c_void, dest_addr: fi_addr_t, addr: u64, key: u64, datatype: fi_datatype, op: fi_op, context: *mut ffi::c_void) -> isize>,
     pub compwritev: ::std::option::Option<
-        unsafe extern "C" fn(
-            ep: *mut fid_ep,
-            iov: *const fi_ioc,
-            desc: *mut *mut ffi::c_void,
-            count: usize,
-            comparev: *const fi_ioc,
-            compare_desc: *mut *mut ffi::c_void,
-            compare_count: usize,
-            resultv: *mut fi_ioc,
-            result_desc: *mut *mut ffi::c_void,
-            result_count: usize,
-            dest_addr: fi_addr_t,
-            addr: u64,
-            key: u64,
-            datatype: fi_datatype,
-            op: fi_op,
-            context: *mut ffi::c_void,
-        ) -> isize,
+        unsafe extern "C" fn(ep: *mut fid_ep, iov: *const fi_ioc, desc: *mut *mut ffi::c_void, count: usize, comparev: *const fi_ioc, compare_desc: *mut *mut ffi::c_void, compare_count: usize, resultv: *mut fi_ioc, result_desc: *mut *mut ffi::c_void, result_count: usize, dest_addr: fi_addr_t, addr: u64, key: u64, datatype: fi_datatype, op: fi_op, context: *mut ffi::c_void) -> isize,
     >,
-    pub compwritemsg: ::std::option::Option<
-        unsafe extern "C" fn(
-            ep: *mut fid_ep,
-            msg: *const fi_msg_atomic,
-            comparev: *const fi_ioc,
-            compare_desc: *mut *mut ffi::c_void,
-            compare_count: usize,
-            resultv: *mut fi_ioc,
-            result_desc: *mut *mut ffi::c_void,
-            result_count: usize,
-            flags: u64,
-        ) -> isize,
-    >,
-    pub writevalid: ::std::option::Option<
-        unsafe extern "C" fn(
-            ep: *mut fid_ep,
-            datatype: fi_datatype,
-            op: fi_op,
-            count: *mut usize,
-        ) -> ffi::c_int,
-    >,
-    pub readwritevalid: ::std::option::Option<
-        unsafe extern "C" fn(
-            ep: *mut fid_ep,
-            datatype: fi_datatype,
-            op: fi_op,
-            count: *mut usize,
-        ) -> ffi::c_int,
-    >,
-    pub compwritevalid: ::std::option::Option<
-        unsafe extern "C" fn(
-            ep: *mut fid_ep,
-            datatype: fi_datatype,
-            op: fi_op,
-            count: *mut usize,
-        ) -> ffi::c_int,
-    >,
+    pub compwritemsg: ::std::option::Option<unsafe extern "C" fn(ep: *mut fid_ep, msg: *const fi_msg_atomic, comparev: *const fi_ioc, compare_desc: *mut *mut ffi::c_void, compare_count: usize, resultv: *mut fi_ioc, result_desc: *mut *mut ffi::c_void, result_count: usize, flags: u64) -> isize>,
+    pub writevalid: ::std::option::Option<unsafe extern "C" fn(ep: *mut fid_ep, datatype: fi_datatype, op: fi_op, count: *mut usize) -> ffi::c_int>,
+    pub readwritevalid: ::std::option::Option<unsafe extern "C" fn(ep: *mut fid_ep, datatype: fi_datatype, op: fi_op, count: *mut usize) -> ffi::c_int>,
+    pub compwritevalid: ::std::option::Option<unsafe extern "C" fn(ep: *mut fid_ep, datatype: fi_datatype, op: fi_op, count: *mut usize) -> ffi::c_int>,
 }
 #[repr(C)]
 #[repr(align(8))]
@@ -1360,52 +769,13 @@ pub struct fid_mc {
 #[derive(Copy, Clone)]
 pub struct fi_ops_cm {
     pub size: usize,
-    pub setname: ::std::option::Option<
-        unsafe extern "C" fn(fid: fid_t, addr: *mut ffi::c_void, addrlen: usize) -> ffi::c_int,
-    >,
-    pub getname: ::std::option::Option<
-        unsafe extern "C" fn(fid: fid_t, addr: *mut ffi::c_void, addrlen: *mut usize) -> ffi::c_int,
-    >,
-    pub getpeer: ::std::option::Option<
-        unsafe extern "C" fn(
-            ep: *mut fid_ep,
-            addr: *mut ffi::c_void,
-            addrlen: *mut usize,
-        ) -> ffi::c_int,
-    >,
-    pub connect: ::std::option::Option<
-        unsafe extern "C" fn(
-            ep: *mut fid_ep,
-            addr: *const ffi::c_void,
-            param: *const ffi::c_void,
-            paramlen: usize,
-        ) -> ffi::c_int,
-    >,
+    pub setname: ::std::option::Option<unsafe extern "C" fn(fid: fid_t, addr: *mut ffi::c_void, addrlen: usize) -> ffi::c_int>,
+    pub getname: ::std::option::Option<unsafe extern "C" fn(fid: fid_t, addr: *mut ffi::c_void, addrlen: *mut usize) -> ffi::c_int>,
+    pub getpeer: ::std::option::Option<unsafe extern "C" fn(ep: *mut fid_ep, addr: *mut ffi::c_void, addrlen: *mut usize) -> ffi::c_int>,
+    pub connect: ::std::option::Option<unsafe extern "C" fn(ep: *mut fid_ep, addr: *const ffi::c_void, param: *const ffi::c_void, paramlen: usize) -> ffi::c_int>,
     pub listen: ::std::option::Option<unsafe extern "C" fn(pep: *mut fid_pep) -> ffi::c_int>,
-    pub accept: ::std::option::Option<
-        unsafe extern "C" fn(
-            ep: *mut fid_ep,
-            param: *const ffi::c_void,
-            paramlen: usize,
-        ) -> ffi::c_int,
-    >,
-    pub reject: ::std::option::Option<
-        unsafe extern "C" fn(
-            pep: *mut fid_pep,
-            handle: fid_t,
-            param: *const ffi::c_void,
-            paramlen: usize,
-        ) -> ffi::c_int,
-    >,
-    pub shutdown:
-        ::std::option::Option<unsafe extern "C" fn(ep: *mut fid_ep, flags: u64) -> ffi::c_int>,
-    pub join: ::std::option::Option<
-        unsafe extern "C" fn(
-            ep: *mut fid_ep,
-            addr: *const ffi::c_void,
-            flags: u64,
-            mc: *mut *mut fid_mc,
-            context: *mut ffi::c_void,
-        ) -> ffi::c_int,
-    >,
+    pub accept: ::std::option::Option<unsafe extern "C" fn(ep: *mut fid_ep, param: *const ffi::c_void, paramlen: usize) -> ffi::c_int>,
+    pub reject: ::std::option::Option<unsafe extern "C" fn(pep: *mut fid_pep, handle: fid_t, param: *const ffi::c_void, paramlen: usize) -> ffi::c_int>,
+    pub shutdown: ::std::option::Option<unsafe extern "C" fn(ep: *mut fid_ep, flags: u64) -> ffi::c_int>,
+    pub join: ::std::option::Option<unsafe extern "C" fn(ep: *mut fid_ep, addr: *const ffi::c_void, flags: u64, mc: *mut *mut fid_mc, context: *mut ffi::c_void) -> ffi::c_int>,
 }

@@ -1,4 +1,5 @@
 //! Written by `.ci/bindings ucx`. Do not edit.
+#![cfg_attr(rustfmt, rustfmt_skip)]
 #![allow(dead_code, non_camel_case_types, non_snake_case, non_upper_case_globals)]
 #![allow(unsafe_op_in_unsafe_fn, clippy::all, clippy::undocumented_unsafe_blocks)]
 
@@ -125,20 +126,10 @@ pub struct ucp_worker {
 pub type ucp_worker_h = *mut ucp_worker;
 pub type ucp_tag_t = u64;
 pub type ucp_datatype_t = u64;
-pub type ucp_request_init_callback_t =
-    ::std::option::Option<unsafe extern "C" fn(request: *mut ffi::c_void)>;
-pub type ucp_request_cleanup_callback_t =
-    ::std::option::Option<unsafe extern "C" fn(request: *mut ffi::c_void)>;
-pub type ucp_send_nbx_callback_t = ::std::option::Option<
-    unsafe extern "C" fn(
-        request: *mut ffi::c_void,
-        status: ucs_status_t,
-        user_data: *mut ffi::c_void,
-    ),
->;
-pub type ucp_err_handler_cb_t = ::std::option::Option<
-    unsafe extern "C" fn(arg: *mut ffi::c_void, ep: ucp_ep_h, status: ucs_status_t),
->;
+pub type ucp_request_init_callback_t = ::std::option::Option<unsafe extern "C" fn(request: *mut ffi::c_void)>;
+pub type ucp_request_cleanup_callback_t = ::std::option::Option<unsafe extern "C" fn(request: *mut ffi::c_void)>;
+pub type ucp_send_nbx_callback_t = ::std::option::Option<unsafe extern "C" fn(request: *mut ffi::c_void, status: ucs_status_t, user_data: *mut ffi::c_void)>;
+pub type ucp_err_handler_cb_t = ::std::option::Option<unsafe extern "C" fn(arg: *mut ffi::c_void, ep: ucp_ep_h, status: ucs_status_t)>;
 #[repr(C)]
 #[derive(Copy, Clone)]
 pub struct ucp_err_handler {
@@ -155,40 +146,10 @@ impl Default for ucp_err_handler {
     }
 }
 pub type ucp_err_handler_t = ucp_err_handler;
-pub type ucp_stream_recv_nbx_callback_t = ::std::option::Option<
-    unsafe extern "C" fn(
-        request: *mut ffi::c_void,
-        status: ucs_status_t,
-        length: usize,
-        user_data: *mut ffi::c_void,
-    ),
->;
-pub type ucp_tag_recv_nbx_callback_t = ::std::option::Option<
-    unsafe extern "C" fn(
-        request: *mut ffi::c_void,
-        status: ucs_status_t,
-        tag_info: *const ucp_tag_recv_info_t,
-        user_data: *mut ffi::c_void,
-    ),
->;
-pub type ucp_am_recv_data_nbx_callback_t = ::std::option::Option<
-    unsafe extern "C" fn(
-        request: *mut ffi::c_void,
-        status: ucs_status_t,
-        length: usize,
-        user_data: *mut ffi::c_void,
-    ),
->;
-pub type ucp_am_recv_callback_t = ::std::option::Option<
-    unsafe extern "C" fn(
-        arg: *mut ffi::c_void,
-        header: *const ffi::c_void,
-        header_length: usize,
-        data: *mut ffi::c_void,
-        length: usize,
-        param: *const ucp_am_recv_param_t,
-    ) -> ucs_status_t,
->;
+pub type ucp_stream_recv_nbx_callback_t = ::std::option::Option<unsafe extern "C" fn(request: *mut ffi::c_void, status: ucs_status_t, length: usize, user_data: *mut ffi::c_void)>;
+pub type ucp_tag_recv_nbx_callback_t = ::std::option::Option<unsafe extern "C" fn(request: *mut ffi::c_void, status: ucs_status_t, tag_info: *const ucp_tag_recv_info_t, user_data: *mut ffi::c_void)>;
+pub type ucp_am_recv_data_nbx_callback_t = ::std::option::Option<unsafe extern "C" fn(request: *mut ffi::c_void, status: ucs_status_t, length: usize, user_data: *mut ffi::c_void)>;
+pub type ucp_am_recv_callback_t = ::std::option::Option<unsafe extern "C" fn(arg: *mut ffi::c_void, header: *const ffi::c_void, header_length: usize, data: *mut ffi::c_void, length: usize, param: *const ucp_am_recv_param_t) -> ucs_status_t>;
 #[repr(C)]
 #[derive(Copy, Clone)]
 pub struct ucp_ep_params {

@@ -1,4 +1,5 @@
 //! Written by `.ci/bindings verbs`. Do not edit.
+#![cfg_attr(rustfmt, rustfmt_skip)]
 #![allow(dead_code, non_camel_case_types, non_snake_case, non_upper_case_globals)]
 #![allow(unsafe_op_in_unsafe_fn, clippy::all, clippy::undocumented_unsafe_blocks)]
 
@@ -813,9 +814,7 @@ impl Default for ibv_ah {
 #[repr(C)]
 #[derive(Default, Copy, Clone)]
 pub struct _ibv_device_ops {
-    pub _dummy1: ::std::option::Option<
-        unsafe extern "C" fn(device: *mut ibv_device, cmd_fd: ffi::c_int) -> *mut ibv_context,
-    >,
+    pub _dummy1: ::std::option::Option<unsafe extern "C" fn(device: *mut ibv_device, cmd_fd: ffi::c_int) -> *mut ibv_context>,
     pub _dummy2: ::std::option::Option<unsafe extern "C" fn(context: *mut ibv_context)>,
 }
 #[repr(C)]
@@ -846,46 +845,19 @@ pub struct _compat_ibv_port_attr {
 #[repr(C)]
 #[derive(Default, Copy, Clone)]
 pub struct ibv_context_ops {
-    pub _compat_query_device: ::std::option::Option<
-        unsafe extern "C" fn(
-            context: *mut ibv_context,
-            device_attr: *mut ibv_device_attr,
-        ) -> ffi::c_int,
-    >,
-    pub _compat_query_port: ::std::option::Option<
-        unsafe extern "C" fn(
-            context: *mut ibv_context,
-            port_num: u8,
-            port_attr: *mut _compat_ibv_port_attr,
-        ) -> ffi::c_int,
-    >,
+    pub _compat_query_device: ::std::option::Option<unsafe extern "C" fn(context: *mut ibv_context, device_attr: *mut ibv_device_attr) -> ffi::c_int>,
+    pub _compat_query_port: ::std::option::Option<unsafe extern "C" fn(context: *mut ibv_context, port_num: u8, port_attr: *mut _compat_ibv_port_attr) -> ffi::c_int>,
     pub _compat_alloc_pd: ::std::option::Option<unsafe extern "C" fn() -> *mut ffi::c_void>,
     pub _compat_dealloc_pd: ::std::option::Option<unsafe extern "C" fn() -> *mut ffi::c_void>,
     pub _compat_reg_mr: ::std::option::Option<unsafe extern "C" fn() -> *mut ffi::c_void>,
     pub _compat_rereg_mr: ::std::option::Option<unsafe extern "C" fn() -> *mut ffi::c_void>,
     pub _compat_dereg_mr: ::std::option::Option<unsafe extern "C" fn() -> *mut ffi::c_void>,
-    pub alloc_mw: ::std::option::Option<
-        unsafe extern "C" fn(pd: *mut ibv_pd, type_: ibv_mw_type) -> *mut ibv_mw,
-    >,
-    pub bind_mw: ::std::option::Option<
-        unsafe extern "C" fn(
-            qp: *mut ibv_qp,
-            mw: *mut ibv_mw,
-            mw_bind: *mut ibv_mw_bind,
-        ) -> ffi::c_int,
-    >,
+    pub alloc_mw: ::std::option::Option<unsafe extern "C" fn(pd: *mut ibv_pd, type_: ibv_mw_type) -> *mut ibv_mw>,
+    pub bind_mw: ::std::option::Option<unsafe extern "C" fn(qp: *mut ibv_qp, mw: *mut ibv_mw, mw_bind: *mut ibv_mw_bind) -> ffi::c_int>,
     pub dealloc_mw: ::std::option::Option<unsafe extern "C" fn(mw: *mut ibv_mw) -> ffi::c_int>,
     pub _compat_create_cq: ::std::option::Option<unsafe extern "C" fn() -> *mut ffi::c_void>,
-    pub poll_cq: ::std::option::Option<
-        unsafe extern "C" fn(
-            cq: *mut ibv_cq,
-            num_entries: ffi::c_int,
-            wc: *mut ibv_wc,
-        ) -> ffi::c_int,
-    >,
-    pub req_notify_cq: ::std::option::Option<
-        unsafe extern "C" fn(cq: *mut ibv_cq, solicited_only: ffi::c_int) -> ffi::c_int,
-    >,
+    pub poll_cq: ::std::option::Option<unsafe extern "C" fn(cq: *mut ibv_cq, num_entries: ffi::c_int, wc: *mut ibv_wc) -> ffi::c_int>,
+    pub req_notify_cq: ::std::option::Option<unsafe extern "C" fn(cq: *mut ibv_cq, solicited_only: ffi::c_int) -> ffi::c_int>,
     pub _compat_cq_event: ::std::option::Option<unsafe extern "C" fn() -> *mut ffi::c_void>,
     pub _compat_resize_cq: ::std::option::Option<unsafe extern "C" fn() -> *mut ffi::c_void>,
     pub _compat_destroy_cq: ::std::option::Option<unsafe extern "C" fn() -> *mut ffi::c_void>,
@@ -893,31 +865,13 @@ pub struct ibv_context_ops {
     pub _compat_modify_srq: ::std::option::Option<unsafe extern "C" fn() -> *mut ffi::c_void>,
     pub _compat_query_srq: ::std::option::Option<unsafe extern "C" fn() -> *mut ffi::c_void>,
     pub _compat_destroy_srq: ::std::option::Option<unsafe extern "C" fn() -> *mut ffi::c_void>,
-    pub post_srq_recv: ::std::option::Option<
-        unsafe extern "C" fn(
-            srq: *mut ibv_srq,
-            recv_wr: *mut ibv_recv_wr,
-            bad_recv_wr: *mut *mut ibv_recv_wr,
-        ) -> ffi::c_int,
-    >,
+    pub post_srq_recv: ::std::option::Option<unsafe extern "C" fn(srq: *mut ibv_srq, recv_wr: *mut ibv_recv_wr, bad_recv_wr: *mut *mut ibv_recv_wr) -> ffi::c_int>,
     pub _compat_create_qp: ::std::option::Option<unsafe extern "C" fn() -> *mut ffi::c_void>,
     pub _compat_query_qp: ::std::option::Option<unsafe extern "C" fn() -> *mut ffi::c_void>,
     pub _compat_modify_qp: ::std::option::Option<unsafe extern "C" fn() -> *mut ffi::c_void>,
     pub _compat_destroy_qp: ::std::option::Option<unsafe extern "C" fn() -> *mut ffi::c_void>,
-    pub post_send: ::std::option::Option<
-        unsafe extern "C" fn(
-            qp: *mut ibv_qp,
-            wr: *mut ibv_send_wr,
-            bad_wr: *mut *mut ibv_send_wr,
-        ) -> ffi::c_int,
-    >,
-    pub post_recv: ::std::option::Option<
-        unsafe extern "C" fn(
-            qp: *mut ibv_qp,
-            wr: *mut ibv_recv_wr,
-            bad_wr: *mut *mut ibv_recv_wr,
-        ) -> ffi::c_int,
-    >,
+    pub post_send: ::std::option::Option<unsafe extern "C" fn(qp: *mut ibv_qp, wr: *mut ibv_send_wr, bad_wr: *mut *mut ibv_send_wr) -> ffi::c_int>,
+    pub post_recv: ::std::option::Option<unsafe extern "C" fn(qp: *mut ibv_qp, wr: *mut ibv_recv_wr, bad_wr: *mut *mut ibv_recv_wr) -> ffi::c_int>,
     pub _compat_create_ah: ::std::option::Option<unsafe extern "C" fn() -> *mut ffi::c_void>,
     pub _compat_destroy_ah: ::std::option::Option<unsafe extern "C" fn() -> *mut ffi::c_void>,
     pub _compat_attach_mcast: ::std::option::Option<unsafe extern "C" fn() -> *mut ffi::c_void>,
