@@ -1,0 +1,277 @@
+//! The arguments of a collective.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use farside_core::{Rank, Result, ensure, error};
+
+use crate::{Buffer, Comm, Operator};
+
+/// The root of a collective, as one rank names it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Root {
+    /// This rank of the communicator, or of an intercommunicator's remote group.
+    Rank(Rank),
+    /// On an intercommunicator, the caller.
+    Here,
+    /// On an intercommunicator, another rank of the caller's group.
+    Null,
+}
+
+/// One buffer for each rank. All ranks must choose the same variant, even where its contents do
+/// not matter.
+#[derive(Clone, Copy, Debug)]
+pub enum Blocks<'a> {
+    /// Rank 0's, with the others' following it.
+    Even(Buffer<'a>),
+    /// Each rank's own.
+    Each(&'a [Buffer<'a>]),
+}
+
+impl<'a> Blocks<'a> {
+    #[inline]
+    pub(super) fn get(self, rank: Rank) -> Buffer<'a> {
+        match self {
+            Self::Even(first) => first.part(rank * first.count..(rank + 1) * first.count),
+            Self::Each(blocks) => blocks[rank],
+        }
+    }
+
+    fn check(self, ranks: usize) -> Result<()> {
+        match self {
+            Self::Even(first) => {
+                Buffer { count: first.count.saturating_mul(ranks), ..first }.check()
+            }
+            Self::Each(blocks) => {
+                ensure!(blocks.len() == ranks, Arg, "{} blocks for {ranks} ranks", blocks.len());
+                blocks.iter().try_for_each(|block| block.check())
+            }
+        }
+    }
+}
+
+/// One message of a neighbourhood exchange.
+#[derive(Clone, Copy, Debug)]
+pub struct Edge<'a> {
+    /// The other end, or `None` to skip the edge.
+    pub rank: Option<Rank>,
+    /// The data.
+    pub buffer: Buffer<'a>,
+}
+
+/// What a reduction combines.
+#[derive(Clone, Copy)]
+pub struct Reduction<'a> {
+    /// This rank's operand, or `None` if that is in `receive`.
+    pub send: Option<*const u8>,
+    /// Where the result goes. Its count and datatype describe the operand too, on every rank.
+    pub receive: Buffer<'a>,
+    /// The operation.
+    pub operator: &'a Operator,
+}
+
+// SAFETY: as for a `Buffer`, the memory is reached only through `unsafe` calls.
+unsafe impl Send for Reduction<'_> {}
+// SAFETY: as above.
+unsafe impl Sync for Reduction<'_> {}
+
+impl<'a> Reduction<'a> {
+    #[inline]
+    pub(super) fn input(self) -> Buffer<'a> {
+        Buffer { base: self.send.map_or(self.receive.base, <*const u8>::cast_mut), ..self.receive }
+    }
+
+    #[inline]
+    fn check(self, count: usize) -> Result<()> {
+        Buffer { count, ..self.receive }.check()?;
+        self.operator.check(self.receive.datatype)
+    }
+}
+
+/// One rank's part in a collective. A buffer that is `None` means "in place".
+#[derive(Clone, Copy)]
+#[expect(missing_docs, reason = "the fields mean what they do in MPI")]
+pub enum Collective<'a> {
+    /// Nobody leaves until all have entered.
+    Barrier,
+    /// All get the root's data.
+    Broadcast { buffer: Buffer<'a>, root: Root },
+    /// The root gets a block from each rank.
+    Gather { send: Option<Buffer<'a>>, receive: Blocks<'a>, root: Root },
+    /// Each rank gets a block from the root.
+    Scatter { send: Blocks<'a>, receive: Option<Buffer<'a>>, root: Root },
+    /// All get the same block from each rank.
+    Allgather { send: Option<Buffer<'a>>, receive: Blocks<'a> },
+    /// Each rank gets a block of its own from each rank.
+    Alltoall { send: Option<Blocks<'a>>, receive: Blocks<'a> },
+    /// The root gets the reduction.
+    Reduce { data: Reduction<'a>, root: Root },
+    /// All get the reduction, bit for bit the same.
+    Allreduce(Reduction<'a>),
+    /// Each rank gets a share of the reduction: `counts[rank]` items, or else `data`'s count.
+    ReduceScatter { data: Reduction<'a>, counts: Option<&'a [usize]> },
+    /// Each rank gets the reduction over the ranks up to its own.
+    Scan(Reduction<'a>),
+    /// Each rank but the first gets the reduction over the ranks before its own.
+    Exscan(Reduction<'a>),
+    /// Messages along the edges of a graph. Edges between the same two ranks match in list order.
+    Exchange { sends: &'a [Edge<'a>], receives: &'a [Edge<'a>] },
+}
+
+impl Collective<'_> {
+    /// Refuses what this rank alone can tell is wrong.
+    #[inline]
+    pub(super) fn check(&self, comm: &Comm) -> Result<()> {
+        let peers = comm.peer_count();
+        let inter = comm.remote_group().is_some();
+        let is_root = |root| match root {
+            Root::Rank(rank) if rank < peers => Ok(!inter && rank == comm.rank()),
+            Root::Rank(rank) => Err(error!(Root, "the root {rank} is not in a group of {peers}")),
+            _ if inter => Ok(root == Root::Here),
+            _ => {
+                Err(error!(Root, "only on an intercommunicator can the root be other than a rank"))
+            }
+        };
+        let in_place = |asked: bool, fits: bool| {
+            ensure!(!asked || (fits && !inter), Buffer, "this rank cannot take part in place");
+            Ok(())
+        };
+        match *self {
+            Self::Barrier => Ok(()),
+            Self::Broadcast { buffer, root } => is_root(root).and(buffer.check()),
+            Self::Gather { send: own, receive: blocks, root }
+            | Self::Scatter { receive: own, send: blocks, root } => {
+                let here = is_root(root)?;
+                if here {
+                    blocks.check(peers)?;
+                }
+                in_place(own.is_none() && matches!(root, Root::Rank(_)), here)?;
+                own.map_or(Ok(()), Buffer::check)
+            }
+            Self::Allgather { send, receive } => {
+                in_place(send.is_none(), true)?;
+                send.map_or(Ok(()), Buffer::check).and(receive.check(peers))
+            }
+            Self::Alltoall { send, receive } => {
+                in_place(send.is_none(), true)?;
+                send.map_or(Ok(()), |send| send.check(peers)).and(receive.check(peers))
+            }
+            Self::Reduce { root: Root::Null, .. } => is_root(Root::Null).map(drop),
+            Self::Reduce { data, root } => {
+                in_place(data.send.is_none() && root != Root::Here, is_root(root)?)?;
+                data.check(data.receive.count)
+            }
+            Self::Allreduce(data) => {
+                in_place(data.send.is_none(), true)?;
+                data.check(data.receive.count)
+            }
+            Self::ReduceScatter { data, counts } => {
+                let size = comm.size();
+                in_place(data.send.is_none(), true)?;
+                let Some(counts) = counts else {
+                    return data.check(data.receive.count.saturating_mul(size));
+                };
+                ensure!(counts.len() == size, Arg, "{} counts for {size} ranks", counts.len());
+                data.check(counts.iter().fold(0, |total, &count| count.saturating_add(total)))
+            }
+            Self::Scan(data) | Self::Exscan(data) => {
+                ensure!(!inter, Comm, "a scan needs an intracommunicator");
+                data.check(data.receive.count)
+            }
+            Self::Exchange { sends, receives } => {
+                ensure!(!inter, Comm, "a neighbourhood needs an intracommunicator");
+                sends.iter().chain(receives).try_for_each(|edge| {
+                    edge.rank.map_or(Ok(()), |rank| comm.check_peer(rank)).and(edge.buffer.check())
+                })
+            }
+        }
+    }
+}
+
+/// A [`Collective`] with copies of all that it borrowed, to outlive the call that described it.
+pub(super) struct Kept {
+    /// Borrows from `_copies`, whatever its lifetime says.
+    collective: Collective<'static>,
+    _copies: Copies,
+}
+
+impl Kept {
+    pub fn new(original: &Collective) -> Self {
+        use Collective::*;
+        let mut copies = Copies(Vec::new());
+        let keep = &mut copies;
+        let collective = match *original {
+            Barrier => Barrier,
+            Broadcast { buffer, root } => Broadcast { buffer: keep.buffer(buffer), root },
+            Gather { send, receive, root } => {
+                Gather { send: keep.optional(send), receive: keep.blocks(receive), root }
+            }
+            Scatter { send, receive, root } => {
+                Scatter { send: keep.blocks(send), receive: keep.optional(receive), root }
+            }
+            Allgather { send, receive } => {
+                Allgather { send: keep.optional(send), receive: keep.blocks(receive) }
+            }
+            Alltoall { send, receive } => {
+                Alltoall { send: send.map(|send| keep.blocks(send)), receive: keep.blocks(receive) }
+            }
+            Reduce { data, root } => Reduce { data: keep.reduction(data), root },
+            Allreduce(data) => Allreduce(keep.reduction(data)),
+            ReduceScatter { data, counts } => ReduceScatter {
+                data: keep.reduction(data),
+                counts: counts.map(|counts| &keep.value(counts.to_vec())[..]),
+            },
+            Scan(data) => Scan(keep.reduction(data)),
+            Exscan(data) => Exscan(keep.reduction(data)),
+            Exchange { sends, receives } => {
+                Exchange { sends: keep.edges(sends), receives: keep.edges(receives) }
+            }
+        };
+        Self { collective, _copies: copies }
+    }
+
+    pub fn get(&self) -> &Collective<'_> {
+        &self.collective
+    }
+}
+
+struct Copies(Vec<Arc<dyn Any + Send + Sync>>);
+
+impl Copies {
+    fn value<T: Any + Send + Sync>(&mut self, value: T) -> &'static T {
+        let value = Arc::new(value);
+        let address = Arc::as_ptr(&value);
+        self.0.push(value);
+        // SAFETY: the value lives as long as the `Kept`, which lends references for no longer.
+        unsafe { &*address }
+    }
+
+    fn buffer(&mut self, Buffer { base, count, datatype }: Buffer) -> Buffer<'static> {
+        Buffer { base, count, datatype: self.value(datatype.clone()) }
+    }
+
+    fn optional(&mut self, buffer: Option<Buffer>) -> Option<Buffer<'static>> {
+        buffer.map(|buffer| self.buffer(buffer))
+    }
+
+    fn blocks(&mut self, blocks: Blocks) -> Blocks<'static> {
+        match blocks {
+            Blocks::Even(first) => Blocks::Even(self.buffer(first)),
+            Blocks::Each(blocks) => {
+                let blocks: Vec<_> = blocks.iter().map(|&block| self.buffer(block)).collect();
+                Blocks::Each(self.value(blocks).as_slice())
+            }
+        }
+    }
+
+    fn edges(&mut self, edges: &[Edge]) -> &'static [Edge<'static>] {
+        let copy = |edge: &Edge| Edge { rank: edge.rank, buffer: self.buffer(edge.buffer) };
+        let edges: Vec<_> = edges.iter().map(copy).collect();
+        self.value(edges).as_slice()
+    }
+
+    fn reduction(&mut self, data: Reduction) -> Reduction<'static> {
+        let operator = self.value(data.operator.clone());
+        Reduction { send: data.send, receive: self.buffer(data.receive), operator }
+    }
+}

@@ -1,0 +1,124 @@
+//! Collectives in stages, so that only one rank of each node uses the network.
+
+use std::collections::BTreeMap;
+
+use farside_core::{Group, Rank};
+use farside_rma::raw::Endpoint;
+
+use super::reduce::Fold;
+use super::step::{Circle, Run};
+use crate::Buffer;
+use crate::buffer::Scratch;
+
+/// How a group lies across nodes, as one member sees it.
+pub(crate) struct Nodes {
+    /// The members on this rank's node. The first leads them.
+    neighbours: Group,
+    rank_on_node: Rank,
+    /// The leader of each node in `numbers`.
+    leaders: Group,
+    numbers: Vec<usize>,
+}
+
+impl Nodes {
+    /// `None` if the group has one node, or one member on each, so that stages would not help.
+    pub fn of(group: &Group, endpoint: &Endpoint) -> Option<Self> {
+        let job = endpoint.job();
+        if job.node_count() == 1 {
+            return None;
+        }
+        let mut leaders = BTreeMap::new();
+        for member in group.iter() {
+            leaders.entry(job.node_of(member)).or_insert(member);
+        }
+        if leaders.len() == 1 || leaders.len() == group.size() {
+            return None;
+        }
+        let neighbours =
+            Group::from_ranks(group.iter().filter(|&it| job.is_neighbour(it)).collect());
+        Some(Self {
+            rank_on_node: neighbours.index_of(job.rank)?,
+            neighbours,
+            numbers: leaders.keys().copied().collect(),
+            leaders: Group::from_ranks(leaders.into_values().collect()),
+        })
+    }
+
+    pub(super) fn stages<'a>(&'a self, run: &'a Run, endpoint: &'a Endpoint) -> Staged<'a> {
+        let leader = self.leaders.index_of(endpoint.job().rank);
+        Staged {
+            within: run.among(&self.neighbours, self.rank_on_node),
+            between: leader.map(|rank| run.among(&self.leaders, rank)),
+            nodes: self,
+            endpoint,
+        }
+    }
+}
+
+/// The stages of one run. Roots are job ranks.
+#[derive(Clone, Copy)]
+pub(super) struct Staged<'a> {
+    within: Circle<'a>,
+    /// `None` unless the caller leads its node.
+    between: Option<Circle<'a>>,
+    nodes: &'a Nodes,
+    endpoint: &'a Endpoint,
+}
+
+impl Staged<'_> {
+    fn leader_of(self, member: Rank) -> Rank {
+        let node = self.endpoint.job().node_of(member);
+        self.nodes.numbers.binary_search(&node).expect("every member's node has a leader")
+    }
+
+    pub async fn barrier(self) {
+        self.within.arrive().await;
+        if let Some(leaders) = self.between {
+            leaders.barrier().await;
+        }
+        self.within.release().await;
+    }
+
+    pub async fn broadcast(self, buffer: Buffer<'_>, root: Rank) {
+        // The network is the slow part, so it goes first unless the root must reach its leader.
+        let early_root = self.nodes.neighbours.index_of(root).filter(|&root| root != 0);
+        if let Some(root) = early_root {
+            self.within.broadcast(buffer, root).await;
+        }
+        if let Some(leaders) = self.between {
+            leaders.broadcast(buffer, self.leader_of(root)).await;
+        }
+        if early_root.is_none() {
+            self.within.broadcast(buffer, 0).await;
+        }
+    }
+
+    /// The operation is commutative.
+    pub async fn reduce(self, fold: Fold<'_>, root: Rank) {
+        let root_here = self.nodes.neighbours.index_of(root);
+        let is_root = root_here == Some(self.within.rank);
+        let Some(leaders) = self.between else {
+            self.within.reduce(fold, 0).await;
+            if is_root {
+                self.within.receive(0, fold.output).await;
+            }
+            return;
+        };
+        let mut scratch = Scratch::new();
+        let output = if is_root { fold.output } else { scratch.like(fold.input) };
+        self.within.reduce(Fold { output, ..fold }, 0).await;
+        leaders.reduce(Fold { input: output, output, ..fold }, self.leader_of(root)).await;
+        if let Some(root) = root_here.filter(|_| !is_root) {
+            self.within.send(root, output).await;
+        }
+    }
+
+    /// The operation is commutative.
+    pub async fn allreduce(self, fold: Fold<'_>) {
+        self.within.reduce(fold, 0).await;
+        if let Some(leaders) = self.between {
+            leaders.allreduce(Fold { input: fold.output, ..fold }).await;
+        }
+        self.within.broadcast(fold.output, 0).await;
+    }
+}

@@ -1,0 +1,241 @@
+//! Making communicators from communicators.
+//!
+//! A new communicator's first rank makes up its id and tells the others. Between two groups, the
+//! lesser of the two first ranks' ids is taken.
+
+use std::sync::atomic::Ordering;
+
+use farside_core::{Group, Rank, Result, ensure, error};
+
+use super::{Comm, check_tag};
+use crate::collective::{Circle, Run};
+use crate::message::{Context, Lane, Manner};
+use crate::{Blocks, Buffer, Engine, Request, Tag};
+
+/// Runs a schedule whose buffers are its own locals.
+pub(super) fn agree<T>(
+    engine: &Engine,
+    context: Context,
+    tag: Tag,
+    schedule: impl AsyncFnOnce(&Run) -> T,
+) -> Result<T> {
+    // SAFETY: the schedule keeps its locals until their steps end, and is polled to its own end.
+    let run = unsafe { Run::new(engine, context, tag, Manner::Waiting) };
+    let mut value = None;
+    engine.block_on(std::pin::pin!(async { value = Some(schedule(&run).await) }));
+    run.result().map(|()| value.expect("the schedule ended"))
+}
+
+/// The id that the circle's first rank makes up.
+pub(super) async fn first_ranks_id(engine: &Engine, circle: Circle<'_>) -> u64 {
+    let mut id = [engine.fresh_id()];
+    circle.broadcast(Buffer::words(&mut id), 0).await;
+    id[0]
+}
+
+/// The local leader, and how it reaches the remote one: their context, tag and job rank.
+pub(super) struct Leaders {
+    pub local: Rank,
+    /// `None` on other ranks than the leader. An error there is passed on to them.
+    pub bridge: Option<Result<(Context, Tag, Rank)>>,
+}
+
+/// One rank's wishes in a split.
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+struct Wish {
+    colour: u64,
+    key: i64,
+    id: u64,
+}
+
+impl Comm {
+    /// The same groups, with traffic of their own. Collective.
+    pub fn duplicate(&self) -> Result<Self> {
+        let id = self.collectively(async |run| self.common_id(run).await)?;
+        Ok(self.derive(id, self.group().clone(), self.remote_group().cloned()))
+    }
+
+    /// Begins a [`Self::duplicate`], whose result may be used once the request is complete.
+    pub fn start_duplicate(&self) -> Result<(Self, Request)> {
+        let copy = self.derive(0, self.group().clone(), self.remote_group().cloned());
+        let (parent, child, tag) = (self.clone(), copy.clone(), self.next_tag(Lane::Collective));
+        let schedule = async move {
+            let context = parent.context(Lane::Collective);
+            // SAFETY: the buffers are the schedule's own, and a task is polled to its end.
+            let run = unsafe { Run::new(parent.engine(), context, tag, Manner::Detached) };
+            // Relaxed: see `id`.
+            child.0.id.store(parent.common_id(&run).await, Ordering::Relaxed);
+            run.result().into()
+        };
+        // SAFETY: what the schedule captures is `Send`, and what it makes stays inside it.
+        Ok((copy, unsafe { self.spawn(schedule) }))
+    }
+
+    /// One communicator for each colour, ordered by key and then by rank. There is none for a rank
+    /// without a colour, nor for a colour that only one of two groups has. Collective.
+    pub fn split(&self, colour: Option<u32>, key: i32) -> Result<Option<Self>> {
+        const NONE: u64 = u64::MAX;
+        let colour = colour.map_or(NONE, u64::from);
+        let own = Wish { colour, key: key.into(), id: self.engine().fresh_id() };
+        let (mut ours, mut theirs) = (vec![own; self.size()], Vec::new());
+        let bytes = |wishes: &mut [Wish]| Buffer::words(bytemuck::cast_slice_mut(wishes));
+        self.collectively(async |run| {
+            let all = bytes(&mut ours);
+            let blocks = Blocks::Even(Buffer { count: all.count / self.size(), ..all });
+            run.among(self.group(), self.rank()).allgather(None, blocks).await;
+            if let Some(sides) = self.sides(run) {
+                theirs.resize(self.peer_count(), own);
+                sides.swap(all, bytes(&mut theirs)).await;
+            }
+        })?;
+        let choose = |wishes: &[Wish], from: &Group| {
+            let mut ranks: Vec<Rank> = (0..wishes.len()).collect();
+            ranks.retain(|&rank| wishes[rank].colour == colour && colour != NONE);
+            ranks.sort_by_key(|&rank| wishes[rank].key);
+            let id = wishes[*ranks.first()?].id;
+            Some((id, Group::from_ranks(ranks.iter().map(|&rank| from.job_rank(rank)).collect())))
+        };
+        Ok(choose(&ours, self.group()).and_then(|(id, group)| match self.remote_group() {
+            None => Some(self.derive(id, group, None)),
+            Some(remote) => choose(&theirs, remote)
+                .map(|(their_id, remote)| self.derive(id.min(their_id), group, Some(remote))),
+        }))
+    }
+
+    /// A [`Self::split`] into the ranks that can share memory.
+    pub fn split_by_node(&self, take_part: bool, key: i32) -> Result<Option<Self>> {
+        let job = self.engine().endpoint().job();
+        self.split(take_part.then(|| job.node_of(job.rank) as u32), key)
+    }
+
+    /// A communicator for the members of `group`. Ranks may name different groups, if these are
+    /// disjoint. Collective.
+    pub fn create(&self, group: &Group) -> Result<Option<Self>> {
+        self.check_subgroup(group)?;
+        if self.remote_group().is_some() {
+            let index = group.index_of(self.engine().post.rank());
+            return self.split(index.map(|_| 0), index.unwrap_or(0) as i32);
+        }
+        self.create_among(group, Lane::Collective, self.next_tag(Lane::Collective))
+    }
+
+    /// A communicator for the members of `group`, and collective over them alone. Calls that
+    /// overlap in time need different tags.
+    pub fn create_group(&self, group: &Group, tag: Tag) -> Result<Option<Self>> {
+        ensure!(self.remote_group().is_none(), Comm, "this needs an intracommunicator");
+        check_tag(tag).and(self.check_subgroup(group))?;
+        self.create_among(group, Lane::Subgroup, tag)
+    }
+
+    /// Joins this group to a disjoint one. The `leader` passes a `bridge`: a communicator that the
+    /// other leader is in too, and its rank there. Collective over both groups.
+    pub fn create_intercomm(
+        &self,
+        leader: Rank,
+        bridge: Option<(&Self, Rank)>,
+        tag: Tag,
+    ) -> Result<Self> {
+        ensure!(self.remote_group().is_none(), Comm, "this needs an intracommunicator");
+        self.check_peer(leader)?;
+        let bridge = (self.rank() == leader).then(|| {
+            let (comm, rank) = bridge.ok_or_else(|| error!(Comm, "the leader needs a bridge"))?;
+            check_tag(tag).and(comm.check_peer(rank))?;
+            Ok((comm.context(Lane::Bridge), tag, comm.peers().job_rank(rank)))
+        });
+        self.join(Leaders { local: leader, bridge })
+    }
+
+    /// Both groups of an intercommunicator as one, with the `high` one last. Collective.
+    pub fn merge(&self, high: bool) -> Result<Self> {
+        let local = self.group();
+        let remote = self.remote_group();
+        let remote =
+            remote.ok_or_else(|| error!(Comm, "only an intercommunicator can be merged"))?;
+        let (ours, theirs) = self.collectively(async |run| {
+            let sides = self.sides(run).expect("there is a remote group");
+            let (mut ours, mut theirs) = ([high.into(), self.engine().fresh_id()], [0; 2]);
+            sides.local.broadcast(Buffer::words(&mut ours), 0).await;
+            sides.swap(Buffer::words(&mut ours), Buffer::words(&mut theirs)).await;
+            (ours, theirs)
+        })?;
+        // Ids begin with job ranks, so a tie puts the group with the lower first rank first.
+        let group = if ours < theirs { local.union(remote) } else { remote.union(local) };
+        Ok(self.derive(ours.min(theirs)[1], group, None))
+    }
+
+    pub(super) fn join(&self, leaders: Leaders) -> Result<Self> {
+        let meeting = leaders.bridge.map(|bridge| self.meet(bridge?));
+        // The id, then the remote group's job ranks. Nothing, if the leader failed.
+        let mut news = meeting.clone().and_then(Result::ok).unwrap_or_default();
+        self.collectively(async |run| {
+            let all = run.among(self.group(), self.rank());
+            let mut len = [news.len() as u64];
+            all.broadcast(Buffer::words(&mut len), leaders.local).await;
+            news.resize(len[0] as usize, 0);
+            all.broadcast(Buffer::words(&mut news), leaders.local).await;
+        })?;
+        meeting.transpose()?;
+        let (&id, ranks) = news
+            .split_first()
+            .ok_or_else(|| error!(Arg, "the leader could not reach the other"))?;
+        let remote = Group::from_ranks(ranks.iter().map(|&rank| rank as Rank).collect());
+        let shared = remote.iter().find(|&rank| self.group().contains(rank));
+        if let Some(rank) = shared {
+            return Err(error!(Comm, "rank {rank} of the job is in both groups"));
+        }
+        Ok(self.derive(id, self.group().clone(), Some(remote)))
+    }
+
+    /// The leaders' exchange: gives the common id, followed by the other group's job ranks.
+    fn meet(&self, (context, tag, other): (Context, Tag, Rank)) -> Result<Vec<u64>> {
+        let engine = self.engine();
+        ensure!(!self.group().contains(other), Rank, "the remote leader is in the local group");
+        let id = engine.fresh_id();
+        let mut ours: Vec<u64> =
+            [id].into_iter().chain(self.group().iter().map(|it| it as _)).collect();
+        let pair = Group::from_ranks(vec![engine.post.rank(), other]);
+        agree(engine, context, tag, async |run| {
+            let (leaders, mut lens) = (run.among(&pair, 0), [ours.len() as u64, 1]);
+            let words = Buffer::words(&mut lens);
+            leaders.exchange(1, words.part(0..1), 1, words.part(1..2)).await;
+            let mut theirs = vec![0; lens[1] as usize];
+            leaders.exchange(1, Buffer::words(&mut ours), 1, Buffer::words(&mut theirs)).await;
+            theirs[0] = theirs[0].min(id);
+            theirs
+        })
+    }
+
+    fn create_among(&self, group: &Group, lane: Lane, tag: Tag) -> Result<Option<Self>> {
+        let engine = self.engine();
+        let Some(rank) = group.index_of(engine.post.rank()) else { return Ok(None) };
+        let schedule = async |run: &Run| first_ranks_id(engine, run.among(group, rank)).await;
+        let id = agree(engine, self.context(lane), tag, schedule)?;
+        Ok(Some(self.derive(id, group.clone(), None)))
+    }
+
+    async fn common_id(&self, run: &Run<'_>) -> u64 {
+        let ours = first_ranks_id(self.engine(), run.among(self.group(), self.rank())).await;
+        let mut ids = [ours; 2];
+        if let Some(sides) = self.sides(run) {
+            let words = Buffer::words(&mut ids);
+            sides.swap(words.part(0..1), words.part(1..2)).await;
+        }
+        ids[0].min(ids[1])
+    }
+
+    /// Runs a schedule as this communicator's next collective.
+    fn collectively<T>(&self, schedule: impl AsyncFnOnce(&Run) -> T) -> Result<T> {
+        let lane = Lane::Collective;
+        agree(self.engine(), self.context(lane), self.next_tag(lane), schedule)
+    }
+
+    fn check_subgroup(&self, group: &Group) -> Result<()> {
+        ensure!(group.is_subset(self.group()), Group, "the group reaches outside the communicator");
+        Ok(())
+    }
+
+    fn derive(&self, id: u64, group: Group, remote: Option<Group>) -> Self {
+        Self::new(self.engine(), self.0.session.as_ref(), id, group, remote)
+    }
+}

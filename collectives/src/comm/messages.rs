@@ -1,0 +1,319 @@
+//! Sends, receives and probes on a communicator.
+
+use std::sync::{Arc, OnceLock};
+
+use farside_core::{Rank, Result};
+
+use super::{Comm, check_tag};
+use crate::buffer::Items;
+use crate::message::{Claimed, Key, Lane, Manner, Transfer};
+use crate::request::Work;
+use crate::{Address, Buffer, Pattern, Persistent, Request, Source, Status};
+
+/// When a send is complete. A ready send is a standard one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// When its buffer may be reused, which may take a matching receive.
+    Standard,
+    /// At once, from a copy that counts against the attached buffer.
+    Buffered,
+    /// Not before a receive has matched it.
+    Synchronous,
+}
+
+/// A message that a probe has taken for its caller alone.
+#[must_use]
+pub struct Message {
+    comm: Comm,
+    claimed: Option<Claimed>,
+}
+
+impl Message {
+    /// Its sender, tag and length.
+    pub fn status(&self) -> Status {
+        self.claimed.as_ref().map_or(Status::NULL, Claimed::status)
+    }
+
+    /// Whether it is the empty message from [`Source::Null`].
+    pub fn is_null(&self) -> bool {
+        self.claimed.is_none()
+    }
+
+    /// Begins to receive it.
+    ///
+    /// # Safety
+    /// As for [`Comm::receive`].
+    pub unsafe fn start_receive(self, buffer: Buffer) -> Request {
+        let Self { comm, claimed } = self;
+        let Some(claimed) = claimed else { return Request::new(&comm, Work::Done(&Status::NULL)) };
+        // A buffer that cannot exist has room for nothing.
+        let buffer = buffer.check().map_or(Buffer::EMPTY, |()| buffer);
+        let pattern = Key::pattern(comm.context(Lane::Messages), None, None);
+        let receive = Arc::new(Transfer::receive(buffer, pattern));
+        // SAFETY: the transfer is new, and the caller vouches for the buffer.
+        unsafe { comm.engine().post.receive_claimed(receive.share(), claimed) };
+        Request::new(&comm, Work::of(receive))
+    }
+}
+
+impl Comm {
+    /// Sends a message.
+    ///
+    /// # Safety
+    /// The buffer is readable, and nothing writes it, until the send is complete.
+    #[inline]
+    pub unsafe fn send(&self, buffer: Buffer, to: Address, mode: Mode) -> Result<()> {
+        let Some((peer, key)) = self.route(buffer, to)? else { return Ok(()) };
+        // SAFETY: the caller vouches for the buffer.
+        unsafe {
+            if mode == Mode::Standard && self.engine().post.try_send(peer, key, buffer) {
+                return Ok(());
+            }
+            self.send_and_wait(Transfer::send(buffer, peer, key, Manner::Waiting), mode)
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::send`].
+    unsafe fn send_and_wait(&self, send: Transfer, mode: Mode) -> Result<()> {
+        if mode == Mode::Buffered {
+            // SAFETY: passed on from the caller.
+            return unsafe { self.send_copy(send) }.map(drop);
+        }
+        let send = send.with_handshake(mode == Mode::Synchronous);
+        // SAFETY: the caller vouches for the buffer, and the transfer outlasts the wait.
+        unsafe { self.engine().post.send(send.lend()) };
+        self.engine().wait(|| send.is_done());
+        send.error().map_or(Ok(()), Err)
+    }
+
+    /// Begins a send.
+    ///
+    /// # Safety
+    /// As for [`Self::send`].
+    pub unsafe fn start_send(&self, buffer: Buffer, to: Address, mode: Mode) -> Result<Request> {
+        let Some((peer, key)) = self.route(buffer, to)? else {
+            return Ok(Request::new(self, Work::NOTHING));
+        };
+        let send = Transfer::send(buffer, peer, key, Manner::Detached);
+        let buffered = mode == Mode::Buffered;
+        // SAFETY: the caller vouches for the buffer.
+        let transfer = unsafe {
+            match buffered {
+                true => self.send_copy(send)?,
+                false => self.post_send(send.with_handshake(mode == Mode::Synchronous)),
+            }
+        };
+        Ok(Request::new(self, Work::One { transfer, buffered, recall: OnceLock::new() }))
+    }
+
+    /// Describes a send that can be started many times.
+    pub fn prepare_send(&self, buffer: Buffer, to: Address, mode: Mode) -> Result<Persistent> {
+        self.route(buffer, to)?;
+        let items = Items::new(buffer);
+        // SAFETY: whoever starts it vouches for the buffer.
+        Ok(Persistent::new(self, move |comm| unsafe { comm.start_send(items.buffer(), to, mode) }))
+    }
+
+    /// Receives a message. An `Err` is a bad argument; any later failure is in the status.
+    ///
+    /// # Safety
+    /// The buffer is writable, and nothing else uses it, until the receive is complete.
+    #[inline]
+    pub unsafe fn receive(&self, buffer: Buffer, from: Pattern) -> Result<Status> {
+        buffer.check()?;
+        let Some(pattern) = self.pattern(from)? else { return Ok(Status::NULL) };
+        let receive = Transfer::receive(buffer, pattern);
+        // SAFETY: the caller vouches for the buffer, and the transfer outlasts the wait.
+        unsafe { self.engine().post.receive(receive.lend()) };
+        self.engine().wait(|| receive.is_done());
+        Ok(receive.status().expect("the wait ended").clone())
+    }
+
+    /// Begins a receive.
+    ///
+    /// # Safety
+    /// As for [`Self::receive`].
+    pub unsafe fn start_receive(&self, buffer: Buffer, from: Pattern) -> Result<Request> {
+        buffer.check()?;
+        // SAFETY: passed on from the caller.
+        let receive = self.pattern(from)?.map(|key| unsafe { self.post_receive(buffer, key) });
+        Ok(Request::new(self, receive.map_or(Work::Done(&Status::NULL), Work::of)))
+    }
+
+    /// Describes a receive that can be started many times.
+    pub fn prepare_receive(&self, buffer: Buffer, from: Pattern) -> Result<Persistent> {
+        buffer.check().and(self.pattern(from))?;
+        let items = Items::new(buffer);
+        // SAFETY: whoever starts it vouches for the buffer.
+        Ok(Persistent::new(self, move |comm| unsafe { comm.start_receive(items.buffer(), from) }))
+    }
+
+    /// Sends and receives at once. With no `send`, what `receive` holds now is sent.
+    ///
+    /// # Safety
+    /// As for [`Self::send`] and [`Self::receive`].
+    pub unsafe fn send_receive(
+        &self,
+        send: Option<Buffer>,
+        to: Address,
+        receive: Buffer,
+        from: Pattern,
+    ) -> Result<Status> {
+        receive.check().and(self.pattern(from))?;
+        let data = send.unwrap_or(receive);
+        let post = &self.engine().post;
+        // SAFETY: the caller vouches for both buffers.
+        unsafe {
+            match self.route(data, to)? {
+                Some((peer, key)) if !post.try_send(peer, key, data) => {
+                    Ok(self.start_send_receive(send, to, receive, from)?.wait())
+                }
+                _ => self.receive(receive, from),
+            }
+        }
+    }
+
+    /// Begins a [`Self::send_receive`].
+    ///
+    /// # Safety
+    /// As for that.
+    pub unsafe fn start_send_receive(
+        &self,
+        send: Option<Buffer>,
+        to: Address,
+        receive: Buffer,
+        from: Pattern,
+    ) -> Result<Request> {
+        let pattern = receive.check().and(self.pattern(from))?;
+        let data = send.unwrap_or(receive);
+        let route = self.route(data, to)?;
+        let sent = route.map(|(peer, key)| {
+            let transfer = Transfer::send(data, peer, key, Manner::Detached);
+            // SAFETY: the caller vouches for the data.
+            unsafe { self.post_send(if send.is_some() { transfer } else { transfer.copied() }) }
+        });
+        let received = match pattern {
+            // SAFETY: the caller vouches for the buffer.
+            Some(pattern) => unsafe { self.post_receive(receive, pattern) },
+            None => Arc::new(Transfer::finished(Status::NULL)),
+        };
+        Ok(Request::new(self, Work::All(sent.into_iter().chain([received]).collect())))
+    }
+
+    /// Waits for a message that a receive would take, and leaves it.
+    pub fn probe(&self, from: Pattern) -> Result<Status> {
+        self.look_until_found(|| self.peek(from))
+    }
+
+    /// Makes progress once, and tells of a message that a receive would take.
+    pub fn try_probe(&self, from: Pattern) -> Result<Option<Status>> {
+        self.look_twice(|| self.peek(from))
+    }
+
+    /// Waits for a message, and takes it out of matching.
+    pub fn claim(&self, from: Pattern) -> Result<Message> {
+        self.look_until_found(|| self.take(from))
+    }
+
+    /// Makes progress once, and takes a message out of matching if there is one.
+    pub fn try_claim(&self, from: Pattern) -> Result<Option<Message>> {
+        self.look_twice(|| self.take(from))
+    }
+
+    fn peek(&self, from: Pattern) -> Result<Option<Status>> {
+        Ok(self.pattern(from)?.map_or(Some(Status::NULL), |key| self.engine().post.peek(key)))
+    }
+
+    fn take(&self, from: Pattern) -> Result<Option<Message>> {
+        let message = |claimed| Message { comm: self.clone(), claimed };
+        Ok(match self.pattern(from)? {
+            Some(pattern) => self.engine().post.claim(pattern).map(Some).map(message),
+            None => Some(message(None)),
+        })
+    }
+
+    fn look_twice<T>(&self, look: impl Fn() -> Result<Option<T>>) -> Result<Option<T>> {
+        if let Some(found) = look()? {
+            return Ok(Some(found));
+        }
+        self.engine().endpoint().progress_or_yield();
+        look()
+    }
+
+    fn look_until_found<T>(&self, look: impl Fn() -> Result<Option<T>>) -> Result<T> {
+        let mut found = None;
+        self.engine().endpoint().wait(|| {
+            found = look().transpose();
+            found.is_some()
+        })?;
+        found.expect("the wait ended")
+    }
+
+    /// Checks a send, and gives its receiver's job rank and its key unless it goes nowhere.
+    #[inline]
+    fn route(&self, buffer: Buffer, to: Address) -> Result<Option<(Rank, Key)>> {
+        buffer.check()?;
+        check_tag(to.tag)?;
+        let Some(rank) = to.rank else { return Ok(None) };
+        self.check_peer(rank)?;
+        let key = Key::new(self.context(Lane::Messages), self.rank(), to.tag);
+        Ok(Some((self.peers().job_rank(rank), key)))
+    }
+
+    /// Checks a pattern, and gives its key unless it takes from nobody.
+    #[inline]
+    fn pattern(&self, from: Pattern) -> Result<Option<Key>> {
+        from.tag.map_or(Ok(()), check_tag)?;
+        let source = match from.source {
+            Source::Rank(rank) => self.check_peer(rank).map(|()| Some(rank))?,
+            Source::Any => None,
+            Source::Null => return Ok(None),
+        };
+        Ok(Some(Key::pattern(self.context(Lane::Messages), source, from.tag)))
+    }
+
+    /// # Safety
+    /// As for [`Self::send`].
+    #[inline]
+    unsafe fn post_send(&self, send: Transfer) -> Arc<Transfer> {
+        let send = Arc::new(send);
+        // SAFETY: the transfer is new, and the caller vouches for its data.
+        unsafe { self.engine().post.send(send.share()) };
+        send
+    }
+
+    /// # Safety
+    /// As for [`Self::receive`].
+    #[inline]
+    unsafe fn post_receive(&self, buffer: Buffer, pattern: Key) -> Arc<Transfer> {
+        let receive = Arc::new(Transfer::receive(buffer, pattern));
+        // SAFETY: the transfer is new, and the caller vouches for the buffer.
+        unsafe { self.engine().post.receive(receive.share()) };
+        receive
+    }
+
+    /// A buffered send.
+    ///
+    /// # Safety
+    /// The data is readable during the call.
+    unsafe fn send_copy(&self, send: Transfer) -> Result<Arc<Transfer>> {
+        let engine = self.engine();
+        let session = self.0.session.as_ref().map(|session| session.buffer());
+        let mut buffers = std::iter::once(self.buffer()).chain(session);
+        let buffer = buffers.find(|buffer| buffer.is_attached()).unwrap_or(engine.buffer());
+        // SAFETY: passed on from the caller.
+        let send = Arc::new(unsafe { send.copied() });
+        buffer.admit(&send).or_else(|_| {
+            // Earlier messages may have been received without our having heard.
+            engine.endpoint().progress();
+            buffer.admit(&send)
+        })?;
+        // SAFETY: the transfer is new, and owns its data.
+        unsafe { engine.post.send(send.share()) };
+        if !send.is_done() {
+            self.adopt(Work::of(send.clone()));
+        }
+        Ok(send)
+    }
+}

@@ -1,0 +1,196 @@
+//! Communicators.
+
+mod create;
+mod messages;
+mod session;
+mod team;
+
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use farside_core::{Group, Rank, Result, ensure};
+
+pub use messages::{Message, Mode};
+pub use session::Session;
+
+use crate::collective::Nodes;
+use crate::message::{Context, Lane};
+use crate::request::{Orphans, Work};
+use crate::task::Task;
+use crate::{Engine, Request, SendBuffer, Status, Tag};
+
+/// A group of ranks, or two, whose messages match no others'. Clones are the same communicator,
+/// and operations under way keep it alive.
+#[derive(Clone)]
+pub struct Comm(Arc<Inner>);
+
+struct Inner {
+    /// It is set once, before the communicator may be used.
+    id: AtomicU64,
+    rank: Rank,
+    group: Group,
+    remote_group: Option<Group>,
+    /// How many collectives have begun, and how many persistent ones have been prepared.
+    collectives: AtomicU32,
+    persistents: AtomicU32,
+    nodes: OnceLock<Option<Box<Nodes>>>,
+    buffer: SendBuffer,
+    orphans: Orphans,
+    connected: AtomicBool,
+    session: Option<Session>,
+    engine: Arc<Engine>,
+}
+
+impl Comm {
+    /// The caller is a member of `group`.
+    pub(crate) fn new(
+        engine: &Arc<Engine>,
+        session: Option<&Session>,
+        id: u64,
+        group: Group,
+        remote_group: Option<Group>,
+    ) -> Self {
+        Self(Arc::new(Inner {
+            id: AtomicU64::new(id),
+            rank: group.index_of(engine.post.rank()).expect("the caller is a member"),
+            group,
+            remote_group,
+            collectives: AtomicU32::new(0),
+            persistents: AtomicU32::new(0),
+            nodes: OnceLock::new(),
+            buffer: SendBuffer::new(Arc::downgrade(engine)),
+            orphans: Orphans::default(),
+            connected: AtomicBool::new(true),
+            session: session.cloned(),
+            engine: engine.clone(),
+        }))
+    }
+
+    /// The engine that it belongs to.
+    #[inline]
+    pub fn engine(&self) -> &Arc<Engine> {
+        &self.0.engine
+    }
+
+    /// The caller's place in [`Self::group`].
+    #[inline]
+    pub fn rank(&self) -> Rank {
+        self.0.rank
+    }
+
+    /// The size of [`Self::group`].
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.0.group.size()
+    }
+
+    /// The group that the caller is in.
+    #[inline]
+    pub fn group(&self) -> &Group {
+        &self.0.group
+    }
+
+    /// The other group, if this is an intercommunicator.
+    #[inline]
+    pub fn remote_group(&self) -> Option<&Group> {
+        self.0.remote_group.as_ref()
+    }
+
+    /// How many ranks can be named as a message's other end.
+    #[inline]
+    pub fn peer_count(&self) -> usize {
+        self.peers().size()
+    }
+
+    /// Whether the two are clones.
+    pub fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// Where its buffered sends go, if something is attached there.
+    pub fn buffer(&self) -> &SendBuffer {
+        &self.0.buffer
+    }
+
+    /// Completes its freed requests and buffered sends on all ranks. Its persistent requests can
+    /// no longer be started. Collective.
+    pub fn disconnect(&self) -> Result<()> {
+        // Relaxed, here and where it is read: the flag guards no other memory.
+        self.0.connected.store(false, Ordering::Relaxed);
+        self.0.orphans.complete(self.engine());
+        self.barrier()
+    }
+
+    pub(crate) fn is_connected(&self) -> bool {
+        self.0.connected.load(Ordering::Relaxed)
+            && self.0.session.as_ref().is_none_or(Session::is_open)
+            && !self.engine().is_finished()
+    }
+
+    /// Takes charge of work that no request waits for.
+    pub(crate) fn adopt(&self, work: Work) {
+        let work = Arc::new(work);
+        if let Some(session) = &self.0.session {
+            session.orphans().add(work.clone());
+        }
+        self.0.orphans.add(work);
+    }
+
+    #[inline]
+    fn id(&self) -> u64 {
+        // Relaxed: the completion of the request that set it orders the store before.
+        self.0.id.load(Ordering::Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn context(&self, lane: Lane) -> Context {
+        Context::new(self.id(), lane)
+    }
+
+    /// The tag of the next collective in `lane`.
+    #[inline]
+    pub(crate) fn next_tag(&self, lane: Lane) -> Tag {
+        let count =
+            if lane == Lane::Persistent { &self.0.persistents } else { &self.0.collectives };
+        // Relaxed, and no read-modify-write: collectives on one communicator begin in an order.
+        let tag = count.load(Ordering::Relaxed);
+        count.store(tag.wrapping_add(1), Ordering::Relaxed);
+        tag as Tag & Tag::MAX
+    }
+
+    #[inline]
+    fn peers(&self) -> &Group {
+        self.remote_group().unwrap_or(self.group())
+    }
+
+    #[inline]
+    pub(crate) fn check_peer(&self, rank: Rank) -> Result<()> {
+        let count = self.peer_count();
+        ensure!(rank < count, Rank, "rank {} is not in a group of {count}", rank as isize);
+        Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn nodes(&self) -> Option<&Nodes> {
+        let find = || Nodes::of(self.group(), self.engine().endpoint()).map(Box::new);
+        self.0.nodes.get_or_init(find).as_deref()
+    }
+
+    /// Begins a nonblocking collective.
+    ///
+    /// # Safety
+    /// As for [`Task::new`].
+    pub(crate) unsafe fn spawn(&self, schedule: impl Future<Output = Status> + 'static) -> Request {
+        // SAFETY: passed on from the caller.
+        let task = unsafe { Task::new(schedule) };
+        let request = Request::new(self, Work::Task(task.outcome()));
+        self.engine().launch(task);
+        request
+    }
+}
+
+#[inline]
+fn check_tag(tag: Tag) -> Result<()> {
+    ensure!(tag >= 0, Tag, "the tag {tag} is negative");
+    Ok(())
+}

@@ -1,0 +1,260 @@
+//! Messages between job ranks: channels, flow control and matching.
+//!
+//! No lock covers more than one channel, one peer or a sixteenth of the contexts. They nest in this
+//! order: a channel's reader, a list of chores, and then one of a matcher, a peer's incoming side
+//! or its outgoing side.
+
+mod envelope;
+mod incoming;
+mod matching;
+mod outgoing;
+mod reader;
+mod rings;
+mod transfer;
+mod wire;
+mod writer;
+
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use bytemuck::{Pod, bytes_of};
+use farside_core::{Error, Lock, PeerTable, Rank, Result};
+use farside_rma::Runtime;
+use farside_rma::raw::Endpoint;
+
+pub use envelope::{Address, Pattern, Source, Status, Tag};
+pub(crate) use envelope::{Context, Key, Lane};
+pub(crate) use incoming::Claimed;
+use incoming::{Fetch, Incoming, Matcher, Origin};
+use outgoing::Outgoing;
+use reader::Reader;
+use rings::{Ring, Rings};
+pub(crate) use transfer::{Manner, Transfer};
+use wire::{Header, Kind, Shape};
+
+use crate::task::Chores;
+
+/// The home memory that every rank's runtime must start with.
+pub const HOME_LEN: usize = Shape::FAR_INBOX.end();
+
+const MATCHERS: usize = 16;
+/// A peer that has sent this many records through the inbox is offered a ring.
+const BUSY: u32 = 16;
+
+/// One rank's post office.
+pub(crate) struct Post {
+    inboxes: [Reader; 2],
+    rings: Rings,
+    peers: PeerTable<Peer>,
+    matchers: [Alone<Lock<Matcher>>; MATCHERS],
+    /// The peers to which something waits for room.
+    backlogged: Chores<Rank>,
+    fetches: Chores<Fetch>,
+    /// The memory that unexpected messages take, and how much they may.
+    stored: AtomicUsize,
+    budget: usize,
+    /// Last, because the rest lives in its memory.
+    runtime: Arc<Runtime>,
+}
+
+/// A value that shares no cache line.
+#[derive(Default)]
+#[repr(align(64))]
+struct Alone<T>(T);
+
+struct Peer {
+    outgoing: Lock<Outgoing>,
+    incoming: Lock<Incoming>,
+    records_by_inbox: AtomicU32,
+}
+
+impl Post {
+    /// # Safety
+    /// The runtime's home is [`HOME_LEN`] bytes that nothing else on this rank uses.
+    pub unsafe fn new(runtime: Arc<Runtime>) -> Self {
+        let endpoint = runtime.endpoint();
+        // SAFETY: the home starts as zeros, and lives as long as the runtime that we keep.
+        let inbox = |shape| unsafe { Reader::new(endpoint.home(), shape) };
+        Self {
+            inboxes: [Shape::NEAR_INBOX, Shape::FAR_INBOX].map(inbox),
+            rings: Rings::default(),
+            peers: PeerTable::default(),
+            matchers: Default::default(),
+            backlogged: Chores::default(),
+            fetches: Chores::default(),
+            stored: AtomicUsize::new(0),
+            budget: endpoint.job().settings.unexpected_budget.0,
+            runtime,
+        }
+    }
+
+    pub fn runtime(&self) -> &Arc<Runtime> {
+        &self.runtime
+    }
+
+    #[inline]
+    pub fn endpoint(&self) -> &Endpoint {
+        self.runtime.endpoint()
+    }
+
+    /// This rank in the job.
+    #[inline]
+    pub fn rank(&self) -> Rank {
+        self.endpoint().job().rank
+    }
+
+    /// Handles what has arrived and sends what was waiting. Says whether anything happened.
+    #[inline]
+    pub fn poll(&self) -> bool {
+        let mut active = false;
+        for inbox in self.inboxes.iter().filter(|inbox| inbox.has_news()) {
+            active |= self.read_inbox(inbox);
+        }
+        for ring in self.rings.with_news() {
+            active |= self.read_ring(ring);
+        }
+        active
+            | self.fetches.advance(|fetch| self.advance_fetch(fetch))
+            | self.backlogged.advance(|&mut peer| self.retry(peer))
+    }
+
+    /// Tries to cancel a transfer. A send's outcome is known only once `answer` is set.
+    pub fn cancel(&self, transfer: &Transfer, answer: &OnceLock<Arc<OnceLock<Status>>>) {
+        let Some(to) = transfer.to else { return self.withdraw(transfer) };
+        let fresh = Arc::default();
+        if answer.set(Arc::clone(&fresh)).is_ok() {
+            self.recall(to, transfer, fresh);
+        }
+    }
+
+    /// Whether all that was sent has been written, and all that was matched has been received.
+    pub fn is_idle(&self) -> bool {
+        self.backlogged.is_empty()
+            && self.fetches.is_empty()
+            && self.peers.iter().all(|(_, peer)| peer.incoming.lock().is_idle())
+    }
+
+    /// Waits until all that was written has landed.
+    pub fn flush(&self) -> Result<()> {
+        self.peers.iter().try_for_each(|(peer, _)| self.endpoint().flush(peer))
+    }
+
+    /// A test of whether all that has landed by now has been handled.
+    pub fn watch_arrivals(&self) -> impl Fn() -> bool {
+        let marks = self.inboxes.each_ref().map(|inbox| (inbox, inbox.mark()));
+        move || {
+            marks.iter().all(|(inbox, mark)| inbox.has_passed(*mark))
+                && self.rings.with_news().next().is_none()
+        }
+    }
+
+    /// Offers no more rings.
+    pub fn wind_down(&self) {
+        self.rings.close();
+    }
+
+    /// Ends every transfer that waits for another rank.
+    #[cold]
+    pub fn fail_all(&self, error: &Error) {
+        self.matchers.iter().for_each(|matcher| matcher.0.lock().fail_all(error));
+        for (_, peer) in self.peers.iter() {
+            peer.outgoing.lock().fail_all(error);
+            peer.incoming.lock().fail_all(error);
+        }
+    }
+
+    /// Wakes this rank's other threads, for something that finished outside the hook.
+    pub fn wake(&self) {
+        // Ringing one's own bell involves no connection that could fail.
+        let _ = self.endpoint().ring(self.rank());
+    }
+
+    #[inline]
+    fn peer(&self, peer: Rank) -> &Peer {
+        self.peers.get_or_insert(peer, || Peer {
+            outgoing: Lock::new(Outgoing::new(self.endpoint(), peer)),
+            incoming: Lock::default(),
+            records_by_inbox: AtomicU32::new(0),
+        })
+    }
+
+    #[inline]
+    fn matcher(&self, key: Key) -> &Lock<Matcher> {
+        &self.matchers[key.context.bucket(MATCHERS)].0
+    }
+
+    #[inline(never)]
+    fn read_inbox(&self, inbox: &Reader) -> bool {
+        let read = inbox.read(|header, payload| {
+            let from = header.from as Rank;
+            if from < self.endpoint().job().size {
+                self.handle(from, header, payload);
+                // Relaxed: the inbox's lock orders the counts of one peer.
+                let count = &self.peer(from).records_by_inbox;
+                let earlier = count.load(Ordering::Relaxed);
+                count.store(earlier.saturating_add(1), Ordering::Relaxed);
+                if earlier == BUSY
+                    && let Some(ring) = self.rings.add(self.endpoint(), from)
+                {
+                    self.note(from, Kind::OfferRing, 0, &[bytes_of(ring)]);
+                }
+            }
+            self.is_congested()
+        });
+        !read.is_empty()
+    }
+
+    #[inline(never)]
+    fn read_ring(&self, ring: &Ring) -> bool {
+        const HALF: u64 = Shape::RING.capacity as u64 / 2;
+        let read = ring.reader.read(|header, payload| {
+            self.handle(ring.peer, header, payload);
+            self.is_congested()
+        });
+        if read.start / HALF != read.end / HALF {
+            // A writer that sleeps for want of room is more than half a lap ahead. If the bell
+            // fails, the endpoint knows of the lost connection.
+            let _ = self.endpoint().ring(ring.peer);
+        }
+        !read.is_empty()
+    }
+
+    /// Acts on one record. One that is malformed is dropped.
+    #[inline]
+    fn handle(&self, from: Rank, &Header { key, id, kind, .. }: &Header, payload: &[u8]) {
+        let origin = Origin { from, id };
+        match Kind::from_code(kind) {
+            Some(Kind::Eager) => self.on_whole(origin, key, payload, false),
+            Some(kind) => drop(self.handle_protocol(kind, origin, key, payload)),
+            None => {}
+        }
+    }
+
+    #[inline(never)]
+    fn handle_protocol(&self, kind: Kind, origin: Origin, key: Key, mut rest: &[u8]) -> Option<()> {
+        let (Origin { from, id }, payload) = (origin, &mut rest);
+        match kind {
+            Kind::Eager | Kind::EagerSynchronous => {
+                self.on_whole(origin, key, payload, kind == Kind::EagerSynchronous);
+            }
+            Kind::Announce => self.on_announce(origin, key, take(payload)?, take(payload)),
+            Kind::Request => self.on_request(from, id, take::<u64>(payload)? as usize),
+            Kind::Data => self.on_data(origin, payload),
+            Kind::Share => self.on_share(from, id, take::<u64>(payload)? as usize, &take(payload)?),
+            Kind::Shared | Kind::NotShared => self.on_share_answered(origin, kind == Kind::Shared),
+            Kind::Received => self.on_received(from, id),
+            Kind::Recall => self.on_recall(origin, key),
+            Kind::Recalled | Kind::NotRecalled => {
+                self.on_recall_answered(from, id, kind == Kind::Recalled);
+            }
+            Kind::OfferRing => self.on_ring_offered(from, &take(payload)?),
+            Kind::MoveToRing => self.rings.open(from),
+        }
+        Some(())
+    }
+}
+
+/// Takes a value off the front of a payload.
+fn take<T: Pod>(payload: &mut &[u8]) -> Option<T> {
+    payload.split_off(..size_of::<T>()).map(bytemuck::pod_read_unaligned)
+}

@@ -1,0 +1,318 @@
+//! The sending side: everything that goes to one peer, in order.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, OnceLock};
+
+use bytemuck::{Zeroable, bytes_of};
+use farside_core::{Error, Rank, Result, error};
+use farside_rma::raw::{Audience, Descriptor, Domain, Endpoint, Exposure, Piece, Remote};
+use smallvec::SmallVec;
+
+use super::transfer::Active;
+use super::wire::{Extent, Kind};
+use super::writer::{Record, Writer};
+use super::{Key, Manner, Post, Status, Transfer};
+use crate::Buffer;
+use crate::task::Advance;
+
+/// From this length on, a get is worth exposing the data for.
+const SHORTEST_GET: usize = 16 << 10;
+
+/// One rank's state as a sender to one peer.
+pub(super) struct Outgoing {
+    peer: Rank,
+    writer: Writer,
+    next_id: u64,
+    /// What found no room yet.
+    backlog: VecDeque<Item>,
+    /// Whether the hook knows of the backlog.
+    listed: bool,
+    /// Sends that wait for the receiver, with the exposure of their data.
+    unmatched: BTreeMap<u64, (Active, Option<Exposure>)>,
+    /// Where to tell whether each recalled send was cancelled.
+    recalls: BTreeMap<u64, Arc<OnceLock<Status>>>,
+}
+
+enum Item {
+    /// A send, with its exposure if that was made before room ran out.
+    Envelope(Active, Option<Box<Exposure>>),
+    /// A matched send, and the bytes of it that are still to go.
+    Stream(Active, std::ops::Range<usize>),
+    Note {
+        kind: Kind,
+        key: Key,
+        id: u64,
+        payload: SmallVec<[u8; 8]>,
+    },
+    MoveTo(Box<Remote>),
+}
+
+impl Item {
+    fn fail(self, error: &Error) {
+        if let Self::Envelope(send, exposure) = self {
+            drop(exposure);
+            send.fail(error);
+        } else if let Self::Stream(send, _) = self {
+            send.fail(error);
+        }
+    }
+}
+
+fn slice(bytes: &[u8]) -> Buffer<'_> {
+    Buffer::bytes(bytes.as_ptr().cast_mut(), bytes.len())
+}
+
+impl Outgoing {
+    pub fn new(endpoint: &Endpoint, peer: Rank) -> Self {
+        Self {
+            peer,
+            writer: Writer::to_inbox(endpoint, peer),
+            next_id: 0,
+            backlog: VecDeque::new(),
+            listed: false,
+            unmatched: BTreeMap::new(),
+            recalls: BTreeMap::new(),
+        }
+    }
+
+    fn note(&mut self, kind: Kind, key: Key, id: u64, payload: &[&[u8]]) {
+        let payload = payload.iter().copied().flatten().copied().collect();
+        self.backlog.push_back(Item::Note { kind, key, id, payload });
+    }
+
+    /// Writes as much of the backlog as there is room for, and says whether there was any.
+    fn drain(&mut self, endpoint: &Endpoint) -> bool {
+        let mut advanced = false;
+        while let Some(mut item) = self.backlog.pop_front() {
+            match self.write(endpoint, &mut item) {
+                Ok(Some(kind)) => self.follow_up(item, kind),
+                Ok(None) => {
+                    self.backlog.push_front(item);
+                    break;
+                }
+                Err(error) => {
+                    item.fail(&error);
+                    self.fail_all(&error);
+                }
+            }
+            advanced = true;
+        }
+        advanced
+    }
+
+    /// Writes the item's next record if there is room, and says of which kind it was.
+    fn write(&mut self, endpoint: &Endpoint, item: &mut Item) -> Result<Option<Kind>> {
+        let mut announcement = [0; size_of::<Extent>() + size_of::<Descriptor>()];
+        let record = match item {
+            Item::Envelope(send, exposure) => {
+                let data = send.buffer();
+                if self.writer.takes_whole(endpoint, data.len())? {
+                    let kind = if send.synchronous { Kind::EagerSynchronous } else { Kind::Eager };
+                    Record::new(kind, send.key, send.serial(), data)
+                } else {
+                    *exposure = exposure.take().or_else(|| self.expose(endpoint, data));
+                    let len = announce(send, exposure.as_deref(), &mut announcement);
+                    Record::new(
+                        Kind::Announce,
+                        send.key,
+                        send.serial(),
+                        slice(&announcement[..len]),
+                    )
+                }
+            }
+            Item::Stream(send, rest) => {
+                // Several pieces fit in the channel, so that the two ranks copy at the same time.
+                let len = rest.len().min(self.writer.max_payload() / 2);
+                let whole = Record::new(Kind::Data, send.key, send.serial(), send.buffer());
+                let record = Record { skip: rest.start, len, ..whole };
+                // SAFETY: an active send's data is readable, and the rest lies within it.
+                let written = unsafe { self.writer.write(endpoint, record) }?;
+                rest.start += if written { len } else { 0 };
+                return Ok(written.then_some(Kind::Data));
+            }
+            Item::Note { kind, key, id, payload } => Record::new(*kind, *key, *id, slice(payload)),
+            Item::MoveTo(_) => Record::new(Kind::MoveToRing, Key::zeroed(), 0, Buffer::EMPTY),
+        };
+        // SAFETY: the payload is an active send's data that fits, or one of our own short arrays.
+        Ok(unsafe { self.writer.write(endpoint, record) }?.then_some(record.kind))
+    }
+
+    fn follow_up(&mut self, item: Item, written: Kind) {
+        match item {
+            Item::Envelope(send, exposure) if written == Kind::Eager => {
+                drop(exposure);
+                send.finish(Status::EMPTY);
+            }
+            Item::Envelope(send, exposure) => {
+                self.unmatched.insert(send.serial(), (send, exposure.map(|boxed| *boxed)));
+            }
+            Item::Stream(send, rest) if rest.is_empty() => send.finish(Status::EMPTY),
+            Item::Stream(..) => self.backlog.push_front(item),
+            Item::Note { .. } => {}
+            Item::MoveTo(ring) => self.writer = Writer::to_ring(*ring),
+        }
+    }
+
+    /// Data that has gaps or cannot be registered goes through the channel instead.
+    fn expose(&self, endpoint: &Endpoint, data: Buffer) -> Option<Box<Exposure>> {
+        let start = data.contiguous().filter(|_| data.len() >= SHORTEST_GET)?;
+        let near = endpoint.job().is_neighbour(self.peer);
+        let audience = if near { Audience::Node } else { Audience::Job };
+        // SAFETY: the exposure drops before the send finishes, and the receiver only reads.
+        unsafe { endpoint.expose(start, data.len(), audience) }.ok().map(Box::new)
+    }
+
+    /// Removes a send from those that wait, and hides its data again.
+    fn take_unmatched(&mut self, id: u64) -> Option<Active> {
+        self.unmatched.remove(&id).map(|(send, _exposure)| send)
+    }
+
+    #[cold]
+    pub fn fail_all(&mut self, error: &Error) {
+        while let Some((_, (send, exposure))) = self.unmatched.pop_first() {
+            drop(exposure);
+            send.fail(error);
+        }
+        self.backlog.drain(..).for_each(|item| item.fail(error));
+        while let Some((_, answer)) = self.recalls.pop_first() {
+            answer.get_or_init(|| Err(error.clone()).into());
+        }
+    }
+}
+
+/// Writes the payload of an envelope, and returns its length.
+fn announce(send: &Transfer, exposure: Option<&Exposure>, payload: &mut [u8]) -> usize {
+    let sender_waits = (send.manner == Manner::Waiting).into();
+    let extent = Extent { len: send.buffer().len() as u64, sender_waits };
+    let descriptor = exposure.map_or(&[][..], |exposure| bytes_of(exposure.descriptor()));
+    let (front, back) = payload.split_at_mut(size_of::<Extent>());
+    front.copy_from_slice(bytes_of(&extent));
+    back[..descriptor.len()].copy_from_slice(descriptor);
+    front.len() + descriptor.len()
+}
+
+impl Post {
+    /// Sends a short message if that can be done at once, and says whether it did.
+    ///
+    /// # Safety
+    /// The data is readable.
+    #[inline]
+    pub unsafe fn try_send(&self, to: Rank, key: Key, data: Buffer) -> bool {
+        let endpoint = self.endpoint();
+        let outgoing = &mut *self.peer(to).outgoing.lock();
+        // Nothing refers to such a message again, so it needs no id. A failure repeats itself on
+        // the general path, which reports it.
+        let record = Record::new(Kind::Eager, key, u64::MAX, data);
+        outgoing.backlog.is_empty()
+            && outgoing.writer.takes_whole(endpoint, record.len).unwrap_or(false)
+            // SAFETY: the caller vouches for the data, which fits.
+            && unsafe { outgoing.writer.write(endpoint, record) }.unwrap_or(false)
+    }
+
+    /// Starts a send.
+    ///
+    /// # Safety
+    /// Its data stays readable until it is done.
+    pub unsafe fn send(&self, send: Active) {
+        self.with_outgoing(send.to.expect("a send has a receiver"), |outgoing| {
+            send.set_serial(outgoing.next_id);
+            outgoing.next_id += 1;
+            outgoing.backlog.push_back(Item::Envelope(send, None));
+        });
+    }
+
+    /// Asks the receiver to forget a send. The answer's status says whether it did.
+    pub(super) fn recall(&self, to: Rank, send: &Transfer, answer: Arc<OnceLock<Status>>) {
+        self.with_outgoing(to, |outgoing| {
+            outgoing.recalls.insert(send.serial(), answer);
+            outgoing.note(Kind::Recall, send.key, send.serial(), &[]);
+        });
+    }
+
+    /// Sends a record about message `id`.
+    pub(super) fn note(&self, to: Rank, kind: Kind, id: u64, payload: &[&[u8]]) {
+        self.with_outgoing(to, |outgoing| outgoing.note(kind, Key::zeroed(), id, payload));
+    }
+
+    pub(super) fn on_received(&self, from: Rank, id: u64) {
+        if let Some(send) = self.peer(from).outgoing.lock().take_unmatched(id) {
+            send.finish(Status::EMPTY);
+        }
+    }
+
+    pub(super) fn on_request(&self, from: Rank, id: u64, len: usize) {
+        self.with_outgoing(from, |outgoing| {
+            if let Some(send) = outgoing.take_unmatched(id) {
+                let len = len.min(send.buffer().len());
+                outgoing.backlog.push_back(Item::Stream(send, 0..len));
+            }
+        });
+    }
+
+    pub(super) fn on_share(&self, from: Rank, id: u64, skip: usize, room: &Descriptor) {
+        let endpoint = self.endpoint();
+        self.with_outgoing(from, |outgoing| {
+            let data = outgoing.unmatched.get(&id).map(|(send, _)| send.buffer());
+            let data = data.filter(|data| skip.saturating_add(room.size()) <= data.len());
+            let written =
+                data.and_then(Buffer::contiguous).ok_or_else(|| gone(id)).and_then(|start| {
+                    let piece = Piece { start: start.wrapping_add(skip), len: room.size() };
+                    let room = endpoint.open(from, room, Domain::Cpu)?;
+                    // SAFETY: the piece is part of an active send's data, which the lock keeps active.
+                    // The receiver exposes the room until it has our answer.
+                    endpoint.completing(|done| unsafe {
+                        endpoint.put(&room, 0, &[piece], Some(done))
+                    })?;
+                    endpoint.flush(from)
+                });
+            let answer = if written.is_ok() { Kind::Shared } else { Kind::NotShared };
+            outgoing.note(answer, Key::zeroed(), id, &[]);
+        });
+    }
+
+    pub(super) fn on_recall_answered(&self, from: Rank, id: u64, cancelled: bool) {
+        let mut outgoing = self.peer(from).outgoing.lock();
+        if cancelled && let Some(send) = outgoing.take_unmatched(id) {
+            send.finish(Status::CANCELLED);
+        }
+        if let Some(answer) = outgoing.recalls.remove(&id) {
+            answer.get_or_init(|| Status { cancelled, ..Status::EMPTY });
+        }
+    }
+
+    pub(super) fn on_ring_offered(&self, from: Rank, ring: &Descriptor) {
+        let endpoint = self.endpoint();
+        // Without the ring, the inbox still serves.
+        if let Ok(ring) = endpoint.open(from, ring, endpoint.domain_with(from)) {
+            self.with_outgoing(from, |it| it.backlog.push_back(Item::MoveTo(Box::new(ring))));
+        }
+    }
+
+    /// Writes what it can of the backlog to `peer`.
+    pub(super) fn retry(&self, peer: Rank) -> Advance {
+        let Some(mut outgoing) = self.peer(peer).outgoing.try_lock() else { return Advance::None };
+        let advanced = outgoing.drain(self.endpoint());
+        outgoing.listed = !outgoing.backlog.is_empty();
+        Advance::new(advanced, !outgoing.listed)
+    }
+
+    /// Lets `change` add to the backlog, writes what it can, and leaves the rest to the hook.
+    fn with_outgoing(&self, peer: Rank, change: impl FnOnce(&mut Outgoing)) {
+        let mut outgoing = self.peer(peer).outgoing.lock();
+        change(&mut outgoing);
+        let advanced = outgoing.listed & outgoing.drain(self.endpoint());
+        let stuck = !outgoing.backlog.is_empty() && !std::mem::replace(&mut outgoing.listed, true);
+        drop(outgoing);
+        if stuck {
+            self.backlogged.add(peer);
+        }
+        if advanced {
+            // Another thread may be asleep, waiting for a send that has just gone.
+            self.wake();
+        }
+    }
+}
+
+fn gone(id: u64) -> Error {
+    error!(Intern, "message {id} is no longer being sent")
+}

@@ -1,0 +1,107 @@
+//! The owner's end of a channel.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use farside_core::Lock;
+
+use super::wire::{self, CELL, Header, STAMP_LEN, Shape};
+
+/// A channel in this rank's memory.
+pub(super) struct Reader {
+    memory: *mut u8,
+    shape: Shape,
+    /// A private copy of the head, which writers that wait for room cannot pull away.
+    position: AtomicU64,
+    /// Held while a record is handled, which keeps the records in order.
+    reading: Lock<()>,
+}
+
+// SAFETY: the memory is reached by atomics, or under `reading`.
+unsafe impl Send for Reader {}
+// SAFETY: as above.
+unsafe impl Sync for Reader {}
+
+impl Reader {
+    /// # Safety
+    /// `memory` is aligned to a cell, holds an empty channel of this shape, and outlives the reader.
+    pub unsafe fn new(memory: *mut u8, shape: Shape) -> Self {
+        Self { memory, shape, position: AtomicU64::new(0), reading: Lock::new(()) }
+    }
+
+    /// Whether a record has landed.
+    #[inline]
+    pub fn has_news(&self) -> bool {
+        self.has_record_at(self.position())
+    }
+
+    /// Whether every record that had a place when `mark` was taken has been handled.
+    pub fn has_passed(&self, mark: u64) -> bool {
+        self.position() >= mark && !self.has_news()
+    }
+
+    /// How far the writers of a shared channel have got.
+    pub fn mark(&self) -> u64 {
+        // Relaxed: the caller has ordered the writes that it cares about.
+        self.word(self.shape.start + wire::TAIL).load(Ordering::Relaxed)
+    }
+
+    /// Gives `handle` the records that have landed, up to one lap, unless another thread is doing
+    /// so. It answers whether this rank is congested. Returns the positions that were consumed.
+    #[inline]
+    pub fn read(&self, mut handle: impl FnMut(&Header, &[u8]) -> bool) -> std::ops::Range<u64> {
+        let Some(_reading) = self.reading.try_lock() else { return 0..0 };
+        let first = self.position();
+        let mut position = first;
+        while position - first < self.shape.capacity as u64 && self.has_record_at(position) {
+            let offset = self.shape.offset_of(position);
+            // SAFETY: the record has landed and is ours until the head passes it. The length is
+            // kept within the slack whatever the header says.
+            let (header, payload) = unsafe {
+                let record = self.memory.add(offset);
+                let header = record.add(STAMP_LEN).cast::<Header>().read();
+                let len = usize::from(header.len).min(self.shape.max_payload);
+                (header, std::slice::from_raw_parts(record.add(wire::payload_offset(len)), len))
+            };
+            let len = wire::record_len(payload.len());
+            let congestion = if handle(&header, payload) { wire::CONGESTED } else { 0 };
+            self.spoil_false_stamps(offset + CELL..offset + len);
+            position += len as u64;
+            // Relaxed: only a hint outside the lock.
+            self.position.store(position, Ordering::Relaxed);
+            // Release: we are done with the record before a writer may reuse its cells.
+            self.word(self.shape.start + wire::HEAD)
+                .store(position | congestion, Ordering::Release);
+        }
+        first..position
+    }
+
+    /// On a later lap a record may start in any of these cells, and until it lands the old payload
+    /// must not pass for its stamp. Storing only where need be leaves the lines shared.
+    #[inline]
+    fn spoil_false_stamps(&self, cells: std::ops::Range<usize>) {
+        for word in cells.step_by(CELL).map(|offset| self.word(offset)) {
+            // Relaxed: the cells are ours until the head's release.
+            if wire::could_be_stamp(word.load(Ordering::Relaxed)) {
+                word.store(0, Ordering::Relaxed);
+            }
+        }
+    }
+
+    #[inline]
+    fn position(&self) -> u64 {
+        // Relaxed: exact under the lock. Outside it, a stale value only means another look.
+        self.position.load(Ordering::Relaxed)
+    }
+
+    #[inline]
+    fn has_record_at(&self, position: u64) -> bool {
+        // Acquire: the stamp is written after the rest of the record.
+        self.word(self.shape.offset_of(position)).load(Ordering::Acquire) == wire::stamp(position)
+    }
+
+    #[inline]
+    fn word(&self, offset: usize) -> &AtomicU64 {
+        // SAFETY: every offset is that of an aligned word of the channel.
+        unsafe { AtomicU64::from_ptr(self.memory.add(offset).cast()) }
+    }
+}

@@ -1,0 +1,81 @@
+//! The private rings that this rank gives to its busiest senders.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+use farside_core::Rank;
+use farside_rma::raw::{Audience, Block, Descriptor, Endpoint, Exposure};
+
+use super::reader::Reader;
+use super::wire::Shape;
+
+/// Every poll looks at every ring, so there is a limit. Other senders stay with the inbox.
+const MOST_RINGS: usize = 32;
+
+pub(super) struct Ring {
+    pub reader: Reader,
+    pub peer: Rank,
+    /// Whether all that the peer sent through the inbox has been handled.
+    open: AtomicBool,
+    // The exposure drops before the memory.
+    exposure: Exposure,
+    _memory: Block,
+}
+
+#[derive(Default)]
+pub(super) struct Rings {
+    slots: [OnceLock<Box<Ring>>; MOST_RINGS],
+    /// How many slots are spoken for.
+    taken: AtomicUsize,
+    /// Whether the job is ending, so that a new ring might not outlive its offer.
+    closed: AtomicBool,
+}
+
+impl Rings {
+    /// Makes a ring for `peer`, if there is a slot and memory for one.
+    #[cold]
+    pub fn add(&self, endpoint: &Endpoint, peer: Rank) -> Option<&Descriptor> {
+        // Relaxed, here and below: a slot publishes its own contents.
+        if self.closed.load(Ordering::Relaxed) || self.taken.load(Ordering::Relaxed) >= MOST_RINGS {
+            return None;
+        }
+        let len = Shape::RING.end();
+        let memory = endpoint.allocate_zeroed(len).ok()?;
+        let audience =
+            if endpoint.job().is_neighbour(peer) { Audience::Node } else { Audience::Job };
+        // SAFETY: the memory is an empty channel, and the ring keeps it for longer than either user.
+        let (exposure, reader) = unsafe {
+            let exposure = endpoint.expose(memory.start(), len, audience).ok()?;
+            (exposure, Reader::new(memory.start(), Shape::RING))
+        };
+        let ring = Ring { reader, peer, open: AtomicBool::new(false), exposure, _memory: memory };
+        let slot = self.slots.get(self.taken.fetch_add(1, Ordering::Relaxed))?;
+        Some(slot.get_or_init(|| Box::new(ring)).exposure.descriptor())
+    }
+
+    /// Begins to read the ring of `peer`.
+    pub fn open(&self, peer: Rank) {
+        for ring in self.all().filter(|ring| ring.peer == peer) {
+            // Release: the peer's records in the inbox are matched before those in the ring.
+            ring.open.store(true, Ordering::Release);
+        }
+    }
+
+    /// Makes no more rings.
+    pub fn close(&self) {
+        self.closed.store(true, Ordering::Relaxed);
+    }
+
+    /// The rings in which a record waits.
+    #[inline]
+    pub fn with_news(&self) -> impl Iterator<Item = &Ring> {
+        // Acquire: see `open`.
+        self.all().filter(|ring| ring.reader.has_news() && ring.open.load(Ordering::Acquire))
+    }
+
+    #[inline]
+    fn all(&self) -> impl Iterator<Item = &Ring> {
+        let slots = self.slots.iter().take(self.taken.load(Ordering::Relaxed));
+        slots.filter_map(|slot| slot.get().map(|ring| &**ring))
+    }
+}

@@ -1,0 +1,199 @@
+//! A peer's end of a channel.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use bytemuck::bytes_of;
+use farside_core::{Rank, Result};
+use farside_rma::raw::{Atomic, Endpoint, Piece, Remote, Signal, SignalOp};
+
+use super::Key;
+use super::wire::{self, CELL, Header, Kind, STAMP_LEN, Shape};
+use crate::Buffer;
+
+/// A record to write.
+#[derive(Clone, Copy)]
+pub(super) struct Record<'a> {
+    pub kind: Kind,
+    pub key: Key,
+    pub id: u64,
+    /// The payload is `len` bytes of this, from its byte `skip` on.
+    pub data: Buffer<'a>,
+    pub skip: usize,
+    pub len: usize,
+}
+
+impl<'a> Record<'a> {
+    #[inline]
+    pub fn new(kind: Kind, key: Key, id: u64, data: Buffer<'a>) -> Self {
+        Self { kind, key, id, data, skip: 0, len: data.len() }
+    }
+}
+
+/// The way to one peer: its shared inbox at first, and a ring once it has offered one.
+pub(super) struct Writer {
+    peer: Rank,
+    ring: Option<Remote>,
+    shape: Shape,
+    /// The head and its flag when they were last read.
+    head: u64,
+    congested: bool,
+    /// Where the next record goes in the ring.
+    tail: u64,
+    /// Whether the inbox had no room at the last try.
+    refused: bool,
+    /// Where data with gaps is packed for the network.
+    staging: Vec<u8>,
+}
+
+impl Writer {
+    pub fn to_inbox(endpoint: &Endpoint, peer: Rank) -> Self {
+        let near = endpoint.job().is_neighbour(peer);
+        Self::new(peer, None, if near { Shape::NEAR_INBOX } else { Shape::FAR_INBOX })
+    }
+
+    pub fn to_ring(ring: Remote) -> Self {
+        Self::new(ring.peer(), Some(ring), Shape::RING)
+    }
+
+    fn new(peer: Rank, ring: Option<Remote>, shape: Shape) -> Self {
+        let staging = Vec::new();
+        Self { peer, ring, shape, head: 0, congested: false, tail: 0, refused: false, staging }
+    }
+
+    #[inline]
+    pub fn max_payload(&self) -> usize {
+        self.shape.max_payload
+    }
+
+    /// Whether a message of `len` bytes may travel with its envelope.
+    #[inline]
+    pub fn takes_whole(&mut self, endpoint: &Endpoint, len: usize) -> Result<bool> {
+        if self.congested {
+            self.read_head(endpoint)?;
+        }
+        Ok(len <= self.shape.max_payload && !self.congested)
+    }
+
+    /// Writes the record and says so, unless there is no room.
+    ///
+    /// # Safety
+    /// The payload is readable, and no longer than [`Self::max_payload`].
+    #[inline]
+    pub unsafe fn write(&mut self, endpoint: &Endpoint, record: Record) -> Result<bool> {
+        let Record { kind, key, id, data, skip, len } = record;
+        let Some(position) = self.reserve(endpoint, wire::record_len(len) as u64)? else {
+            return Ok(false);
+        };
+        let from = endpoint.job().rank as u32;
+        let header = Header { key, id, from, len: len as u16, kind: kind as u16 };
+        let Some(memory) = self.remote(endpoint)?.mapped() else {
+            // SAFETY: passed on from the caller.
+            return unsafe { self.put(endpoint, position, &header, record) }.map(|()| true);
+        };
+        // SAFETY: the cells are reserved, and the caller vouches for the payload.
+        unsafe {
+            let cells = memory.add(self.shape.offset_of(position));
+            // The reader is watching the first line, so that is touched last and all at once.
+            data.pack(skip, cells.add(wire::payload_offset(len)), len);
+            cells.add(STAMP_LEN).cast::<Header>().write(header);
+            // Release: publishes the record.
+            AtomicU64::from_ptr(cells.cast()).store(wire::stamp(position), Ordering::Release);
+        }
+        endpoint.ring(self.peer).map(|()| true)
+    }
+
+    /// # Safety
+    /// As for [`Self::write`]. The cells at `position` are reserved.
+    #[inline(never)]
+    unsafe fn put(
+        &mut self,
+        endpoint: &Endpoint,
+        position: u64,
+        header: &Header,
+        Record { data, skip, len, .. }: Record,
+    ) -> Result<()> {
+        let mut front = [0; CELL - STAMP_LEN];
+        front[..size_of::<Header>()].copy_from_slice(bytes_of(header));
+        let front = &front[..wire::payload_offset(len) - STAMP_LEN];
+        let start = data.contiguous().map(|start| start.wrapping_add(skip)).unwrap_or_else(|| {
+            self.staging.reserve_exact(len);
+            // SAFETY: the payload is readable, and the staging has room for it.
+            unsafe { data.pack(skip, self.staging.as_mut_ptr(), len) };
+            self.staging.as_mut_ptr()
+        });
+        let pieces = [front.into(), Piece { start, len }];
+        let (at, offset) = (self.remote(endpoint)?, self.shape.offset_of(position));
+        let value = wire::stamp(position);
+        let stamp = Signal { at, offset, op: SignalOp::Set, value, ring: true };
+        // SAFETY: the pieces outlive `completing`, and channels stay exposed until all have finished.
+        endpoint.completing(|done| unsafe {
+            endpoint.put_signal(at, offset + STAMP_LEN, &pieces, stamp, Some(done))
+        })
+    }
+
+    #[inline]
+    fn reserve(&mut self, endpoint: &Endpoint, len: u64) -> Result<Option<u64>> {
+        if self.ring.is_none() {
+            return self.reserve_in_inbox(endpoint, len);
+        }
+        let position = self.tail;
+        let fits = self.reaches(endpoint, position + len)?;
+        if fits {
+            self.tail += len;
+        }
+        Ok(fits.then_some(position))
+    }
+
+    /// A place that was taken and left empty would hold up every other writer. So a writer first
+    /// has its bytes admitted, which it can undo, and takes a place only if they fit.
+    #[inline(never)]
+    fn reserve_in_inbox(&mut self, endpoint: &Endpoint, len: u64) -> Result<Option<u64>> {
+        let (home, start) = (endpoint.home_of(self.peer)?, self.shape.start);
+        // SAFETY: a home is exposed for as long as the job runs.
+        let fetch = |word: usize, atomic| unsafe { endpoint.fetch(home, start + word, atomic) };
+        // Writers that all kept asking would keep the count too high for any of them.
+        if self.refused && !self.reaches(endpoint, fetch(wire::ADMITTED, Atomic::READ)? + len)? {
+            return Ok(None);
+        }
+        self.refused = !self.reaches(endpoint, fetch(wire::ADMITTED, Atomic::add(len))? + len)?;
+        match self.refused {
+            true => fetch(wire::ADMITTED, Atomic::add(len.wrapping_neg())).map(|_| None),
+            false => fetch(wire::TAIL, Atomic::add(len)).map(Some),
+        }
+    }
+
+    /// Whether the channel has room up to position `end`.
+    #[inline]
+    fn reaches(&mut self, endpoint: &Endpoint, end: u64) -> Result<bool> {
+        let capacity = self.shape.capacity as u64;
+        if end > self.head + capacity {
+            self.read_head(endpoint)?;
+        }
+        Ok(end <= self.head + capacity)
+    }
+
+    #[inline(never)]
+    fn read_head(&mut self, endpoint: &Endpoint) -> Result<()> {
+        let (remote, offset) = (self.remote(endpoint)?, self.shape.start + wire::HEAD);
+        let word = match remote.mapped() {
+            // SAFETY: the head is an aligned word of the mapping.
+            // Acquire: the reader was done with the cells before it stored this.
+            Some(at) => {
+                unsafe { AtomicU64::from_ptr(at.add(offset).cast()) }.load(Ordering::Acquire)
+            }
+            None => {
+                let mut word = [0; 8];
+                // SAFETY: channels stay exposed until all ranks have finished.
+                unsafe { endpoint.read(remote, offset, &mut word) }?;
+                u64::from_ne_bytes(word)
+            }
+        };
+        (self.head, self.congested) = (word & !wire::CONGESTED, word & wire::CONGESTED != 0);
+        Ok(())
+    }
+
+    #[inline]
+    fn remote<'a>(&'a self, endpoint: &'a Endpoint) -> Result<&'a Remote> {
+        self.ring.as_ref().map_or_else(|| endpoint.home_of(self.peer), Ok)
+    }
+}
