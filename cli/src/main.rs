@@ -2,6 +2,7 @@
 //! compiler wrappers and `mpiexec`.
 
 mod compiler;
+mod info;
 mod install;
 mod mpiexec;
 mod run;
@@ -49,10 +50,11 @@ fn farside(arguments: Vec<OsString>) -> Result {
         .no_binary_name(true)
         .subcommand_required(true)
         .arg_required_else_help(true)
-        .subcommands([run::command(), install::command()])
+        .subcommands([run::command(), install::command(), info::command()])
         .get_matches_from(arguments);
     match matches.subcommand() {
         Some(("run", matches)) => run::main(matches),
+        Some(("info", _)) => info::main(),
         Some(("install", matches)) => install::main(matches),
         _ => unreachable!("clap insists on a known subcommand"),
     }

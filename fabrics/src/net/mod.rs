@@ -19,6 +19,7 @@ use farside_core::{Rank, Result, Settings};
 
 use crate::Job;
 use crate::contract::{Abilities, Fabric};
+use crate::launch::Singleton;
 
 /// Every backend, best first.
 const BACKENDS: &[Backend] = &[
@@ -57,6 +58,12 @@ pub struct Survey {
 /// the same fabric, or the same error.
 pub fn open(job: &Job) -> Result<Option<Network>> {
     choice::open(job, BACKENDS)
+}
+
+/// Starts, in this process alone, the fabric that several nodes like this one would use.
+pub fn rehearse(settings: &Settings) -> Result<Network> {
+    let job = Job::join(Arc::new(Singleton::default()), settings.clone(), "")?;
+    choice::start(&job, BACKENDS)
 }
 
 /// Loads every backend's library and lists its devices.

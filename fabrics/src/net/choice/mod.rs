@@ -16,9 +16,12 @@ pub(super) const ADDRESS_KEY: &str = "address";
 type Candidate<'a> = (&'a Backend, Need);
 
 pub(super) fn open(job: &Job, backends: &[Backend]) -> Result<Option<Network>> {
-    let nodes = job.node_count();
+    let is_optional = matches!(job.settings.fabric, FabricChoice::Auto | FabricChoice::Shm);
+    if is_optional && job.node_count() == 1 { Ok(None) } else { start(job, backends).map(Some) }
+}
+
+pub(super) fn start(job: &Job, backends: &[Backend]) -> Result<Network> {
     let candidates: Vec<Candidate> = match job.settings.fabric {
-        FabricChoice::Auto | FabricChoice::Shm if nodes == 1 => return Ok(None),
         FabricChoice::Auto => [Need::Hardware, Need::Any]
             .into_iter()
             .flat_map(|need| backends.iter().map(move |backend| (backend, need)))
@@ -30,13 +33,13 @@ pub(super) fn open(job: &Job, backends: &[Backend]) -> Result<Option<Network>> {
     ensure!(
         !candidates.is_empty(),
         Other,
-        "FARSIDE_FABRIC={} cannot join the job's {nodes} nodes; use auto, verbs, ofi or ucx",
+        "FARSIDE_FABRIC={} cannot join several nodes; use auto, verbs, ofi or ucx",
         job.settings.fabric.word()
     );
     let (opened, abilities) = agree(job, &candidates)?;
     job.launcher.put(ADDRESS_KEY, &opened.address)?;
     job.launcher.fence()?;
-    Ok(Some(Network { fabric: opened.fabric, abilities }))
+    Ok(Network { fabric: opened.fabric, abilities })
 }
 
 fn agree(job: &Job, candidates: &[Candidate]) -> Result<(Opened, Abilities)> {

@@ -17,7 +17,7 @@ thread_local! {
     static MACHINES: RefCell<Option<(Machines, Arc<dyn Fabric>)>> = const { RefCell::new(None) };
 }
 
-fn start(job: &Job, backend: FabricChoice, need: Need) -> Result<Opened> {
+fn find(job: &Job, backend: FabricChoice, need: Need) -> Result<Opened> {
     let (machines, fabric) = MACHINES.with_borrow(Clone::clone).unwrap();
     let dialect = machines(job.rank, backend, need).ok_or_else(|| error!(Other, "no device"))?;
     Ok(Opened { fabric, address: backend.word().into(), dialect: dialect.into() })
@@ -27,9 +27,9 @@ fn start(job: &Job, backend: FabricChoice, need: Need) -> Result<Opened> {
 fn outcome(asked: FabricChoice, machines: Machines) -> Result<String, String> {
     let survey = |_: &_| Ok(Vec::new());
     let backends = [
-        Backend { fabric: Verbs, open: |job, need| start(job, Verbs, need), survey },
-        Backend { fabric: Ofi, open: |job, need| start(job, Ofi, need), survey },
-        Backend { fabric: Ucx, open: |job, need| start(job, Ucx, need), survey },
+        Backend { fabric: Verbs, open: |job, need| find(job, Verbs, need), survey },
+        Backend { fabric: Ofi, open: |job, need| find(job, Ofi, need), survey },
+        Backend { fabric: Ucx, open: |job, need| find(job, Ucx, need), survey },
     ];
     let mut simulation = Simulation::new(Device::VERBS, 4, 0);
     simulation.settings.fabric = asked;
@@ -74,7 +74,7 @@ fn one_rank_without_a_fabric_fails_every_rank_alike() {
     assert!(why.starts_with("FARSIDE_FABRIC=ofi cannot start on rank 2 ("), "{why}");
     let why = outcome(Auto, bare).unwrap_err();
     assert!(why.ends_with("\n  verbs: no device\n  ofi: no device\n  ucx: no device"), "{why}");
-    assert!(outcome(Shm, bare).unwrap_err().contains("cannot join the job's 4 nodes"));
+    assert!(outcome(Shm, bare).unwrap_err().contains("cannot join several nodes"));
 }
 
 #[test]
