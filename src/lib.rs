@@ -1,1 +1,46 @@
-//! RDMA-first one-sided communication.
+//! One-sided communication between the ranks of a job, over shared memory and RDMA networks.
+//!
+//! Each rank opens memory to the others as a [`Window`]. Within an [`Epoch`] any rank reads,
+//! writes and atomically updates any other's part of it, without that rank's help.
+//!
+//! ```
+//! use farside::{Op, Window};
+//!
+//! fn main() -> farside::Result<()> {
+//!     farside::run(|world| {
+//!         let mut counter = Window::<u64>::allocate(world, 1)?;
+//!         let ticket = counter.lock_all()?.fetch_and_op(1, (0, 0), Op::Sum)?;
+//!         println!("rank {} drew ticket {ticket}", world.rank());
+//!         assert!(ticket < world.size() as u64);
+//!         Ok(())
+//!     })
+//! }
+//! ```
+//!
+//! Start the program with `farside run -n 4 PROGRAM` or a cluster's launcher. On its own, it is a
+//! job of one rank.
+//!
+//! A call that is marked *collective* must be made by every rank, in the same order. Safe code
+//! that breaks that rule, or whose transfers race, may hang or read mixed-up values, but cannot
+//! cause undefined behaviour.
+
+mod buffer;
+mod comm;
+mod datatype;
+mod number;
+mod universe;
+mod window;
+
+pub use bytemuck::Pod;
+pub use farside_core::{Error, ErrorClass, Result};
+
+pub use buffer::{Sink, Source};
+pub use comm::*;
+pub use datatype::Datatype;
+pub use number::{Integer, Number, Op};
+pub use universe::{run, run_on};
+pub use window::{Address, Epoch, Local, Passive, Scope, Target, Transfer, Window};
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/rust.md")]
+struct Guide;

@@ -1,0 +1,152 @@
+//! The ways to make a window.
+
+use std::mem::ManuallyDrop;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use bytemuck::Pod;
+use farside_collectives::Comm;
+use farside_core::{ErrorClass, Lock, Result, ensure};
+use farside_rma::{Flavour, Hints, Team, Window as Raw};
+
+use super::{Memory, Parts, Window};
+use crate::Communicator;
+
+impl<T: Pod> Window<T> {
+    /// A window over `len` new, zeroed elements. Each rank gives its own `len`. Collective.
+    ///
+    /// Ranks of one node reach this memory by load and store, so no window is faster.
+    ///
+    /// # Errors
+    /// On every rank, if one has no memory or the ranks' elements differ in size.
+    pub fn allocate(comm: &Communicator, len: usize) -> Result<Self> {
+        let bytes = len.saturating_mul(size_of::<T>());
+        let create = |team: &Comm| Raw::allocate(team, bytes, size_of::<T>(), Self::hints());
+        Self::new(comm, Flavour::Allocated, create)?.zeroed()
+    }
+
+    /// Like [`allocate`](Self::allocate), but each rank's elements directly follow those of the
+    /// rank before it, and [`as_ptr`](Self::as_ptr) reaches them all. Collective.
+    ///
+    /// # Errors
+    /// Also unless all ranks are on one node.
+    pub fn allocate_shared(comm: &Communicator, len: usize) -> Result<Self> {
+        let bytes = len.saturating_mul(size_of::<T>());
+        let create = |team: &Comm| Raw::allocate_shared(team, bytes, size_of::<T>(), Self::hints());
+        Self::new(comm, Flavour::Shared, create)?.zeroed()
+    }
+
+    /// A window over a vector, which [`into_vec`](Self::into_vec) hands back. Collective.
+    pub fn from_vec(comm: &Communicator, mut elements: Vec<T>) -> Result<Self> {
+        // SAFETY: the window keeps the vector, untouched, until every rank has retired.
+        let mut window = unsafe { Self::over(comm, elements.as_mut_ptr(), elements.len()) }?;
+        window.parts.memory.0.get_mut().insert(elements.as_ptr().addr(), elements);
+        Ok(window)
+    }
+
+    /// Lends a slice to a window for as long as `body` runs, and then waits until every rank's
+    /// `body` has returned. Collective.
+    ///
+    /// Only then can no peer reach the slice. So if `body` panics and the other ranks do not leave
+    /// theirs within two seconds, the job ends. To go on, or to report an error, on just some
+    /// ranks, use [`from_vec`](Self::from_vec).
+    ///
+    /// ```
+    /// # farside::run(|world| -> farside::Result<()> {
+    /// let mut inbox = [0; 2];
+    /// let next = (world.rank() + 1) % world.size();
+    /// farside::Window::with_slice(world, &mut inbox, |window| window.fence()?.put(&[7], (next, 1)))?;
+    /// assert_eq!(inbox, [0, 7]);
+    /// # Ok(()) }).unwrap()
+    /// ```
+    ///
+    /// The slice is out of reach meanwhile:
+    ///
+    /// ```compile_fail,E0502
+    /// # fn misuse(world: &farside::Communicator) -> farside::Result<u8> {
+    /// let mut inbox = [0; 2];
+    /// farside::Window::with_slice(world, &mut inbox, |window| Ok(inbox.len() as u8 + inbox[0]))
+    /// # }
+    /// ```
+    pub fn with_slice<R, E: From<crate::Error>>(
+        comm: &Communicator,
+        elements: &mut [T],
+        body: impl FnOnce(&mut Self) -> Result<R, E>,
+    ) -> Result<R, E> {
+        // SAFETY: this function returns or unwinds only once every rank has retired.
+        let mut window = unsafe { Self::over(comm, elements.as_mut_ptr(), elements.len()) }?;
+        let farewell = window.parts.farewell.clone();
+        let outcome = catch_unwind(AssertUnwindSafe(|| body(&mut window)));
+        let taken_back = match window.parts.farewell.is_same(&farewell) {
+            true => window.take_back(outcome.is_err()),
+            false => Err(farside_core::error!(Arg, "its window was swapped for another")),
+        };
+        taken_back.unwrap_or_else(|cause| comm.universe.abort_while_lent(&cause));
+        outcome.unwrap_or_else(|panic| resume_unwind(panic))
+    }
+
+    /// A window with no elements until some are [attached](Self::attach). Collective.
+    pub fn dynamic(comm: &Communicator) -> Result<Self> {
+        Self::new(comm, Flavour::Dynamic, |team| Raw::create_dynamic(team, Hints::default()))
+    }
+
+    /// # Safety
+    /// The elements stay valid, and behind no reference, until every rank has retired the window.
+    unsafe fn over(comm: &Communicator, base: *mut T, len: usize) -> Result<Self> {
+        let unit = size_of::<T>();
+        Self::new(comm, Flavour::Created, |team| {
+            // SAFETY: passed on from the caller.
+            let created =
+                unsafe { Raw::create(team, base.cast(), len * unit, unit, Hints::default()) };
+            // Any other failure is common to all ranks, so that none has a window.
+            created.inspect_err(|cause| {
+                if cause.class() == ErrorClass::ProcAborted {
+                    comm.universe.abort_while_lent(cause);
+                }
+            })
+        })
+    }
+
+    fn hints() -> Hints {
+        Hints { alignment: align_of::<T>(), ..Hints::default() }
+    }
+
+    fn new(
+        comm: &Communicator,
+        flavour: Flavour,
+        create: impl FnOnce(&Comm) -> Result<Raw>,
+    ) -> Result<Self> {
+        const { assert!(size_of::<T>() != 0, "elements cannot be zero-sized") };
+        let farewell = comm.raw()?.duplicate()?;
+        comm.universe.retirees.release_finished();
+
+        // A bit that is set in both a word and its complement differs between ranks.
+        let terms = [size_of::<T>(), align_of::<T>(), flavour as usize].map(|term| term as u64);
+        let mut seen = [terms, terms.map(|term| !term)];
+        farewell.combine(seen.as_flattened_mut())?;
+        let agreed = |term: usize| seen[0][term] & seen[1][term] == 0;
+        ensure!(agreed(0) && agreed(1), Type, "the ranks' elements differ in size or alignment");
+        ensure!(agreed(2), RmaFlavor, "the ranks are creating different kinds of window");
+
+        let raw = create(&farewell)?;
+        comm.universe.retirees.in_use.fetch_add(1, Ordering::Relaxed);
+        let is_on_one_node = raw.runtime().endpoint().job().node_count() == 1;
+        Ok(Self {
+            parts: ManuallyDrop::new(Parts { raw, farewell, memory: Memory(Lock::default()) }),
+            universe: Arc::clone(&comm.universe),
+            in_epoch: false.into(),
+            is_immediate: is_on_one_node && matches!(flavour, Flavour::Allocated | Flavour::Shared),
+        })
+    }
+
+    fn zeroed(self) -> Result<Self> {
+        let own = self.raw().local();
+        if own.size != 0 {
+            // SAFETY: it is this rank's memory, which no peer touches before the barrier.
+            unsafe { own.base.write_bytes(0, own.size) };
+        }
+        self.raw().barrier()?;
+        Ok(self)
+    }
+}

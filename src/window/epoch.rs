@@ -1,0 +1,276 @@
+//! Opening and closing epochs.
+
+use std::ops::Deref;
+use std::sync::atomic::Ordering;
+use std::{fmt, mem};
+
+use bytemuck::Pod;
+use farside_core::{Result, ensure, error};
+use farside_rma::{FenceHints, LockKind};
+
+use super::Window;
+
+/// The time during which this rank may transfer to and from a [`Window`]. Threads may share it.
+///
+/// Closing or dropping it completes every transfer. Until then, or until a [`Passive::flush`],
+/// puts and accumulates may not have landed, and may land in any order. Only the atomic operations
+/// of one rank on one element keep theirs.
+///
+/// | Buffers | Calls | The buffer is free again |
+/// |---|---|---|
+/// | Borrowed for the call | [`put`](Self::put), [`get`](Self::get) and the like | On return |
+/// | Borrowed for a scope | [`scope`](Self::scope) | When the scope ends |
+/// | Owned | [`start_put`](Self::start_put) and the like | When the transfer hands it back |
+///
+/// A call with a bad argument returns an error, and the epoch goes on. If a connection is lost
+/// while the network holds a borrowed buffer, the job ends with a message that names the peer.
+///
+/// If an epoch is forgotten, or a panic drops one that other ranks would have to help close, the
+/// window refuses all further epochs.
+///
+/// There are no transfers after it has closed:
+///
+/// ```compile_fail,E0382
+/// # fn misuse(mut window: farside::Window<u8>) -> farside::Result<()> {
+/// let epoch = window.fence()?;
+/// epoch.close()?;
+/// epoch.put(&[1], (0, 0))
+/// # }
+/// ```
+#[must_use = "dropping an epoch closes it"]
+pub struct Epoch<'w, T: Pod> {
+    pub(super) window: &'w Window<T>,
+    kind: Kind,
+}
+
+#[derive(Debug)]
+enum Kind {
+    Closed,
+    Fence,
+    PostAndStart,
+    LockAll,
+    /// The locked ranks. The first is kept apart, so that a single lock allocates nothing.
+    Locks(Option<usize>, Vec<usize>),
+}
+
+/// An [`Epoch`] that holds locks, and in which the targets take no part.
+#[must_use = "dropping an epoch closes it"]
+#[derive(Debug)]
+pub struct Passive<'w, T: Pod>(Epoch<'w, T>);
+
+impl<T: Pod> Window<T> {
+    /// Opens an epoch in which every rank may reach every other. Collective, and so is closing it,
+    /// after which all ranks' transfers have landed.
+    ///
+    /// ```
+    /// # farside::run(|world| -> farside::Result<()> {
+    /// let mut window = farside::Window::allocate(world, world.size())?;
+    /// let epoch = window.fence()?;
+    /// for rank in 0..world.size() {
+    ///     epoch.put(&[world.rank()], (rank, world.rank()))?;
+    /// }
+    /// epoch.close()?;
+    /// assert!(window.local()?.iter().copied().eq(0..world.size()));
+    /// # Ok(()) }).unwrap()
+    /// ```
+    ///
+    /// Only passive epochs can be flushed:
+    ///
+    /// ```compile_fail,E0599
+    /// # fn misuse(mut window: farside::Window<u8>) -> farside::Result<()> {
+    /// window.fence()?.flush(0)
+    /// # }
+    /// ```
+    pub fn fence(&mut self) -> Result<Epoch<'_, T>> {
+        self.begin()?;
+        self.raw().fence(FenceHints::default())?;
+        Ok(Epoch { window: self, kind: Kind::Fence })
+    }
+
+    /// Opens an epoch in which `origins` may reach this rank, and this rank may reach `targets`.
+    /// Either may be empty. Each rank that it names opens a like epoch that names this one on the
+    /// other side. When it has closed, the transfers of `origins` have landed here.
+    pub fn post_and_start(&mut self, origins: &[usize], targets: &[usize]) -> Result<Epoch<'_, T>> {
+        let group = self.raw().group();
+        let (origins, targets) = (group.incl(origins)?, group.incl(targets)?);
+        self.begin()?;
+        self.raw().post(&origins)?;
+        self.raw().start(&targets)?;
+        Ok(Epoch { window: self, kind: Kind::PostAndStart })
+    }
+
+    /// Waits until no other rank holds the lock of `rank`, and opens an epoch on it.
+    #[inline]
+    pub fn lock(&mut self, rank: usize) -> Result<Passive<'_, T>> {
+        self.lock_as(rank, LockKind::Exclusive)
+    }
+
+    /// Like [`lock`](Self::lock), but other ranks may hold the lock too if they share it.
+    #[inline]
+    pub fn lock_shared(&mut self, rank: usize) -> Result<Passive<'_, T>> {
+        self.lock_as(rank, LockKind::Shared)
+    }
+
+    /// Opens an epoch on every rank. It shares each rank's lock from its first transfer there on.
+    pub fn lock_all(&mut self) -> Result<Passive<'_, T>> {
+        self.begin()?;
+        self.raw().lock_all(false)?;
+        Ok(Passive(Epoch { window: self, kind: Kind::LockAll }))
+    }
+
+    /// Like [`lock_all`](Self::lock_all), but takes no locks, which saves a round trip per target.
+    ///
+    /// # Safety
+    /// No rank that the epoch reaches holds a [`Local`](super::Local) of this window, or
+    /// [detaches](Self::detach) from it, while the epoch is open.
+    pub unsafe fn lock_all_unchecked(&mut self) -> Result<Passive<'_, T>> {
+        self.begin()?;
+        self.raw().lock_all(true)?;
+        Ok(Passive(Epoch { window: self, kind: Kind::LockAll }))
+    }
+
+    #[inline(always)]
+    fn lock_as(&mut self, rank: usize, kind: LockKind) -> Result<Passive<'_, T>> {
+        self.begin()?;
+        // Built first, so that a refusal ends the epoch again.
+        let mut epoch = Passive(Epoch { window: self, kind: Kind::Locks(None, Vec::new()) });
+        epoch.add_lock(rank, kind)?;
+        Ok(epoch)
+    }
+
+    #[inline(always)]
+    fn begin(&mut self) -> Result<()> {
+        self.universe.check_running()?;
+        let was_open = mem::replace(self.in_epoch.get_mut(), true);
+        ensure!(!was_open, RmaSync, "an earlier epoch of this window was never closed");
+        Ok(())
+    }
+}
+
+impl<T: Pod> Epoch<'_, T> {
+    /// The window, for the calls that need no epoch.
+    pub fn window(&self) -> &Window<T> {
+        self.window
+    }
+
+    /// Completes all transfers and ends the epoch. Dropping it does the same, but cannot report
+    /// a lost connection.
+    #[inline]
+    pub fn close(mut self) -> Result<()> {
+        self.end()
+    }
+
+    /// Whether the window can complete transfers locally by flushing.
+    #[inline(always)]
+    pub(super) fn is_passive(&self) -> bool {
+        matches!(self.kind, Kind::LockAll | Kind::Locks(..))
+    }
+
+    #[inline(always)]
+    fn end(&mut self) -> Result<()> {
+        let raw = self.window.raw();
+        match mem::replace(&mut self.kind, Kind::Closed) {
+            Kind::Closed => return Ok(()),
+            Kind::Fence => raw.fence(FenceHints { no_succeed: true })?,
+            Kind::PostAndStart => raw.complete().and_then(|()| raw.wait())?,
+            Kind::LockAll => raw.unlock_all()?,
+            Kind::Locks(first, more) => {
+                more.into_iter().try_for_each(|rank| raw.unlock(rank))?;
+                first.map_or(Ok(()), |rank| raw.unlock(rank))?;
+            }
+        }
+        self.window.in_epoch.store(false, Ordering::Relaxed);
+        Ok(())
+    }
+}
+
+impl<T: Pod> Drop for Epoch<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        // While unwinding, nothing waits for other ranks' applications.
+        if self.is_passive() || !std::thread::panicking() {
+            // A failure leaves the epoch open, which the window's next call reports.
+            let _ = self.end();
+        }
+    }
+}
+
+impl<T: Pod> fmt::Debug for Epoch<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Epoch").field(&self.kind).finish()
+    }
+}
+
+impl<T: Pod> Passive<'_, T> {
+    /// Waits until all transfers to `rank` have landed.
+    #[inline(always)]
+    pub fn flush(&self, rank: usize) -> Result<()> {
+        self.window.raw().flush(rank)
+    }
+
+    /// Waits until all transfers have landed.
+    pub fn flush_all(&self) -> Result<()> {
+        match &self.0.kind {
+            Kind::Locks(None, more) if more.is_empty() => Ok(()),
+            _ => self.window.raw().flush_all(),
+        }
+    }
+
+    /// Takes the exclusive lock of one more rank. Ranks that hold several locks must take them in
+    /// one order, or they may deadlock.
+    ///
+    /// # Errors
+    /// If the epoch covers that rank already.
+    pub fn lock(&mut self, rank: usize) -> Result<()> {
+        self.add_lock(rank, LockKind::Exclusive)
+    }
+
+    /// Like [`lock`](Self::lock), but shares the lock.
+    pub fn lock_shared(&mut self, rank: usize) -> Result<()> {
+        self.add_lock(rank, LockKind::Shared)
+    }
+
+    /// Completes the transfers to one rank that was locked singly, and releases its lock.
+    pub fn unlock(&mut self, rank: usize) -> Result<()> {
+        let raw = self.0.window.raw();
+        let (first, more) = self.0.kind.locks()?;
+        raw.unlock(rank)?;
+        first.take_if(|first| *first == rank);
+        more.retain(|&other| other != rank);
+        Ok(())
+    }
+
+    /// Completes all transfers and releases all locks; see [`Epoch::close`].
+    #[inline]
+    pub fn close(self) -> Result<()> {
+        self.0.close()
+    }
+
+    #[inline(always)]
+    fn add_lock(&mut self, rank: usize, kind: LockKind) -> Result<()> {
+        let raw = self.0.window.raw();
+        let (first, more) = self.0.kind.locks()?;
+        raw.lock(rank, kind)?;
+        more.extend(first.replace(rank));
+        Ok(())
+    }
+}
+
+impl Kind {
+    #[inline(always)]
+    fn locks(&mut self) -> Result<(&mut Option<usize>, &mut Vec<usize>)> {
+        match self {
+            Self::Locks(first, more) => Ok((first, more)),
+            _ => Err(error!(RmaSync, "single ranks cannot be locked or unlocked within lock_all")),
+        }
+    }
+}
+
+impl<'w, T: Pod> Deref for Passive<'w, T> {
+    type Target = Epoch<'w, T>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
