@@ -214,16 +214,13 @@ impl Fabric for Shm {
         len: usize,
         _: Option<&Completion>,
     ) -> Result<Posted> {
-        match Self::mapping(from) {
-            // SAFETY: `to` is writable, and the source registered and mapped.
-            Some(source) => unsafe { copy_racy(to, source, len) },
+        let Some(source) = Self::mapping(from) else {
+            let local = [Piece { start: to, len }];
             // SAFETY: `to` is writable.
-            None => {
-                return unsafe {
-                    self.copy_unmapped(Direction::Get, from, &[Piece { start: to, len }])
-                };
-            }
-        }
+            return unsafe { self.copy_unmapped(Direction::Get, from, &local) };
+        };
+        // SAFETY: `to` is writable, and the source registered and mapped.
+        unsafe { copy_racy(to, source, len) };
         Ok(Posted::Yes)
     }
 
