@@ -11,9 +11,6 @@ fn main() {
     println!("cargo::rerun-if-changed=src/mpi");
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     fs::create_dir_all(out.join("include")).expect("OUT_DIR is writable");
-    // The `farside` command embeds the library and the headers, and finds them by these.
-    println!("cargo::metadata=out={}", out.display());
-    println!("cargo::metadata=include={}", out.join("include").display());
     for (name, text) in mpi::generate() {
         fs::write(out.join(name), text).expect("OUT_DIR is writable");
     }

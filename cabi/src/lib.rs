@@ -3,3 +3,4 @@
 //! It has no Rust interface. The build script leaves its headers in `OUT_DIR/include`.
 
 mod mpi;
+mod runtime;

@@ -200,6 +200,13 @@ impl Counts {
         }
     }
 
+    pub fn get(&self, index: usize) -> Result<i64> {
+        Ok(match self {
+            Self::Narrow(array) => array.read(index + 1)?[index].into(),
+            Self::Wide(array) => array.read(index + 1)?[index],
+        })
+    }
+
     pub fn read(&self, len: usize) -> Result<Vec<i64>> {
         Ok(match self {
             Self::Narrow(array) => array.read(len)?.iter().map(|&count| count.into()).collect(),

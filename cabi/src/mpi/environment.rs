@@ -2,6 +2,7 @@
 
 use farside_core::host;
 
+use super::info::Info;
 use super::prelude::*;
 
 pub fn MPI_Get_version(version: Out<c_int>, subversion: Out<c_int>) -> Result<()> {
@@ -13,6 +14,19 @@ pub fn MPI_Get_version(version: Out<c_int>, subversion: Out<c_int>) -> Result<()
 pub fn MPI_Abi_get_version(major: Out<c_int>, minor: Out<c_int>) -> Result<()> {
     major.set(MPI_ABI_VERSION);
     minor.set(MPI_ABI_SUBVERSION);
+    Ok(())
+}
+
+pub fn MPI_Abi_get_info(info: Out<MPI_Info>) -> Result<()> {
+    let keys = ["mpi_aint_size", "mpi_count_size", "mpi_offset_size"];
+    let sizes = [size_of::<isize>(), size_of::<i64>(), size_of::<i64>()].map(|it| it.to_string());
+    info.set(Handle::new(Info::from_iter(keys.into_iter().zip(sizes)))?);
+    Ok(())
+}
+
+/// The node is the only level of hardware that Farside tells apart.
+pub fn MPI_Get_hw_resource_info(info: Out<MPI_Info>) -> Result<()> {
+    info.set(Handle::new(Info::from_iter([("mpi_shared_memory", "true")]))?);
     Ok(())
 }
 

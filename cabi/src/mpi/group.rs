@@ -3,28 +3,29 @@
 use farside_core::{Group, IndexRange, Rank, Similarity};
 
 use super::prelude::*;
+use crate::runtime;
 
 /// The object behind `MPI_Group`.
 pub struct ProcessGroup {
     pub members: Group,
-    /// This process's rank in the job. Only the empty group lacks it.
-    own_job_rank: Option<Rank>,
+    /// The null handle in the world model.
+    pub session: MPI_Session,
 }
 
 impl Object for ProcessGroup {
     const KIND: Kind = Kind::Group;
 
     fn predefined(handle: MPI_Group) -> Option<Self> {
-        (handle == MPI_GROUP_EMPTY).then(|| Self { members: Group::empty(), own_job_rank: None })
+        (handle == MPI_GROUP_EMPTY).then(|| Self { members: Group::empty(), session: Handle::NULL })
     }
 }
 
 impl ProcessGroup {
     /// A new handle, or `MPI_GROUP_EMPTY`.
-    pub fn handle(members: Group, own_job_rank: impl Into<Option<Rank>>) -> Result<MPI_Group> {
+    pub fn handle(members: Group, session: MPI_Session) -> Result<MPI_Group> {
         match members.size() {
             0 => Ok(MPI_GROUP_EMPTY),
-            _ => Handle::new(Self { members, own_job_rank: own_job_rank.into() }),
+            _ => Handle::new(Self { members, session }),
         }
     }
 
@@ -56,7 +57,7 @@ fn select(
     choose: impl FnOnce(&Group) -> Result<Group>,
 ) -> Result<()> {
     let group = group.get()?;
-    new.set(ProcessGroup::handle(choose(&group.members)?, group.own_job_rank)?);
+    new.set(ProcessGroup::handle(choose(&group.members)?, group.session)?);
     Ok(())
 }
 
@@ -68,7 +69,8 @@ fn combine(
 ) -> Result<()> {
     let (left, right) = (left.get()?, right.get()?);
     let members = operation(&left.members, &right.members);
-    new.set(ProcessGroup::handle(members, left.own_job_rank.or(right.own_job_rank))?);
+    let session = if left.members.size() == 0 { right.session } else { left.session };
+    new.set(ProcessGroup::handle(members, session)?);
     Ok(())
 }
 
@@ -79,7 +81,7 @@ pub fn MPI_Group_size(group: MPI_Group, size: Out<c_int>) -> Result<()> {
 
 pub fn MPI_Group_rank(group: MPI_Group, rank: Out<c_int>) -> Result<()> {
     let group = group.get()?;
-    rank.set(group.own_job_rank.map_or(MPI_UNDEFINED, |own| group.rank_of(own)));
+    rank.set(runtime::get().map_or(MPI_UNDEFINED, |process| group.rank_of(process.world.rank())));
     Ok(())
 }
 

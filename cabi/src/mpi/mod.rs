@@ -6,25 +6,30 @@
 
 #![allow(non_snake_case, reason = "implementations have their C names")]
 #![allow(clippy::too_many_arguments, reason = "the standard fixes the parameters")]
-#![allow(dead_code, unused_imports)]
 
 mod abi;
 mod args;
 pub mod attribute;
+mod buffer;
+pub mod collective;
 pub mod comm;
 pub mod datatype;
 mod entry;
 pub mod environment;
 pub mod errors;
+pub mod fortran;
 pub mod group;
 pub mod handle;
+mod hints;
 pub mod info;
 pub mod message;
 pub mod op;
 pub mod request;
 pub mod session;
 pub mod tools;
+pub mod topology;
 pub mod window;
+pub mod world;
 
 /// What nearly every implementation needs.
 mod prelude {

@@ -1,7 +1,9 @@
 //! Reduction operations, predefined and the program's own.
 
+use farside_collectives::{Buffer, Operator};
 use farside_core::reduce::Op;
 
+use super::datatype::{Type, check_buffer};
 use super::prelude::*;
 
 /// The object behind `MPI_Op`.
@@ -66,9 +68,58 @@ impl MPI_Op {
         }
         self.as_predefined().ok_or_else(|| refusal(self))
     }
+
+    /// The operation of a collective reduction over `datatype`. It outlives both handles.
+    pub fn operator(self, datatype: MPI_Datatype) -> Result<Operator> {
+        match *self.get()? {
+            Operation::Predefined(Op::Replace | Op::NoOp) => {
+                Err(error!(MPI_ERR_OP, "MPI_REPLACE and MPI_NO_OP are for one-sided calls only"))
+            }
+            Operation::Predefined(op) => Ok(Operator::Predefined(op)),
+            Operation::User { function, commutative } => {
+                let object = datatype.share()?;
+                let function = Arc::new(move |input, inout, count, token| {
+                    // SAFETY: a reduction passes `count` items of its datatype at both pointers.
+                    unsafe { function.call(input, inout, count, Handle::from_raw(token), &object) }
+                });
+                Ok(Operator::User { function, commutative, token: datatype.raw() })
+            }
+        }
+    }
 }
 
 impl UserFunction {
+    /// # Safety
+    /// There are `count` items of `object` at both pointers.
+    unsafe fn call(
+        self,
+        input: *const u8,
+        inout: *mut u8,
+        count: usize,
+        handle: MPI_Datatype,
+        object: &Arc<Type>,
+    ) {
+        // The program may have freed the handle since it started the reduction.
+        let stand_in = handle.get().err().and_then(|_| Handle::from_shared(object.clone()).ok());
+        let most = if matches!(self, Self::Narrow(_)) { c_int::MAX as usize } else { usize::MAX };
+        for done in (0..count).step_by(most) {
+            let (len, mut handle) = (most.min(count - done), stand_in.unwrap_or(handle));
+            let offset = done as isize * object.datatype.extent();
+            let (input, inout) =
+                (input.cast_mut().wrapping_offset(offset), inout.wrapping_offset(offset));
+            // SAFETY: the program registered a function of this type, and these are whole items.
+            unsafe {
+                match self {
+                    Self::Narrow(function) => {
+                        function(input, inout, &mut (len as c_int), &mut handle)
+                    }
+                    Self::Wide(function) => function(input, inout, &mut (len as i64), &mut handle),
+                }
+            }
+        }
+        drop(stand_in.map(Handle::remove));
+    }
+
     fn create(self, commutative: c_int, op: Out<MPI_Op>) -> Result<()> {
         op.set(Handle::new(Operation::User { function: self, commutative: commutative != 0 })?);
         Ok(())
@@ -101,4 +152,20 @@ pub fn MPI_Op_commutative(op: MPI_Op, answer: Out<c_int>) -> Result<()> {
         Operation::User { commutative, .. } => commutative,
     }));
     Ok(())
+}
+
+pub fn MPI_Reduce_local(
+    input: *const u8,
+    inout: *mut u8,
+    count: i64,
+    datatype: MPI_Datatype,
+    op: MPI_Op,
+) -> Result<()> {
+    let (count, operator, datatype) =
+        (length(count)?, op.operator(datatype)?, datatype.committed()?);
+    check_buffer(input, count, datatype)?;
+    check_buffer(inout, count, datatype)?;
+    ensure!(count == 0 || input != inout, MPI_ERR_BUFFER, "the two buffers are the same");
+    // SAFETY: the program passes `count` items at both pointers.
+    Ok(unsafe { operator.apply(input, Buffer { base: inout, count, datatype }) }?)
 }

@@ -122,8 +122,7 @@ impl Recipient {
                 let unknown = || format!("error code {code}").into();
                 let text = codes::describe(code).filter(|text| !text.is_empty());
                 let text = text.unwrap_or_else(unknown);
-                eprintln!("farside: {}", String::from_utf8_lossy(&text));
-                std::process::exit(code)
+                crate::runtime::abort(code, &String::from_utf8_lossy(&text))
             }
             Some(Errhandler::Return) => {}
             // SAFETY: the program registered a function of this type.

@@ -1,0 +1,250 @@
+//! The operations on a window. The window checks epochs, ranks, ranges and that the sides agree.
+
+use farside_core::datatype::Element;
+use farside_core::reduce::Op;
+use farside_rma::{self as rma, Buffer, Place};
+
+use crate::mpi::buffer::{buffer, items};
+use crate::mpi::comm::peer;
+use crate::mpi::prelude::*;
+use crate::mpi::request::{Owner, Request, Work};
+
+#[inline(always)]
+fn local<'call>(base: *const u8, count: i64, datatype: MPI_Datatype) -> Result<Buffer<'call>> {
+    let it = buffer(base, count, datatype)?;
+    Ok(Buffer { base: it.base, count: it.count, datatype: it.datatype })
+}
+
+/// The target's side, or `None` for `MPI_PROC_NULL`.
+#[inline(always)]
+fn place<'call>(
+    rank: c_int,
+    displacement: isize,
+    count: i64,
+    datatype: MPI_Datatype,
+) -> Result<Option<Place<'call>>> {
+    let it = items(std::ptr::null(), count, datatype)?;
+    Ok(peer(rank)?.map(|rank| Place { rank, displacement, count: it.count, datatype: it.datatype }))
+}
+
+/// The element of a datatype that is exactly one.
+#[inline(always)]
+fn element(handle: MPI_Datatype) -> Result<Element> {
+    let datatype = handle.committed()?;
+    let is_whole = |it: &Element| datatype.size() == it.size() && datatype.true_lower_bound() == 0;
+    let element = datatype.element().filter(|it| handle.is_predefined() || is_whole(it));
+    element.ok_or_else(|| error!(MPI_ERR_TYPE, "the call needs a predefined datatype"))
+}
+
+#[inline(always)]
+pub fn MPI_Put(
+    origin: *const u8,
+    count: i64,
+    datatype: MPI_Datatype,
+    rank: c_int,
+    displacement: isize,
+    target_count: i64,
+    target_type: MPI_Datatype,
+    win: MPI_Win,
+) -> Result<()> {
+    let win = win.get()?;
+    let Some(place) = place(rank, displacement, target_count, target_type)? else {
+        return win.check_null_access();
+    };
+    let origin = local(origin, count, datatype)?;
+    // SAFETY: the program leaves its buffer alone until the operation has completed locally.
+    Ok(unsafe { win.core.put(origin, place) }?)
+}
+
+#[inline(always)]
+pub fn MPI_Get(
+    origin: *mut u8,
+    count: i64,
+    datatype: MPI_Datatype,
+    rank: c_int,
+    displacement: isize,
+    target_count: i64,
+    target_type: MPI_Datatype,
+    win: MPI_Win,
+) -> Result<()> {
+    let win = win.get()?;
+    let Some(place) = place(rank, displacement, target_count, target_type)? else {
+        return win.check_null_access();
+    };
+    let origin = local(origin, count, datatype)?;
+    // SAFETY: the program leaves its buffer alone until the operation has completed locally.
+    Ok(unsafe { win.core.get(origin, place) }?)
+}
+
+#[inline(always)]
+pub fn MPI_Accumulate(
+    origin: *const u8,
+    count: i64,
+    datatype: MPI_Datatype,
+    rank: c_int,
+    displacement: isize,
+    target_count: i64,
+    target_type: MPI_Datatype,
+    op: MPI_Op,
+    win: MPI_Win,
+) -> Result<()> {
+    let (win, op) = (win.get()?, op.predefined()?);
+    ensure!(op != Op::NoOp, MPI_ERR_OP, "MPI_NO_OP is only for operations that fetch");
+    let Some(place) = place(rank, displacement, target_count, target_type)? else {
+        return win.check_null_access();
+    };
+    let origin = local(origin, count, datatype)?;
+    // SAFETY: the program's buffer is valid during the call.
+    Ok(unsafe { win.core.accumulate(origin, place, op) }?)
+}
+
+pub fn MPI_Get_accumulate(
+    origin: *const u8,
+    count: i64,
+    datatype: MPI_Datatype,
+    result: *mut u8,
+    result_count: i64,
+    result_type: MPI_Datatype,
+    rank: c_int,
+    displacement: isize,
+    target_count: i64,
+    target_type: MPI_Datatype,
+    op: MPI_Op,
+    win: MPI_Win,
+) -> Result<()> {
+    let (win, op) = (win.get()?, op.predefined()?);
+    let Some(place) = place(rank, displacement, target_count, target_type)? else {
+        return win.check_null_access();
+    };
+    let origin = local(origin, if op == Op::NoOp { 0 } else { count }, datatype)?;
+    let result = local(result, result_count, result_type)?;
+    // SAFETY: the program leaves its buffers alone until the operation has completed locally.
+    Ok(unsafe { win.core.get_accumulate(origin, result, place, op) }?)
+}
+
+#[inline(always)]
+pub fn MPI_Fetch_and_op(
+    origin: *const u8,
+    result: *mut u8,
+    datatype: MPI_Datatype,
+    rank: c_int,
+    displacement: isize,
+    op: MPI_Op,
+    win: MPI_Win,
+) -> Result<()> {
+    let (win, op, element) = (win.get()?, op.predefined()?, element(datatype)?);
+    let Some(rank) = peer(rank)? else { return win.check_null_access() };
+    // SAFETY: the program leaves its buffers alone until the operation has completed locally.
+    Ok(unsafe { win.core.fetch_and_op(origin, result, element, rank, displacement, op) }?)
+}
+
+#[inline(always)]
+pub fn MPI_Compare_and_swap(
+    new: *const u8,
+    expected: *const u8,
+    result: *mut u8,
+    datatype: MPI_Datatype,
+    rank: c_int,
+    displacement: isize,
+    win: MPI_Win,
+) -> Result<()> {
+    let (win, element) = (win.get()?, element(datatype)?);
+    let Some(rank) = peer(rank)? else { return win.check_null_access() };
+    // SAFETY: the program leaves its buffers alone until the operation has completed locally.
+    Ok(unsafe { win.core.compare_and_swap(new, expected, result, element, rank, displacement) }?)
+}
+
+/// Stores a request for the operation on `rank` that has just been started.
+fn follow(rank: c_int, handle: MPI_Win, request: Out<MPI_Request>) -> Result<()> {
+    let win = handle.share()?;
+    let started = peer(rank)?.map_or(Ok(rma::Request::DONE), |rank| win.core.request(rank))?;
+    Request::deliver(Owner::Win(handle, win), Work::OneSided(started), request)
+}
+
+pub fn MPI_Rput(
+    origin: *const u8,
+    count: i64,
+    datatype: MPI_Datatype,
+    rank: c_int,
+    displacement: isize,
+    target_count: i64,
+    target_type: MPI_Datatype,
+    win: MPI_Win,
+    request: Out<MPI_Request>,
+) -> Result<()> {
+    MPI_Put(origin, count, datatype, rank, displacement, target_count, target_type, win)?;
+    follow(rank, win, request)
+}
+
+pub fn MPI_Rget(
+    origin: *mut u8,
+    count: i64,
+    datatype: MPI_Datatype,
+    rank: c_int,
+    displacement: isize,
+    target_count: i64,
+    target_type: MPI_Datatype,
+    win: MPI_Win,
+    request: Out<MPI_Request>,
+) -> Result<()> {
+    MPI_Get(origin, count, datatype, rank, displacement, target_count, target_type, win)?;
+    follow(rank, win, request)
+}
+
+pub fn MPI_Raccumulate(
+    origin: *const u8,
+    count: i64,
+    datatype: MPI_Datatype,
+    rank: c_int,
+    displacement: isize,
+    target_count: i64,
+    target_type: MPI_Datatype,
+    op: MPI_Op,
+    win: MPI_Win,
+    request: Out<MPI_Request>,
+) -> Result<()> {
+    MPI_Accumulate(
+        origin,
+        count,
+        datatype,
+        rank,
+        displacement,
+        target_count,
+        target_type,
+        op,
+        win,
+    )?;
+    follow(rank, win, request)
+}
+
+pub fn MPI_Rget_accumulate(
+    origin: *const u8,
+    count: i64,
+    datatype: MPI_Datatype,
+    result: *mut u8,
+    result_count: i64,
+    result_type: MPI_Datatype,
+    rank: c_int,
+    displacement: isize,
+    target_count: i64,
+    target_type: MPI_Datatype,
+    op: MPI_Op,
+    win: MPI_Win,
+    request: Out<MPI_Request>,
+) -> Result<()> {
+    MPI_Get_accumulate(
+        origin,
+        count,
+        datatype,
+        result,
+        result_count,
+        result_type,
+        rank,
+        displacement,
+        target_count,
+        target_type,
+        op,
+        win,
+    )?;
+    follow(rank, win, request)
+}

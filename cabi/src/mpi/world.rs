@@ -1,0 +1,110 @@
+//! The world model: starting, ending and aborting.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use rustix::thread::{Pid, gettid};
+
+use super::comm::Comm;
+use super::prelude::*;
+use super::{attribute, handle};
+use crate::runtime;
+
+struct Initialized {
+    thread_level: c_int,
+    main_thread: Pid,
+}
+
+static INITIALIZED: OnceLock<Initialized> = OnceLock::new();
+/// Relaxed throughout: it guards no other data.
+static FINALIZED: AtomicBool = AtomicBool::new(false);
+
+fn initialized() -> Result<&'static Initialized> {
+    ensure!(!FINALIZED.load(Ordering::Relaxed), MPI_ERR_OTHER, "MPI_Finalize was already called");
+    INITIALIZED.get().ok_or_else(|| error!(MPI_ERR_OTHER, "MPI_Init has not been called"))
+}
+
+/// Returns the thread level. Every level runs the same thread-safe code.
+fn initialize(required: c_int) -> Result<c_int> {
+    let (thread_level, level_name) = match required {
+        level if level <= MPI_THREAD_SINGLE => (MPI_THREAD_SINGLE, "MPI_THREAD_SINGLE"),
+        level if level <= MPI_THREAD_FUNNELED => (MPI_THREAD_FUNNELED, "MPI_THREAD_FUNNELED"),
+        level if level <= MPI_THREAD_SERIALIZED => (MPI_THREAD_SERIALIZED, "MPI_THREAD_SERIALIZED"),
+        _ => (MPI_THREAD_MULTIPLE, "MPI_THREAD_MULTIPLE"),
+    };
+    ensure!(INITIALIZED.get().is_none(), MPI_ERR_OTHER, "MPI_Init was already called");
+    let process = runtime::acquire()?;
+    MPI_COMM_WORLD.install(Arc::new(Comm::new(process.world.clone(), "MPI_COMM_WORLD")));
+    MPI_COMM_SELF.install(Arc::new(Comm::new(process.alone.clone(), "MPI_COMM_SELF")));
+    let environment = MPI_INFO_ENV.get()?;
+    environment.set("maxprocs", process.world.size().to_string());
+    environment.set("thread_level", level_name);
+    INITIALIZED.get_or_init(|| Initialized { thread_level, main_thread: gettid() });
+    Ok(thread_level)
+}
+
+type Arguments = Option<Out<*mut *mut std::ffi::c_char>>;
+
+pub fn MPI_Init(_: Option<Out<c_int>>, _: Arguments) -> Result<()> {
+    initialize(MPI_THREAD_SINGLE).map(drop)
+}
+
+pub fn MPI_Init_thread(
+    _: Option<Out<c_int>>,
+    _: Arguments,
+    required: c_int,
+    provided: Out<c_int>,
+) -> Result<()> {
+    provided.set(initialize(required)?);
+    Ok(())
+}
+
+pub fn MPI_Finalize() -> Result<()> {
+    initialized()?;
+    attribute::delete_all(MPI_COMM_SELF)?;
+    attribute::delete_all(MPI_COMM_WORLD)?;
+    runtime::get()?.engine.finish()?;
+    MPI_COMM_SELF.remove()?;
+    MPI_COMM_WORLD.remove()?;
+    FINALIZED.store(true, Ordering::Relaxed);
+    report_leaks()?;
+    Ok(runtime::release()?)
+}
+
+/// Lists the handles that are alive, if the setting asks and the last user of MPI has just gone.
+pub fn report_leaks() -> Result<()> {
+    let process = runtime::get()?;
+    let is_last = || initialized().is_err() && MPI_Session::all().next().is_none();
+    if process.settings().report_leaks
+        && is_last()
+        && let Some(handles) = handle::census()
+    {
+        eprintln!("farside: rank {} did not free {handles}", process.world.rank());
+    }
+    Ok(())
+}
+
+pub fn MPI_Initialized(flag: Out<c_int>) -> Result<()> {
+    flag.set(INITIALIZED.get().is_some().into());
+    Ok(())
+}
+
+pub fn MPI_Finalized(flag: Out<c_int>) -> Result<()> {
+    flag.set(FINALIZED.load(Ordering::Relaxed).into());
+    Ok(())
+}
+
+pub fn MPI_Query_thread(provided: Out<c_int>) -> Result<()> {
+    provided.set(INITIALIZED.get().map_or(MPI_THREAD_MULTIPLE, |it| it.thread_level));
+    Ok(())
+}
+
+pub fn MPI_Is_thread_main(flag: Out<c_int>) -> Result<()> {
+    flag.set((initialized()?.main_thread == gettid()).into());
+    Ok(())
+}
+
+/// Ends the whole job, whatever the communicator.
+pub fn MPI_Abort(_: MPI_Comm, code: c_int) -> Result<()> {
+    runtime::abort(code, &format!("MPI_Abort was called with the code {code}"))
+}

@@ -1,0 +1,117 @@
+//! The one runtime of the process, shared by MPI's world model, its sessions and OpenSHMEM.
+//!
+//! The first user starts it and the last one ends it. A launcher lets a process join its job only
+//! once, so an interface that may start again keeps the runtime until the process exits.
+
+use std::ffi::c_int;
+use std::sync::{Arc, OnceLock};
+
+use farside_collectives::{Comm, Engine, HOME_LEN};
+use farside_core::{Result, Settings, ensure, error};
+use farside_rma::Runtime;
+use farside_rma::raw::Endpoint;
+use parking_lot::Mutex;
+
+pub struct Process {
+    pub engine: Arc<Engine>,
+    pub world: Comm,
+    pub alone: Comm,
+    /// Which of the job's programs this is, if the launcher says.
+    pub application: Option<c_int>,
+    /// A child of `fork` has another id, and is no rank.
+    id: u32,
+}
+
+struct Usage {
+    users: usize,
+    is_kept: bool,
+    has_ended: bool,
+}
+
+static PROCESS: OnceLock<Process> = OnceLock::new();
+static USAGE: Mutex<Usage> = Mutex::new(Usage { users: 0, is_kept: false, has_ended: false });
+
+impl Process {
+    fn start() -> Result<Self> {
+        let runtime = Runtime::start(HOME_LEN)?;
+        let application = runtime.endpoint().job().launcher.application().map(|it| it as c_int);
+        let engine = Engine::new(runtime)?;
+        let (world, alone) = (engine.world(), engine.alone());
+        Ok(Self { engine, world, alone, application, id: std::process::id() })
+    }
+
+    fn end(&self) -> Result<()> {
+        self.engine.finish()?;
+        self.engine.runtime().finish()
+    }
+
+    #[inline]
+    pub fn endpoint(&self) -> &Endpoint {
+        self.engine.runtime().endpoint()
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.endpoint().job().settings
+    }
+}
+
+/// The runtime, if it was ever started.
+#[inline]
+pub fn get() -> Result<&'static Process> {
+    PROCESS.get().ok_or_else(|| error!(Other, "the library has not been initialized"))
+}
+
+/// Adds a user. For the first, it is collective over the job.
+pub fn acquire() -> Result<&'static Process> {
+    let mut usage = USAGE.lock();
+    ensure!(!usage.has_ended, Other, "this process was finalized, and has left its job");
+    let process = match PROCESS.get() {
+        Some(process) => process,
+        None => Process::start().map(|process| PROCESS.get_or_init(|| process))?,
+    };
+    usage.users += 1;
+    Ok(process)
+}
+
+/// Removes a user. For the last, it is collective over the job, unless the runtime is kept.
+pub fn release() -> Result<()> {
+    let mut usage = USAGE.lock();
+    usage.users -= 1;
+    if usage.users > 0 || usage.is_kept {
+        return Ok(());
+    }
+    usage.has_ended = true;
+    get()?.end()
+}
+
+/// Puts off the end of the runtime until the process exits. Only a user may call it.
+pub fn keep_until_exit() {
+    /// With users left the job has failed, which the launcher sees.
+    extern "C" fn end_if_unused() {
+        let Some(process) = PROCESS.get().filter(|it| it.id == std::process::id()) else { return };
+        let mut usage = USAGE.lock();
+        // A later exit handler may be the one that releases the last user.
+        usage.is_kept = false;
+        if usage.users == 0 && !std::mem::replace(&mut usage.has_ended, true) {
+            process.end().unwrap_or_else(|error| abort(1, &error.to_string()));
+        }
+    }
+    let mut usage = USAGE.lock();
+    // SAFETY: the handler takes no arguments and does not unwind.
+    usage.is_kept = usage.is_kept || unsafe { libc::atexit(end_if_unused) } == 0;
+}
+
+/// Says why, and ends the whole job with this exit status.
+pub fn abort(status: c_int, reason: &str) -> ! {
+    // SAFETY: a null stream asks for all of them to be flushed.
+    unsafe { libc::fflush(std::ptr::null_mut()) };
+    // An exit status has 8 bits, and a failure must not become a success.
+    let status = if status != 0 && status as u8 == 0 { 1 } else { status };
+    let Some(process) = PROCESS.get() else {
+        eprintln!("farside: {reason}");
+        // SAFETY: it only ends the process. Exit handlers might call the library again.
+        unsafe { libc::_exit(status) }
+    };
+    eprintln!("farside: rank {}: {reason}", process.world.rank());
+    process.engine.runtime().abort(status)
+}

@@ -1,0 +1,8 @@
+//! C programs that check their own answers, run as real processes on the shared object.
+//!
+//! The ranks inherit the environment, so `FARSIDE_FABRIC` and `FARSIDE_RANKS_PER_NODE` rerun
+//! everything on another fabric.
+
+mod abi;
+mod harness;
+mod mpi;

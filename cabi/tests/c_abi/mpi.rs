@@ -1,0 +1,66 @@
+//! MPI's behaviour, as a C program sees it.
+
+use crate::harness::{Program, launch, programs, succeed};
+
+programs! { "mpi":
+    attributes on [1],
+    bad_handles on [1],
+    collective_forms on [1, 2, 5],
+    communicators on [1, 4, 5],
+    datatypes on [1],
+    errors on [2],
+    groups on [4],
+    info on [1],
+    lower_bound on [1, 3],
+    operations on [2],
+    packing on [1],
+    requests on [2],
+    rma_misuse on [1, 2],
+    sessions on [1, 3],
+    topologies on [1, 2, 6],
+    windows on [1, 3],
+}
+
+#[test]
+fn ending_completes_freed_requests_and_buffered_sends() {
+    let program = Program::build("mpi/endings.c");
+    for ending in ["disconnect", "finalize", "session", "free"] {
+        let output = launch(2, program.command(&[ending]));
+        assert!(output.ending.success(), "{ending}: {output}");
+    }
+}
+
+#[test]
+fn a_program_with_no_launcher_is_one_rank() {
+    succeed(&mut Program::build("abi/tour.c").command(&[]));
+}
+
+#[test]
+fn a_failure_ends_the_job_and_says_why() {
+    let program = Program::build("mpi/failures.c");
+    for (failure, status, message) in [
+        ("abort", 42, "rank 1: MPI_Abort was called with the code 42"),
+        ("fatal", 6, "rank 1: invalid rank (MPI_Send: "),
+        ("early", 5, "exists only between MPI_Init and MPI_Finalize"),
+    ] {
+        let output = launch(2, program.command(&[failure]));
+        assert!(output.ending.status() == status && output.stderr.contains(message), "{output}");
+        assert!(output.stdout.contains("unflushed"), "{output}");
+    }
+}
+
+#[test]
+fn a_setting_lists_leaked_handles() {
+    let report = |program: &Program, arguments, setting| {
+        let mut command = program.command(arguments);
+        command.env("FARSIDE_REPORT_LEAKS", setting);
+        let output = launch(1, command);
+        assert!(output.ending.success(), "{output}");
+        output.stderr
+    };
+    let leaky = Program::build("mpi/failures.c");
+    let expected = "farside: rank 0 did not free 1 communicator, 2 datatypes\n";
+    assert_eq!(report(&leaky, &["leak"], "on"), expected);
+    assert_eq!(report(&leaky, &["leak"], "off"), "");
+    assert_eq!(report(&Program::build("abi/tour.c"), &[], "on"), "");
+}
