@@ -70,8 +70,37 @@ impl Endpoint {
             };
         }
         // SAFETY: passed on from the caller.
+        unsafe {
+            self.put_ahead_of(signal.at, to, offset, from, done)?;
+            self.signal(signal)
+        }
+    }
+
+    /// [`Self::put`], such that no later atomic, signal or request that updates `flags`, of the
+    /// same peer, lands before this data. It waits for the peer only if nothing else ensures that.
+    ///
+    /// # Safety
+    /// As for [`Self::put`].
+    #[inline]
+    pub unsafe fn put_ahead_of(
+        &self,
+        flags: &Remote,
+        to: &Remote,
+        offset: usize,
+        from: &[Piece],
+        done: Option<&Completion>,
+    ) -> Result<()> {
+        let len: usize = from.iter().map(|piece| piece.len).sum();
+        let peer = to.peer();
+        let by_agent = flags.domain() == Domain::Cpu && flags.mapped().or(to.mapped()).is_none();
+        if by_agent && len <= self.max_request(peer) - size_of::<Span>() {
+            to.check(offset, len)?;
+            // SAFETY: the pieces are readable. Requests are served in order.
+            return unsafe { self.request_put(to, offset, from, Kind::Put, &[]) };
+        }
+        // SAFETY: passed on from the caller.
         let carrier = unsafe { self.carry(to, offset, from, done) }?;
-        let stays_ahead = match signal.at.domain() {
+        let stays_ahead = match flags.domain() {
             // The signal's release, or the mailbox's, orders the stores before it.
             Domain::Cpu => to.mapped().is_some(),
             Domain::Nic => {
@@ -80,11 +109,7 @@ impl Endpoint {
                     && self.port_to(peer).abilities.writes_in_order
             }
         };
-        if len != 0 && !stays_ahead {
-            self.flush(peer)?;
-        }
-        // SAFETY: passed on from the caller.
-        unsafe { self.signal(signal) }
+        if len == 0 || stays_ahead { Ok(()) } else { self.flush(peer) }
     }
 
     /// A signal with no data. A flush covers it.

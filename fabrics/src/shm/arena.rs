@@ -132,17 +132,24 @@ impl Block {
         }
         Ok(())
     }
-}
 
-impl Drop for Block {
-    fn drop(&mut self) {
-        let Range { start, end } = self.offsets;
+    /// Gives the memory behind these bytes back to the system, unless they are few. Their contents
+    /// are lost.
+    pub fn decommit(&self, bytes: Range<usize>) {
+        assert!(bytes.end <= self.offsets.len(), "decommitting beyond the block");
+        let (start, end) = (self.offsets.start + bytes.start, self.offsets.start + bytes.end);
         let pages = start.next_multiple_of(page_size())..end - end % page_size();
         if pages.len() >= WORTH_RETURNING {
             let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
             // If this fails the pages merely stay committed.
             let _ = fallocate(&self.arena.file, punch, pages.start as u64, pages.len() as u64);
         }
-        self.arena.free.lock().give(start..end, segments::around(start));
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        self.decommit(0..self.offsets.len());
+        self.arena.free.lock().give(self.offsets.clone(), segments::around(self.offsets.start));
     }
 }

@@ -5,14 +5,14 @@ use std::ops::Range;
 
 /// Free ranges, indexed both by place and by size.
 #[derive(Debug, Default)]
-pub(super) struct FreeList {
+pub struct FreeList {
     by_start: BTreeMap<usize, usize>,
     by_len: BTreeSet<(usize, usize)>,
 }
 
 impl FreeList {
     /// Takes `len` offsets that start at a multiple of `align`.
-    pub(super) fn take(&mut self, len: usize, align: usize) -> Option<usize> {
+    pub fn take(&mut self, len: usize, align: usize) -> Option<usize> {
         let fits =
             |&&(free, start): &&(usize, usize)| start.next_multiple_of(align) + len <= start + free;
         // The tightest range may be misaligned; one with `align` to spare always fits.
@@ -25,8 +25,20 @@ impl FreeList {
         Some(taken)
     }
 
+    /// Takes exactly `range`, if all of it is free.
+    pub fn take_at(&mut self, range: Range<usize>) -> bool {
+        let around = self.by_start.range(..=range.start).next_back();
+        let Some((&start, &end)) = around.filter(|&(_, &end)| end >= range.end) else {
+            return false;
+        };
+        self.remove(start..end);
+        self.insert(start..range.start);
+        self.insert(range.end..end);
+        true
+    }
+
     /// Frees `range`, and joins it to its free neighbours inside `within`.
-    pub(super) fn give(&mut self, mut range: Range<usize>, within: Range<usize>) {
+    pub fn give(&mut self, mut range: Range<usize>, within: Range<usize>) {
         let before = self.by_start.range(within.start..range.start).next_back();
         if let Some((&start, &end)) = before.filter(|&(_, &end)| end == range.start) {
             self.remove(start..end);

@@ -27,6 +27,7 @@ use crate::contract::{
 use arena::Arena;
 pub use arena::Block;
 use cross_memory::{CrossMemory, Direction};
+pub use free_list::FreeList;
 use neighbour::{Card, Lobby, Neighbour};
 
 const CARD: &str = "shm";

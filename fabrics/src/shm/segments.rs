@@ -9,11 +9,13 @@ use std::ptr::null_mut;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
 use farside_core::{Result, error};
-use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, munmap};
 
 /// The offset and the size of the first segment.
 pub(super) const FIRST: usize = 4 << 20;
 const COUNT: usize = 24;
+/// A core dump would commit every page of a sparse segment as it read it.
+const TOO_LARGE_TO_DUMP: usize = 256 << 20;
 
 /// Every segment, smallest first.
 pub(super) fn all() -> impl Iterator<Item = Range<usize>> {
@@ -62,6 +64,10 @@ impl Segments {
                 .map_err(|cause| {
                     error!(NoMem, "cannot map {} bytes of shared memory: {cause}", segment.len())
                 })?;
+        if segment.len() >= TOO_LARGE_TO_DUMP {
+            // SAFETY: the advice changes no contents. Without it the mapping still works.
+            let _ = unsafe { madvise(new, segment.len(), Advice::LinuxDontDump) };
+        }
         // AcqRel: publishes our mapping, or adopts that of a thread that got there first.
         let base = slot
             .compare_exchange(null_mut(), new.cast(), Ordering::AcqRel, Ordering::Acquire)

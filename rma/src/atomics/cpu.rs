@@ -30,7 +30,7 @@ impl MappedMemory<'_> {
     /// # Safety
     /// The element is in the memory, and the operands are valid for it.
     #[inline(always)]
-    pub(super) unsafe fn update_word(
+    pub(crate) unsafe fn update_word(
         self,
         update: Update,
         offset: usize,

@@ -250,7 +250,7 @@ impl Window {
     /// # Safety
     /// The section lies in its area and the operands are valid for it. The results and `done` stay
     /// so until that, or a later flush, finishes.
-    unsafe fn update_section(
+    pub(crate) unsafe fn update_section(
         &self,
         target: &Target,
         update: Update,

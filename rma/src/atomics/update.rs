@@ -43,12 +43,12 @@ impl Update {
     const COMPARE_SWAP: u8 = u8::MAX;
 
     #[inline(always)]
-    pub(super) fn reduce(op: Op, element: Element) -> Result<Self> {
+    pub(crate) fn reduce(op: Op, element: Element) -> Result<Self> {
         Ok(Self { action: Action::Reduce(op), element, kernel: Kernel::find(op, element)? })
     }
 
     #[inline(always)]
-    pub(super) fn compare_swap(element: Element) -> Result<Self> {
+    pub(crate) fn compare_swap(element: Element) -> Result<Self> {
         ensure!(
             element.is_integer() || element.is_logical() || element == Element::Byte,
             Type,

@@ -33,8 +33,8 @@ enum Areas {
 pub(crate) struct Section<'a, 'layout> {
     pub(crate) area: &'a Remote,
     /// The offset in the area that the cursor's offsets count from.
-    shift: isize,
-    pub(super) cursor: &'a mut Cursor<'layout>,
+    pub(crate) shift: isize,
+    pub(crate) cursor: &'a mut Cursor<'layout>,
     pub(crate) len: usize,
 }
 
@@ -66,7 +66,7 @@ impl Section<'_, '_> {
     }
 
     /// Visits the offset in the area and the length of each block of the next `len` bytes.
-    pub(super) fn for_each_block(
+    pub(crate) fn for_each_block(
         &mut self,
         len: usize,
         mut visit: impl FnMut(usize, usize) -> Result<()>,
