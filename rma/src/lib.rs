@@ -7,14 +7,18 @@ mod control;
 mod directory;
 mod epoch;
 mod handlers;
+mod heap;
 mod runtime;
+mod signal;
 mod transfer;
 mod window;
 mod wire;
 
 pub use atomics::route::{Action, Executor, Route, route};
 pub use epoch::{FenceHints, LockKind, Request};
+pub use heap::{Finish, Heap, HeapSignal, Strides};
 pub use runtime::{BUILD, Runtime};
+pub use signal::{Comparison, Signal};
 pub use transfer::{Buffer, Place};
 pub use window::{Flavour, Hints, Portion, Team, Window};
 

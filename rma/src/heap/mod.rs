@@ -1,0 +1,186 @@
+//! The symmetric heap: memory that every rank allocates together, and reaches with no epoch.
+//!
+//! An object has the same offset in each rank's heap, so a rank names a peer's copy by the address
+//! of its own. Each heap is one reservation that neighbours map whole. Its [`chunks`] are attached
+//! to one dynamic window as they are first allocated, and so are the program's global variables:
+//! all symmetric memory has that window's gates and its one atomic domain.
+
+mod access;
+mod allocate;
+mod chunks;
+mod peer;
+mod quiet;
+mod strided;
+
+use std::mem::ManuallyDrop;
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+use farside_core::{Lock, PeerTable, Rank, Result, error};
+use farside_fabrics::endpoint::{Audience, Endpoint, Exposure};
+use farside_fabrics::shm::Block;
+use rustix::process::{Resource, getrlimit};
+
+use crate::{Hints, Team, Window};
+pub use access::{Finish, HeapSignal};
+use allocate::{Allocator, agree};
+use peer::{Card, Peer};
+use quiet::Unflushed;
+pub use strided::Strides;
+
+/// The addresses that the heaps of one machine may take up in each process.
+const ADDRESS_BUDGET: usize = 1 << 45;
+const LEAST_CAPACITY: usize = 4 << 20;
+
+/// One rank's handle on a symmetric heap. Threads may share it.
+pub struct Heap {
+    /// Our heap's first byte. It is aligned to `capacity`, so an aligned offset is an aligned
+    /// address on every rank.
+    base: usize,
+    /// The end of the last chunk in use. Relaxed: the user orders an allocation before its use.
+    extent: AtomicUsize,
+    rank: Rank,
+    peers: PeerTable<Peer>,
+    unflushed: Unflushed,
+    capacity: usize,
+    statics: Vec<Range<usize>>,
+    allocator: Lock<Allocator>,
+    window: Window,
+    /// Holds each rank's [`Card`].
+    cards: Window,
+    _exposure: Exposure,
+    freed: AtomicBool,
+    /// Kept for ever unless all ranks free the heap, since the others may still write to it.
+    reservation: ManuallyDrop<Block>,
+}
+
+impl Heap {
+    /// An empty heap. Of the hints, only the order of accumulates counts. Collective.
+    pub fn new(team: &dyn Team, hints: Hints) -> Result<Self> {
+        // SAFETY: there are no statics.
+        unsafe { Self::with_statics(team, hints, Vec::new()) }
+    }
+
+    /// [`Self::new`], where these addresses are symmetric too. They lie at the same distances from
+    /// each other on every rank, as the segments of one executable do wherever it is loaded.
+    ///
+    /// # Safety
+    /// They stay valid, and open to reads and writes by peers, until the heap has been freed.
+    pub unsafe fn with_statics(
+        team: &dyn Team,
+        hints: Hints,
+        statics: Vec<Range<usize>>,
+    ) -> Result<Self> {
+        let endpoint = team.runtime().endpoint();
+        let window = Window::create_dynamic(team, hints)?;
+        let cards = Window::allocate(team, size_of::<Card>(), 1, Hints::default())?;
+        let prepared = reserve(endpoint).and_then(|reservation| {
+            let size = reservation.size() / 2;
+            let start = reservation.start().wrapping_add(reservation.start().align_offset(size));
+            // SAFETY: the heap keeps the reservation for longer than the exposure.
+            let exposure = unsafe { endpoint.expose(start, size, Audience::Node) }?;
+            let statics_start = statics.first().map_or(0, |first| first.start as u64);
+            let card = Card { heap: *exposure.descriptor(), statics_start };
+            // SAFETY: the window holds one card, and nobody reads it before the agreement below.
+            unsafe { cards.local().base.cast::<Card>().write_unaligned(card) };
+            for segment in &statics {
+                let start = std::ptr::with_exposed_provenance_mut(segment.start);
+                // SAFETY: passed on from the caller.
+                unsafe { window.attach(start, segment.len()) }?;
+            }
+            window.lock_all(true).and(cards.lock_all(true))?;
+            Ok((reservation, exposure, start.expose_provenance()))
+        });
+        // Each size is one bit, so the lowest bit of all is the least.
+        let mut sizes = [prepared.as_ref().map_or(0, |(it, ..)| it.size() as u64 / 2)];
+        let (reservation, exposure, base) = agree(team, prepared, &mut sizes)?;
+        let capacity = 1 << sizes[0].trailing_zeros();
+        Ok(Self {
+            base,
+            extent: 0.into(),
+            rank: team.rank(),
+            peers: PeerTable::default(),
+            unflushed: Unflushed::default(),
+            capacity,
+            statics,
+            allocator: Lock::new(Allocator::new(capacity)),
+            window,
+            cards,
+            _exposure: exposure,
+            freed: false.into(),
+            reservation: ManuallyDrop::new(reservation),
+        })
+    }
+
+    /// The window under the heap, for operations with datatypes at a [`Self::displacement`]. It is
+    /// always in a `lock_all` epoch. Its own flushes complete them; [`Self::quiet`] does not.
+    #[inline]
+    pub fn window(&self) -> &Window {
+        &self.window
+    }
+
+    /// The most bytes that the heap could ever hold.
+    pub fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    /// Completes all operations, and waits until every rank has. After that the heap may only be
+    /// dropped, which releases its memory. Collective.
+    pub fn free(&self) -> Result<()> {
+        self.retire()?;
+        self.window.barrier()?;
+        // SAFETY: every rank has retired before that barrier.
+        unsafe { self.release_on_drop() };
+        Ok(())
+    }
+
+    /// As [`Window::retire`].
+    pub fn retire(&self) -> Result<()> {
+        self.window.retire().and(self.cards.retire())
+    }
+
+    /// As [`Window::release_on_drop`].
+    ///
+    /// # Safety
+    /// Every rank has called [`Self::retire`], and none uses the heap again.
+    pub unsafe fn release_on_drop(&self) {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            self.window.release_on_drop();
+            self.cards.release_on_drop();
+        }
+        // Relaxed: only `drop` reads it, through `&mut`.
+        self.freed.store(true, Ordering::Relaxed);
+    }
+
+    #[inline(always)]
+    fn endpoint(&self) -> &Endpoint {
+        self.window.endpoint()
+    }
+}
+
+impl Drop for Heap {
+    fn drop(&mut self) {
+        if *self.freed.get_mut() {
+            // SAFETY: the field is not used again, and no rank reaches the memory any more.
+            unsafe { ManuallyDrop::drop(&mut self.reservation) };
+        }
+    }
+}
+
+/// Twice as many addresses as the machine has memory, or as many as the limits leave: a power of
+/// two, so that half of them are aligned to their own size.
+fn reserve(endpoint: &Endpoint) -> Result<Block> {
+    let machine = rustix::system::sysinfo();
+    let memory = (machine.totalram + machine.totalswap) as usize * machine.mem_unit as usize;
+    let limit = getrlimit(Resource::As).current.map_or(usize::MAX, |limit| limit as usize / 2);
+    let share = limit.min(ADDRESS_BUDGET) / endpoint.job().ranks_on_machine;
+    let mut size = (2 * memory.next_power_of_two()).min(1 << share.max(1).ilog2());
+    loop {
+        match endpoint.reserve(size.max(2 * LEAST_CAPACITY)) {
+            Err(_) if size > 2 * LEAST_CAPACITY => size /= 2,
+            Err(cause) => return Err(error!(NoMem, "cannot reserve a symmetric heap: {cause}")),
+            reserved => return reserved,
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! Ordering and completing operations. The cost follows the ranks that were touched since the last
+//! time, and is one fence if those were all mapped.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, fence};
+
+use farside_core::{Lock, Rank, Result};
+use parking_lot::Mutex;
+
+use super::Heap;
+use super::peer::Span;
+
+/// The ranks that operations may still be on their way to.
+#[derive(Default)]
+pub(super) struct Unflushed {
+    /// Whether `ranks` has any, or a flush of some is under way. Acquire and Release: a thread that
+    /// sees it clear sees what that flush fetched.
+    any: AtomicBool,
+    /// A peer's `is_unflushed` changes only under this lock, and says whether it is listed.
+    ranks: Mutex<Vec<Rank>>,
+    /// Held for a whole flush, so that no thread overtakes one that covers its operations.
+    flushing: Lock<Vec<Rank>>,
+}
+
+impl Unflushed {
+    /// Notes that an operation has been posted to the span's rank.
+    pub(super) fn note(&self, span: &Span) {
+        // Pairs with the fence that starts a flush: if we find the rank still listed, the flush
+        // that unlists it comes after our operation.
+        fence(SeqCst);
+        if span.peer.is_unflushed.load(Acquire) {
+            return;
+        }
+        let mut ranks = self.ranks.lock();
+        self.any.store(true, Release);
+        // Release: whoever finds the rank listed finds `any` set.
+        if !span.peer.is_unflushed.swap(true, Release) {
+            ranks.push(span.target.rank);
+        }
+    }
+}
+
+impl Heap {
+    /// Completes, here and at their targets, all operations that any thread has started.
+    #[inline(always)]
+    pub fn quiet(&self) -> Result<()> {
+        self.window.sync();
+        if self.unflushed.any.load(Acquire) { self.flush_unflushed() } else { Ok(()) }
+    }
+
+    /// Completes all operations on `rank`.
+    pub fn flush(&self, rank: Rank) -> Result<()> {
+        self.window.flush_target(self.window.target(rank)?)
+    }
+
+    /// Makes earlier writes and atomics land before later ones to the same rank.
+    #[inline(always)]
+    pub fn fence(&self) -> Result<()> {
+        // Release: a rank that sees a later store, and acquires, sees the earlier ones.
+        fence(Release);
+        if self.unflushed.any.load(Acquire) { self.flush_unflushed() } else { Ok(()) }
+    }
+
+    #[inline(never)]
+    fn flush_unflushed(&self) -> Result<()> {
+        let Unflushed { any, ranks, flushing } = &self.unflushed;
+        let mut taken = flushing.lock();
+        {
+            let mut ranks = ranks.lock();
+            taken.clear();
+            std::mem::swap(&mut *taken, &mut *ranks);
+            for peer in taken.iter().filter_map(|&rank| self.peers.get(rank)) {
+                // Relaxed: the fence that starts the flush orders it; see `note`.
+                peer.is_unflushed.store(false, Relaxed);
+            }
+        }
+        self.window
+            .flush_targets(taken.iter().filter_map(|&rank| self.window.targets.get(rank)))?;
+        let ranks = ranks.lock();
+        any.store(!ranks.is_empty(), Release);
+        Ok(())
+    }
+}
