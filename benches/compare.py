@@ -145,7 +145,9 @@ def run_once(library: Library, program: Path, case: Case) -> float | None:
     return None
 
 
-def measure(case: Case, libraries: list[Library], scratch: Path, rounds: int) -> dict[str, list[float]]:
+def measure(
+    case: Case, libraries: list[Library], scratch: Path, rounds: int
+) -> dict[str, list[float]]:
     """Each library's times, or none if it failed. They alternate, so that drift hits all alike."""
     running = [library for library in libraries if not case.tcp or library.tcp]
     times: dict[str, list[float]] = {library.name: [] for library in running}
@@ -198,8 +200,13 @@ def parse_options() -> argparse.Namespace:
     add("rows", nargs="*", default=["*"], help="such as put-8, '*/heap' or '*-1m*' (default: all)")
     add("--farside", type=Path, metavar="PREFIX", help="default: build this checkout")
     for peer in ["mpich", "openmpi"]:
-        add(f"--{peer}", type=Path, metavar="PREFIX", help=f"default: install it in {CACHE}",
-            default=os.environ.get(f"{peer.upper()}_PREFIX"))
+        add(
+            f"--{peer}",
+            type=Path,
+            metavar="PREFIX",
+            help=f"default: install it in {CACHE}",
+            default=os.environ.get(f"{peer.upper()}_PREFIX"),
+        )
     add("--only", action="append", choices=NAMES, help="run this library; may be repeated")
     add("--rounds", type=int, default=3, help="jobs for each cell (default: 3)")
     add("--tcp-fabric", choices=["ofi", "ucx"], default="ofi", help="Farside's, in the TCP rows")
