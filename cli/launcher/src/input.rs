@@ -9,7 +9,7 @@ use rustix::io::Errno;
 
 use crate::sys;
 
-/// Our own input, or a relay of it if it is a terminal, which the ranks' process group may not read.
+/// Our own input, or a relay if it is a terminal, which the ranks' process group may not read.
 pub fn for_rank_0() -> io::Result<Stdio> {
     if !io::stdin().is_terminal() {
         return Ok(Stdio::inherit());

@@ -1,0 +1,61 @@
+//! Jobs under the launchers of clusters. `MPICH_PREFIX` and `OPENMPI_PREFIX` say where two are.
+
+use crate::store::{RANK, assert_job_of};
+use crate::support::{Shell, TOTAL_OF_3, skip};
+
+/// Leaves only loopback in sight, since these launchers listen on every interface.
+const ISOLATED: &str = r#"unshare -rn sh -c 'ip link set lo up && exec "$@"' sh"#;
+
+fn has_peer(variable: &str) -> bool {
+    std::env::var_os(variable).is_some() || skip(&format!("{variable} is not set"))
+}
+
+fn runs_jobs(shell: &Shell, launcher: &str) {
+    assert_job_of(3, &shell.run(&format!("{launcher} -n 3 {RANK}")).ok());
+    assert_eq!(shell.run(&format!("{launcher} -n 3 ./job")).ok(), TOTAL_OF_3);
+    let aborted = shell.run(&format!("{launcher} -n 3 ./job abort"));
+    assert_eq!(aborted.status, 7, "{aborted:?}");
+}
+
+#[test]
+fn hydra_by_descriptor_and_by_port() {
+    if has_peer("MPICH_PREFIX") {
+        let shell = Shell::new().with_job();
+        for mode in ["", "-pmi-port -hosts localhost"] {
+            runs_jobs(&shell, &format!("{ISOLATED} $MPICH_PREFIX/bin/mpiexec {mode}"));
+        }
+    }
+}
+
+#[test]
+fn open_mpi() {
+    if has_peer("OPENMPI_PREFIX") {
+        let mpirun = "$OPENMPI_PREFIX/bin/mpirun --allow-run-as-root --oversubscribe";
+        runs_jobs(&Shell::new().with_job(), &format!("{ISOLATED} {mpirun}"));
+    }
+}
+
+#[test]
+fn slurm() {
+    let shell = Shell::new().with_job();
+    let is_root = rustix::process::geteuid().is_root();
+    if !(shell.has("slurmctld slurmd srun") && (is_root || skip("slurmd needs root"))) {
+        return;
+    }
+    shell.write(
+        "steps",
+        &format!(
+            "for plugin in pmi2 pmix; do
+                 srun --mpi=$plugin -n 3 {RANK} > $plugin
+                 srun --mpi=$plugin -n 3 ./job
+                 if srun --mpi=$plugin -n 3 ./job abort >&2; then exit 1; fi
+             done
+             srun --mpi=none -n 1 farside run -n 3 ./job
+             ! srun --mpi=none -n 3 ./job 2> none"
+        ),
+    );
+    assert_eq!(shell.run(r#"sh "$PROGRAMS/slurm.sh" sh -e steps"#).ok(), TOTAL_OF_3.repeat(3));
+    assert_job_of(3, &shell.run("cat pmi2").ok());
+    assert_job_of(3, &shell.run("cat pmix").ok());
+    assert!(shell.run("cat none").ok().contains("offers neither PMI-1 nor PMIx"));
+}

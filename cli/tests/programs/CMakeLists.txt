@@ -1,0 +1,6 @@
+cmake_minimum_required(VERSION 3.13)
+project(job C CXX)
+find_package(MPI 5.0 REQUIRED)
+add_executable(job job.c)
+target_link_libraries(job MPI::MPI_C)
+file(WRITE ${CMAKE_BINARY_DIR}/mpiexec.txt "${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG}")
