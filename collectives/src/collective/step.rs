@@ -7,7 +7,7 @@
 //! A step that fails records its error and the schedule goes on, so that no other rank is left
 //! waiting and no transfer is left pointing into a finished schedule.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::sync::Arc;
 
 use farside_core::{Error, Group, Rank, Result, error};
@@ -25,6 +25,8 @@ pub(crate) struct Run<'a> {
     tag: Tag,
     manner: Manner,
     failure: OnceCell<Error>,
+    /// Whether a receive has left part of its room unwritten.
+    short: Cell<bool>,
 }
 
 impl<'a> Run<'a> {
@@ -35,7 +37,7 @@ impl<'a> Run<'a> {
     /// polled is polled to its end.
     #[inline]
     pub unsafe fn new(engine: &'a Engine, context: Context, tag: Tag, manner: Manner) -> Self {
-        Self { engine, context, tag, manner, failure: OnceCell::new() }
+        Self { engine, context, tag, manner, failure: OnceCell::new(), short: Cell::new(false) }
     }
 
     /// The members of `group`, among whom the caller is `rank`.
@@ -66,6 +68,7 @@ impl<'a> Run<'a> {
     async fn end_of(&self, transfer: &Transfer) {
         until(|| transfer.is_done()).await;
         self.note(transfer.error());
+        self.short.set(self.short.get() | transfer.fell_short());
     }
 }
 
@@ -180,6 +183,12 @@ impl<'a> Circle<'a> {
     #[inline]
     pub fn combine(self, operator: &Operator, input: Buffer, inout: Buffer) {
         debug_assert_eq!(input.count, inout.count);
+        if self.run.short.get() {
+            // An operand may be uninitialised.
+            return self
+                .run
+                .note(Some(error!(Count, "the ranks reduce different amounts of data")));
+        }
         // SAFETY: the run's maker vouches for both buffers, which hold the same items.
         self.run.note(unsafe { operator.apply(input.base, inout) }.err());
     }

@@ -23,7 +23,7 @@ unsafe impl Sync for Reader {}
 
 impl Reader {
     /// # Safety
-    /// `memory` is aligned to a cell, holds an empty channel of this shape, and outlives the reader.
+    /// `memory` is aligned to 8 bytes, holds an empty channel of this shape, and outlives the reader.
     pub unsafe fn new(memory: *mut u8, shape: Shape) -> Self {
         Self { memory, shape, position: AtomicU64::new(0), reading: Lock::new(()) }
     }
@@ -103,5 +103,36 @@ impl Reader {
     fn word(&self, offset: usize) -> &AtomicU64 {
         // SAFETY: every offset is that of an aligned word of the channel.
         unsafe { AtomicU64::from_ptr(self.memory.add(offset).cast()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_payload_is_never_taken_for_the_record_of_a_later_lap() {
+        const SHAPE: Shape = Shape { start: 0, capacity: 4 * CELL, max_payload: CELL };
+        let mut words = [0u64; SHAPE.end() / 8];
+        let memory = words.as_mut_ptr().cast::<u8>();
+        // SAFETY: the words are an empty channel, and outlive the reader.
+        let reader = unsafe { Reader::new(memory, SHAPE) };
+        let store = |offset, word| reader.word(offset).store(word, Ordering::Relaxed);
+        let write_and_read = |cell: usize, len: u16| {
+            let position = (cell * CELL) as u64;
+            let (offset, header) = (SHAPE.offset_of(position), bytemuck::Zeroable::zeroed());
+            // SAFETY: the header lies inside the channel.
+            unsafe {
+                memory.add(offset + STAMP_LEN).cast::<Header>().write(Header { len, ..header })
+            };
+            store(offset, wire::stamp(position));
+            let read = reader.read(|_, _| false);
+            assert_eq!(read, position..position + wire::record_len(len.into()) as u64);
+        };
+        // The first record covers two cells, and its payload is the stamp of cell 1 a lap later.
+        store(SHAPE.offset_of(CELL as u64), wire::stamp(5 * CELL as u64));
+        write_and_read(0, CELL as u16);
+        (2..5).for_each(|cell| write_and_read(cell, 0));
+        assert!(!reader.has_news());
     }
 }

@@ -125,6 +125,12 @@ impl Transfer {
         self.status()?.error.clone()
     }
 
+    /// Whether it is a receive that has ended without filling its buffer.
+    #[inline]
+    pub fn fell_short(&self) -> bool {
+        self.to.is_none() && self.status().is_some_and(|it| it.bytes < self.buffer().len())
+    }
+
     #[inline]
     pub(super) fn serial(&self) -> u64 {
         // Relaxed: whoever passed the request to this thread ordered the store before.
