@@ -1,12 +1,24 @@
 //! Groups of ranks that communicate.
 
+mod collectives;
+mod messages;
+mod request;
+mod scope;
+
 use std::fmt;
 use std::sync::Arc;
 
-use farside_collectives::Comm;
+use bytemuck::Pod;
+use farside_collectives::{Buffer, Comm};
 use farside_core::Result;
 
+pub use messages::Envelope;
+pub use request::Request;
+pub use scope::Messages;
+
+use crate::buffer::Items;
 use crate::universe::Universe;
+use crate::{Number, Sink, Source};
 
 /// An ordered group of ranks. [`run`](crate::run) provides the one of the whole job.
 pub struct Communicator {
@@ -40,6 +52,32 @@ impl Communicator {
         self.raw()?.barrier()
     }
 
+    /// The same ranks, with messages and collectives that match none of this one's. Collective.
+    pub fn duplicate(&self) -> Result<Self> {
+        Ok(Self::new(self.raw()?.duplicate()?, &self.universe))
+    }
+
+    /// The ranks that pass the same `colour`, ordered by `key` and then as they are here. Collective.
+    ///
+    /// ```
+    /// # farside::run(|world| -> farside::Result<()> {
+    /// let row = world.split(world.rank() as u32 / 4, 0)?;
+    /// assert_eq!(row.rank(), world.rank() % 4);
+    /// # Ok(()) }).unwrap()
+    /// ```
+    pub fn split(&self, colour: u32, key: i32) -> Result<Self> {
+        Ok(self.part(self.raw()?.split(Some(colour), key)?))
+    }
+
+    /// The ranks that share memory with this one. Collective.
+    pub fn split_by_node(&self) -> Result<Self> {
+        Ok(self.part(self.raw()?.split_by_node(true, 0)?))
+    }
+
+    fn part(&self, raw: Option<Comm>) -> Self {
+        Self::new(raw.expect("a rank with a colour is in a part"), &self.universe)
+    }
+
     /// Ends every rank of the job at once, with this exit status.
     pub fn abort(&self, status: i32) -> ! {
         self.universe.abort(status)
@@ -53,4 +91,26 @@ impl fmt::Debug for Communicator {
             .field("size", &self.size())
             .finish()
     }
+}
+
+#[inline]
+fn bytes<'a, T: Pod>(items: &Items<'a, T>) -> Buffer<'a> {
+    let (count, datatype) = items.as_bytes();
+    Buffer { base: items.base, count, datatype }
+}
+
+#[inline]
+fn numbers<'a, T: Number>(items: &Items<'a, T>) -> Buffer<'a> {
+    let (count, datatype) = items.as_numbers();
+    Buffer { base: items.base, count, datatype }
+}
+
+#[inline]
+fn source<'a, T: Pod>(from: impl Into<Source<'a, T>>) -> Buffer<'a> {
+    bytes(&from.into().0)
+}
+
+#[inline]
+fn sink<'a, T: Pod>(into: impl Into<Sink<'a, T>>) -> Buffer<'a> {
+    bytes(&into.into().0)
 }

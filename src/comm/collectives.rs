@@ -1,0 +1,239 @@
+//! Blocking collectives.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use bytemuck::Pod;
+use farside_collectives::{Blocks, Buffer, Collective, Operator, Reduction, Root, UserFunction};
+use farside_core::datatype::{Datatype as Raw, Element};
+use farside_core::{Result, ensure};
+
+use super::{Communicator, numbers, sink, source};
+use crate::{Number, Op, Sink, Source};
+
+/// Collectives that move data. Every rank passes as many elements as the others, except in the
+/// `uneven` forms.
+impl Communicator {
+    /// Copies the root's elements to every rank. Collective.
+    #[inline]
+    pub fn broadcast<'a, T: Pod>(&self, data: impl Into<Sink<'a, T>>, root: usize) -> Result<()> {
+        // SAFETY: the sink is borrowed for the whole call.
+        unsafe {
+            self.perform(Collective::Broadcast { buffer: sink(data), root: Root::Rank(root) })
+        }
+    }
+
+    /// Joins each rank's `part`, in rank order, in the root's `whole`. The other ranks' `whole` is
+    /// not used. Collective.
+    pub fn gather<'a, T: Pod>(
+        &self,
+        part: impl Into<Source<'a, T>>,
+        whole: &mut [T],
+        root: usize,
+    ) -> Result<()> {
+        let part = part.into();
+        let receive = self.parts_at(root, sink(whole), part.0.len * size_of::<T>())?;
+        let (send, root) = (Some(source(part)), Root::Rank(root));
+        // SAFETY: both are borrowed for the whole call, and the parts lie inside the whole.
+        unsafe { self.perform(Collective::Gather { send, receive, root }) }
+    }
+
+    /// The reverse of [`Self::gather`]. Collective.
+    pub fn scatter<'a, T: Pod>(
+        &self,
+        whole: &[T],
+        part: impl Into<Sink<'a, T>>,
+        root: usize,
+    ) -> Result<()> {
+        let part = part.into();
+        let send = self.parts_at(root, source(whole), part.0.len * size_of::<T>())?;
+        let (receive, root) = (Some(sink(part)), Root::Rank(root));
+        // SAFETY: both are borrowed for the whole call, and the parts lie inside the whole.
+        unsafe { self.perform(Collective::Scatter { send, receive, root }) }
+    }
+
+    /// A [`Self::gather`] to every rank. Collective.
+    ///
+    /// ```
+    /// # farside::run(|world| -> farside::Result<()> {
+    /// let mut ranks = vec![9; world.size()];
+    /// world.all_gather(&[world.rank()], &mut ranks)?;
+    /// assert!(ranks.into_iter().eq(0..world.size()));
+    /// # Ok(()) }).unwrap()
+    /// ```
+    pub fn all_gather<'a, T: Pod>(
+        &self,
+        part: impl Into<Source<'a, T>>,
+        whole: &mut [T],
+    ) -> Result<()> {
+        let part = part.into();
+        let receive = self.parts(sink(whole), part.0.len * size_of::<T>())?;
+        // SAFETY: both are borrowed for the whole call, and the parts lie inside the whole.
+        unsafe { self.perform(Collective::Allgather { send: Some(source(part)), receive }) }
+    }
+
+    /// Each rank's `part`, whatever its length, in rank order. Collective.
+    pub fn all_gather_uneven<T: Pod>(&self, part: &[T]) -> Result<Vec<Vec<T>>> {
+        let mut lens = vec![0; self.size()];
+        self.all_gather(&[part.len()], &mut lens)?;
+        let mut parts = zeroed_vecs(&lens);
+        let blocks = Vec::from_iter(parts.iter_mut().map(sink));
+        let (send, receive) = (Some(source(part)), Blocks::Each(&blocks));
+        // SAFETY: the part is borrowed, and the vectors are ours, for the whole call.
+        unsafe { self.perform(Collective::Allgather { send, receive }) }.map(|()| parts)
+    }
+
+    /// Cuts `data` into one part for each rank, and fills `room` with a part from each. Collective.
+    pub fn all_to_all<T: Pod>(&self, data: &[T], room: &mut [T]) -> Result<()> {
+        let each = data.len() / self.size() * size_of::<T>();
+        let (send, receive) =
+            (Some(self.parts(source(data), each)?), self.parts(sink(room), each)?);
+        // SAFETY: both are borrowed for the whole call, and the parts lie inside them.
+        unsafe { self.perform(Collective::Alltoall { send, receive }) }
+    }
+
+    /// Sends each rank its part, whatever its length, and returns the part from each. Collective.
+    pub fn all_to_all_uneven<T: Pod>(&self, parts: &[impl AsRef<[T]>]) -> Result<Vec<Vec<T>>> {
+        let (given, size) = (parts.len(), self.size());
+        ensure!(given == size, Count, "there are {given} parts for {size} ranks");
+        let parts = Vec::from_iter(parts.iter().map(AsRef::as_ref));
+        let mut lens = vec![0; size];
+        self.all_to_all(&Vec::from_iter(parts.iter().map(|part| part.len())), &mut lens)?;
+        let mut received = zeroed_vecs(&lens);
+        let sends = Vec::from_iter(parts.into_iter().map(source));
+        let receives = Vec::from_iter(received.iter_mut().map(sink));
+        let (send, receive) = (Some(Blocks::Each(&sends)), Blocks::Each(&receives));
+        // SAFETY: the parts are borrowed, and the vectors are ours, for the whole call.
+        unsafe { self.perform(Collective::Alltoall { send, receive }) }.map(|()| received)
+    }
+
+    /// Cuts a slice's bytes into a part of `each` for every rank.
+    fn parts<'a>(&self, whole: Buffer<'a>, each: usize) -> Result<Blocks<'a>> {
+        let (len, size) = (whole.count, self.size());
+        let fits = each.checked_mul(size) == Some(len);
+        ensure!(fits, Count, "a slice of {len} bytes is not {size} parts of {each}");
+        Ok(Blocks::Even(Buffer { count: each, ..whole }))
+    }
+
+    fn parts_at<'a>(&self, root: usize, whole: Buffer<'a>, each: usize) -> Result<Blocks<'a>> {
+        if self.rank() == root { self.parts(whole, each) } else { Ok(Blocks::Even(Buffer::EMPTY)) }
+    }
+
+    /// # Safety
+    /// The buffers are valid for the call, and any bytes are valid in those that receive.
+    #[inline]
+    unsafe fn perform(&self, collective: Collective) -> Result<()> {
+        // SAFETY: passed on from the caller.
+        unsafe { self.raw()?.run(&collective) }
+    }
+}
+
+/// Collectives that combine the ranks' elements, place by place. Results replace the operands.
+impl Communicator {
+    /// Gives every rank the combination of all ranks' elements, bit for bit the same. Collective.
+    #[inline]
+    pub fn all_reduce<'a, T: Number>(&self, data: impl Into<Sink<'a, T>>, op: Op) -> Result<()> {
+        self.combine(data.into(), op, |data| Collective::Allreduce(data))
+    }
+
+    /// An [`Self::all_reduce`] that changes only the root's elements. Collective.
+    pub fn reduce<'a, T: Number>(
+        &self,
+        data: impl Into<Sink<'a, T>>,
+        op: Op,
+        root: usize,
+    ) -> Result<()> {
+        self.combine(data.into(), op, |data| {
+            let send = (self.rank() != root).then_some(data.receive.base.cast_const());
+            Collective::Reduce { data: Reduction { send, ..data }, root: Root::Rank(root) }
+        })
+    }
+
+    /// Gives each rank the combination over the ranks up to its own. Collective.
+    pub fn scan<'a, T: Number>(&self, data: impl Into<Sink<'a, T>>, op: Op) -> Result<()> {
+        self.combine(data.into(), op, |data| Collective::Scan(data))
+    }
+
+    /// Gives each rank the combination over the ranks before its own. Rank 0's elements stay as
+    /// they are. Collective.
+    pub fn exclusive_scan<'a, T: Number>(
+        &self,
+        data: impl Into<Sink<'a, T>>,
+        op: Op,
+    ) -> Result<()> {
+        self.combine(data.into(), op, |data| Collective::Exscan(data))
+    }
+
+    /// Combines all ranks' `whole`, and gives each rank its `part` of the result. Collective.
+    pub fn reduce_scatter<T: Number>(&self, whole: &[T], part: &mut [T], op: Op) -> Result<()> {
+        self.parts(source(whole), size_of_val(part))?;
+        let (send, operator) = (Some(whole.as_ptr().cast()), &Operator::Predefined(op.raw()));
+        let data = Reduction { send, receive: numbers(&Sink::from(part).0), operator };
+        // SAFETY: both are borrowed for the whole call, and the whole has a part for each rank.
+        unsafe { self.perform(Collective::ReduceScatter { data, counts: None }) }
+    }
+
+    /// An [`Self::all_reduce`] with any associative function. Its first argument comes from lower
+    /// ranks than its second, so it need not be commutative. Collective.
+    ///
+    /// ```
+    /// # farside::run(|world| -> farside::Result<()> {
+    /// let mut best = [[0.5 * world.rank() as f64, world.rank() as f64]];
+    /// world.all_reduce_with(&mut best, |low, high| if high[0] > low[0] { high } else { low })?;
+    /// let [[_score, owner]] = best;
+    /// assert_eq!(owner as usize, world.size() - 1);
+    /// # Ok(()) }).unwrap()
+    /// ```
+    ///
+    /// # Panics
+    /// If `combine` does, once the collective has ended. The other ranks' results are then wrong.
+    pub fn all_reduce_with<T: Pod>(
+        &self,
+        data: &mut [T],
+        combine: impl Fn(T, T) -> T + Sync,
+    ) -> Result<()> {
+        let panic = Mutex::new(None);
+        let function = |input: *const u8, inout: *mut u8, count: usize, _: usize| {
+            let (input, inout) = (input.cast::<T>(), inout.cast::<T>());
+            // SAFETY: both sides hold `count` elements, though scratch memory may be less aligned.
+            let one = |at| unsafe {
+                let value = combine(input.add(at).read_unaligned(), inout.add(at).read_unaligned());
+                inout.add(at).write_unaligned(value);
+            };
+            if let Err(payload) = catch_unwind(AssertUnwindSafe(|| (0..count).for_each(one))) {
+                panic.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(payload);
+            }
+        };
+        let function: Arc<dyn Fn(*const u8, *mut u8, usize, usize) + Send + Sync + '_> =
+            Arc::new(function);
+        // SAFETY: a blocking collective keeps no copy of its operator, which drops in this call.
+        let function: Arc<UserFunction> = unsafe { std::mem::transmute(function) };
+        let operator = &Operator::User { function, commutative: false, token: 0 };
+        let datatype = &Raw::contiguous(size_of::<T>(), Raw::of(Element::Byte))?;
+        let receive = Buffer { base: data.as_mut_ptr().cast(), count: data.len(), datatype };
+        // SAFETY: the slice is borrowed for the whole call.
+        let outcome = unsafe {
+            self.perform(Collective::Allreduce(Reduction { send: None, receive, operator }))
+        };
+        let payload = panic.lock().unwrap_or_else(PoisonError::into_inner).take();
+        payload.map_or(outcome, |payload| resume_unwind(payload))
+    }
+
+    #[inline]
+    fn combine<T: Number>(
+        &self,
+        data: Sink<T>,
+        op: Op,
+        collective: impl FnOnce(Reduction<'_>) -> Collective<'_>,
+    ) -> Result<()> {
+        let operator = &Operator::Predefined(op.raw());
+        // SAFETY: the sink, which is the only buffer, is borrowed for the whole call.
+        unsafe {
+            self.perform(collective(Reduction { send: None, receive: numbers(&data.0), operator }))
+        }
+    }
+}
+
+fn zeroed_vecs<T: Pod>(lens: &[usize]) -> Vec<Vec<T>> {
+    lens.iter().map(|&len| vec![T::zeroed(); len]).collect()
+}
