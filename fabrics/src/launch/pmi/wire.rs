@@ -1,6 +1,7 @@
 //! PMI-1's text, as pure functions that take any bytes.
 
 use std::fmt::Write;
+use std::iter::repeat_n;
 use std::str::FromStr;
 
 use farside_core::{Result, ensure, error};
@@ -70,20 +71,42 @@ pub fn decode(text: &str) -> Option<Vec<u8>> {
 
 /// Expands a `PMI_process_mapping` to the machine of each of `size` ranks.
 ///
-/// The text is `(vector,(first machine,machines,ranks on each),...)`, and its blocks repeat until
-/// every rank has a place.
+/// The text is `(vector,ITEM,...)`, and its items repeat until every rank has a place. An item is
+/// a block or, from Hydra, `[BLOCK,...]xTIMES`.
 pub fn parse_mapping(text: &str, size: usize) -> Option<Vec<u32>> {
-    let blocks = text.strip_prefix("(vector,(")?.strip_suffix("))")?.split("),(").map(|block| {
-        let numbers: Option<Vec<u32>> = block.split(',').map(|text| text.parse().ok()).collect();
-        let [first, machines @ 1..=u32::MAX, ranks @ 1..=u32::MAX] = numbers?[..] else {
-            return None;
-        };
-        Some((first..first.checked_add(machines)?, ranks as usize))
-    });
-    let places = blocks.collect::<Option<Vec<_>>>()?.into_iter().flat_map(|(machines, ranks)| {
-        machines.flat_map(move |machine| std::iter::repeat_n(machine, ranks))
-    });
+    let mut groups = Vec::new();
+    for item in split_list(text.strip_prefix("(vector,")?.strip_suffix(')')?) {
+        let repeated = item.strip_prefix('[').and_then(|item| item.split_once("]x"));
+        let (blocks, times) = repeated.unwrap_or((item, "1"));
+        let blocks: Vec<_> = split_list(blocks).map(parse_block).collect::<Option<_>>()?;
+        groups.push(repeat_n(blocks, times.parse().ok().filter(|&times| times > 0)?));
+    }
+    let places = groups.into_iter().flatten().flatten().flatten();
     Some(places.cycle().take(size).collect())
+}
+
+/// The places in `(first machine,machines,ranks on each)`, or the one in a bare machine number.
+fn parse_block(text: &str) -> Option<impl Iterator<Item = u32> + Clone + use<>> {
+    let triple = text.strip_prefix('(').and_then(|text| text.strip_suffix(')'));
+    let numbers = triple.unwrap_or(text).split(',').map(|number| number.parse().ok());
+    let (first, machines, ranks) = match (triple, &numbers.collect::<Option<Vec<u32>>>()?[..]) {
+        (Some(_), &[first, machines @ 1..=u32::MAX, ranks @ 1..=u32::MAX]) => {
+            (first, machines, ranks)
+        }
+        (None, &[machine]) => (machine, 1, 1),
+        _ => return None,
+    };
+    let machines = first..first.checked_add(machines)?;
+    Some(machines.flat_map(move |machine| repeat_n(machine, ranks as usize)))
+}
+
+/// Splits at the commas that no bracket encloses.
+fn split_list(text: &str) -> impl Iterator<Item = &str> {
+    let mut depth = 0_isize;
+    text.split(move |symbol| {
+        depth += isize::from("([".contains(symbol)) - isize::from(")]".contains(symbol));
+        symbol == ',' && depth == 0
+    })
 }
 
 #[cfg(test)]
@@ -125,7 +148,21 @@ mod tests {
         assert_eq!(parse_mapping("(vector,(0,2,1))", 5).unwrap(), [0, 1, 0, 1, 0]);
         assert_eq!(parse_mapping("(vector,(0,1,3),(1,2,1))", 5).unwrap(), [0, 0, 0, 1, 2]);
         assert_eq!(parse_mapping("(vector,(0,4294967295,4294967295))", 2).unwrap(), [0, 0]);
-        for blocks in ["", "()", "(0,0,1)", "(0,1,0)", "(0,1)", "(-1,1,1)", "(4294967295,2,1)"] {
+        assert_eq!(parse_mapping("(vector,(0,2,1),0)", 3).unwrap(), [0, 1, 0]);
+        assert_eq!(parse_mapping("(vector,[(0,1,2),1]x2,2)", 7).unwrap(), [0, 0, 1, 0, 0, 1, 2]);
+        for blocks in [
+            "",
+            "()",
+            "[0]x0",
+            "[]x2",
+            "[0",
+            "0,",
+            "(0,0,1)",
+            "(0,1,0)",
+            "(0,1)",
+            "(-1,1,1)",
+            "(4294967295,2,1)",
+        ] {
             assert_eq!(parse_mapping(&format!("(vector,{blocks})"), 2), None, "{blocks}");
         }
     }
