@@ -84,6 +84,11 @@ fn scope(function: &Function) -> String {
         {
             format!("{name}.as_ref().map_or(Scope::Process, |handle| Scope::{base}(*handle))")
         }
+        (None, Some(Parameter { base, .. }))
+            if function.parameters.iter().any(|parameter| parameter.name == "errhandler") =>
+        {
+            format!("Scope::Given(errhandler, MPI_{base}::NULL.raw())")
+        }
         _ => "Scope::Process".into(),
     }
 }

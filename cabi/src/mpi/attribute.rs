@@ -159,8 +159,8 @@ pub fn create_keyval<T: Object>(
 fn free_keyval<T: Object>(key: Out<c_int>) -> Result<()> {
     // This reference outlives the lock, which dropping the last one takes.
     let keyval = Keyval::<T>::find(key.get())?;
-    let was_owned = KEYVALS.lock().owned.remove(&keyval.id).is_some();
-    ensure!(was_owned, MPI_ERR_KEYVAL, "the key {} was already freed", keyval.id);
+    // Delete callbacks often free their key, so freeing one that attributes keep alive is harmless.
+    KEYVALS.lock().owned.remove(&keyval.id);
     key.set(MPI_KEYVAL_INVALID);
     Ok(())
 }

@@ -52,14 +52,13 @@ pub fn MPI_Session_init(
 ) -> Result<()> {
     let handler = if handler == MPI_ERRHANDLER_NULL { MPI_ERRORS_ARE_FATAL } else { handler };
     let handler = HandlerCell::with::<Session>(handler)?;
-    let recipient = handler.recipient(MPI_SESSION_NULL);
-    let start = || {
-        info.contents()?;
-        let core = runtime::acquire()?.engine.session();
-        runtime::keep_until_exit();
-        Handle::new(Session { core, handler })
-    };
-    session.set(start().map_err(|error| error.to(recipient))?);
+    if let Some(level) = info.contents()?.get("thread_level") {
+        let is_known = world::THREAD_LEVELS.iter().any(|&(_, name)| name == level);
+        ensure!(is_known, MPI_ERR_ARG, "`{level}` is not a thread level");
+    }
+    let core = runtime::acquire()?.engine.session();
+    runtime::keep_until_exit();
+    session.set(Handle::new(Session { core, handler })?);
     Ok(())
 }
 

@@ -10,6 +10,13 @@ use super::prelude::*;
 use super::{attribute, handle};
 use crate::runtime;
 
+pub const THREAD_LEVELS: [(c_int, &str); 4] = [
+    (MPI_THREAD_SINGLE, "MPI_THREAD_SINGLE"),
+    (MPI_THREAD_FUNNELED, "MPI_THREAD_FUNNELED"),
+    (MPI_THREAD_SERIALIZED, "MPI_THREAD_SERIALIZED"),
+    (MPI_THREAD_MULTIPLE, "MPI_THREAD_MULTIPLE"),
+];
+
 struct Initialized {
     thread_level: c_int,
     main_thread: Pid,
@@ -26,12 +33,8 @@ fn initialized() -> Result<&'static Initialized> {
 
 /// Returns the thread level. Every level runs the same thread-safe code.
 fn initialize(required: c_int) -> Result<c_int> {
-    let (thread_level, level_name) = match required {
-        level if level <= MPI_THREAD_SINGLE => (MPI_THREAD_SINGLE, "MPI_THREAD_SINGLE"),
-        level if level <= MPI_THREAD_FUNNELED => (MPI_THREAD_FUNNELED, "MPI_THREAD_FUNNELED"),
-        level if level <= MPI_THREAD_SERIALIZED => (MPI_THREAD_SERIALIZED, "MPI_THREAD_SERIALIZED"),
-        _ => (MPI_THREAD_MULTIPLE, "MPI_THREAD_MULTIPLE"),
-    };
+    let lowest = THREAD_LEVELS.into_iter().find(|&(level, _)| level >= required);
+    let (thread_level, level_name) = lowest.unwrap_or(THREAD_LEVELS[3]);
     ensure!(INITIALIZED.get().is_none(), MPI_ERR_OTHER, "MPI_Init was already called");
     let process = runtime::acquire()?;
     MPI_COMM_WORLD.install(Arc::new(Comm::new(process.world.clone(), "MPI_COMM_WORLD")));

@@ -124,7 +124,7 @@ pub fn MPI_Intercomm_merge(comm: MPI_Comm, high: c_int, new: Out<MPI_Comm>) -> R
     deliver(&comm, Some(comm.core.merge(high != 0)?), new)
 }
 
-/// Makes a communicator that has no parent. Its own handler hears if that fails.
+/// Makes a communicator that has no parent.
 fn from_groups(
     group: MPI_Group,
     info: MPI_Info,
@@ -133,18 +133,14 @@ fn from_groups(
     create: impl FnOnce(&collectives::Session, &ProcessGroup) -> Result<collectives::Comm>,
 ) -> Result<()> {
     let handler = HandlerCell::with::<Comm>(handler)?;
-    let recipient = handler.recipient(MPI_COMM_NULL);
-    let make = || {
-        let (group, info) = (group.share()?, info.contents()?);
-        if group.members.size() == 0 {
-            return Ok(MPI_COMM_NULL);
-        }
+    let (group, info) = (group.share()?, info.contents()?);
+    new.set(MPI_COMM_NULL);
+    if group.members.size() > 0 {
         let core = create(&session::core(group.session)?, &group)?;
         let comm = Comm { session: group.session, handler, ..Comm::new(core, "") };
         comm.hints.update(&info);
-        Handle::new(comm)
-    };
-    new.set(make().map_err(|error| error.to(recipient))?);
+        new.set(Handle::new(comm)?);
+    }
     Ok(())
 }
 

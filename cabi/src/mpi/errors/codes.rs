@@ -82,6 +82,8 @@ const CLASSES: [&str; MPI_ERR_ABI as usize + 1] = [
 struct Added {
     class: c_int,
     string: Option<Vec<u8>>,
+    /// How many codes have this class.
+    codes: usize,
 }
 
 static ADDED: Mutex<BTreeMap<c_int, Added>> = Mutex::new(BTreeMap::new());
@@ -148,7 +150,10 @@ fn edit<R>(change: impl FnOnce(&mut BTreeMap<c_int, Added>) -> R) -> R {
 fn add(class: Option<c_int>) -> c_int {
     edit(|added| {
         let code = added.last_key_value().map_or(MPI_ERR_LASTCODE, |(code, _)| *code) + 1;
-        added.insert(code, Added { class: class.unwrap_or(code), string: None });
+        added.insert(code, Added { class: class.unwrap_or(code), string: None, codes: 0 });
+        if let Some(class) = class.and_then(|class| added.get_mut(&class)) {
+            class.codes += 1;
+        }
         code
     })
 }
@@ -159,9 +164,10 @@ fn remove(code: c_int, is_class: bool) -> Result<()> {
         let entry = added.get(&code).filter(|entry| (entry.class == code) == is_class);
         let entry = entry.ok_or_else(|| error!(MPI_ERR_ARG, "{code} is not an added {what}"))?;
         ensure!(entry.string.is_none(), MPI_ERR_OTHER, "the {what} {code} still has a string");
-        let has_codes = added.iter().any(|(&other, entry)| other != code && entry.class == code);
-        ensure!(!has_codes, MPI_ERR_OTHER, "the class {code} still has codes");
+        ensure!(entry.codes == 0, MPI_ERR_OTHER, "the class {code} still has codes");
+        let class = entry.class;
         added.remove(&code);
+        added.entry(class).and_modify(|class| class.codes -= 1);
         Ok(())
     })
 }

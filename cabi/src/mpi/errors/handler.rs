@@ -139,6 +139,8 @@ pub enum Scope {
     Comm(MPI_Comm),
     Win(MPI_Win),
     Session(MPI_Session),
+    /// The handler that was given for an object yet to be made, and that kind's null handle.
+    Given(MPI_Errhandler, usize),
     File,
     Process,
     /// The tool interface has no handlers.
@@ -154,6 +156,9 @@ pub fn raise(name: &str, scope: Scope, error: Error) -> c_int {
         Scope::Comm(handle) => Recipient::of(handle),
         Scope::Win(handle) => Recipient::of(handle),
         Scope::Session(handle) => Recipient::of(handle),
+        Scope::Given(handler, object) => {
+            handler.share().ok().map(|handler| Recipient { handler: Some(handler), object })
+        }
         Scope::File => Some(file::recipient()),
         Scope::Process => None,
         Scope::Tool if code == MPI_ERR_ARG => return MPI_T_ERR_INVALID,

@@ -23,46 +23,52 @@ pub fn MPI_Dims_create(ranks: c_int, count: c_int, mut lens: ArrayMut<c_int>) ->
 }
 
 /// The at most `count` factors of `product`, largest first, that lie closest together. Those that
-/// are left out are 1.
+/// are left out are 1. Between equal spreads, larger small factors win.
 fn balance(product: u64, count: usize) -> Vec<u64> {
     let small = (1..=product.isqrt()).filter(|&divisor| product.is_multiple_of(divisor));
     let mut divisors: Vec<_> = small.flat_map(|divisor| [divisor, product / divisor]).collect();
     divisors.sort_unstable();
     divisors.dedup();
-    let mut search = Search { count, chosen: Vec::new(), best: (u64::MAX, Vec::new()) };
-    search.extend(product, &divisors[1..]);
-    search.best.1
+    // An int has fewer than 32 prime factors.
+    let mut search = Search { chosen: vec![1; count.min(32)], best: Vec::new(), spread: u64::MAX };
+    search.extend(0, product, &divisors[1..]);
+    search.best
 }
 
 struct Search {
-    count: usize,
     chosen: Vec<u64>,
-    /// The least spread so far, and its factors.
-    best: (u64, Vec<u64>),
+    best: Vec<u64>,
+    spread: u64,
 }
 
 impl Search {
-    /// Tries each way to make `left` of `divisors`, which ascend.
-    fn extend(&mut self, left: u64, divisors: &[u64]) {
-        let slots = (self.count - self.chosen.len()).min(64) as u32;
+    /// Tries each way to make `left` of `divisors`, which ascend, in the slots from `slot` on.
+    fn extend(&mut self, slot: usize, left: u64, divisors: &[u64]) {
+        let slots = (self.chosen.len() - slot) as u32;
         if left == 1 {
-            let least = self.chosen.last().filter(|_| slots == 0).unwrap_or(&1);
-            let spread = self.chosen.first().unwrap_or(&1) - least;
-            if spread < self.best.0 {
-                self.best = (spread, self.chosen.clone());
-            }
-            return;
+            return self.consider();
         }
-        for (index, &factor) in divisors.iter().enumerate() {
-            // No later factor is larger, and the last is no larger than their geometric mean.
-            let least = self.chosen.first().unwrap_or(&factor).saturating_sub(self.best.0) + 1;
-            let can_reach = factor.saturating_pow(slots) >= left;
-            let can_win = || factor.saturating_mul(least.saturating_pow(slots - 1)) <= left;
-            if left.is_multiple_of(factor) && can_reach && can_win() {
-                self.chosen.push(factor);
-                self.extend(left / factor, &divisors[..=index]);
-                self.chosen.pop();
+        let first = divisors.partition_point(|factor| factor.saturating_pow(slots) < left);
+        for (index, &factor) in divisors.iter().enumerate().skip(first) {
+            self.chosen[slot] = factor;
+            // To keep the spread, every later factor must be at least this.
+            let least = self.chosen[0].saturating_sub(self.spread).max(1);
+            if factor.saturating_mul(least.saturating_pow(slots - 1)) > left {
+                break;
+            } else if left.is_multiple_of(factor) {
+                self.extend(slot + 1, left / factor, &divisors[..=index]);
             }
+        }
+        self.chosen[slot] = 1;
+    }
+
+    fn consider(&mut self) {
+        let spread =
+            self.chosen.first().zip(self.chosen.last()).map_or(0, |(most, least)| most - least);
+        let is_evener = || self.chosen.iter().rev().gt(self.best.iter().rev());
+        if spread < self.spread || spread == self.spread && is_evener() {
+            self.spread = spread;
+            self.best.clone_from(&self.chosen);
         }
     }
 }

@@ -49,6 +49,7 @@ impl Topology {
 
     /// The same, for the first `size` ranks of `parent`.
     fn create(self, parent: MPI_Comm, size: usize, new: Out<MPI_Comm>) -> Result<()> {
+        new.set(MPI_COMM_NULL);
         let colour = (place(parent, size)? != MPI_UNDEFINED).then_some(0);
         let parent = parent.share()?;
         self.deliver(&parent, parent.core.split(colour, 0)?, new)

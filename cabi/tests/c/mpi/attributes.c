@@ -48,6 +48,7 @@ int main(void) {
     /* A freed key lives on in its attributes, and the newest is deleted first. */
     MPI_Comm_set_attr(MPI_COMM_SELF, counting, "1");
     MPI_Comm_set_attr(MPI_COMM_SELF, same, "2");
+    CHECK_EQ(MPI_Comm_free_keyval(&(int){counting}), MPI_SUCCESS);
     MPI_Comm_free_keyval(&counting);
     CHECK_EQ(counting, MPI_KEYVAL_INVALID);
     MPI_Comm_free(&second);

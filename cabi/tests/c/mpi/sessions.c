@@ -8,6 +8,9 @@ static void use_a_session(void) {
     MPI_Info info;
     char name[MPI_MAX_PSET_NAME_LEN], size_text[16];
     int sets, len = 0, members, total;
+    MPI_Info_create(&info);
+    MPI_Info_set(info, "thread_level", "several");
+    FAILS(MPI_Session_init(info, MPI_ERRORS_RETURN, &session), MPI_ERR_ARG);
     MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_RETURN, &session);
     MPI_Session_get_num_psets(session, MPI_INFO_NULL, &sets);
     MPI_Session_get_nth_pset(session, MPI_INFO_NULL, 0, &len, NULL);
@@ -16,6 +19,7 @@ static void use_a_session(void) {
     FAILS(MPI_Group_from_session_pset(session, "mpi://MOON", &group), MPI_ERR_ARG);
 
     MPI_Group_from_session_pset(session, name, &group);
+    FAILS(MPI_Comm_create_from_group(group, "", info, MPI_ERRORS_RETURN, NULL), MPI_ERR_ARG);
     MPI_Comm_create_from_group(group, "a tag", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &comm);
     MPI_Group_size(group, &members);
     MPI_Allreduce(&(int){1}, &total, 1, MPI_INT, MPI_SUM, comm);

@@ -7,7 +7,7 @@ static void dimensions(void) {
     } cases[] = {{6, 2, {0}, {3, 2}},          {7, 2, {0}, {7, 1}},
                  {6, 3, {0, 3, 0}, {2, 3, 1}}, {72, 2, {0}, {9, 8}},
                  {1, 0, {0}, {0}},             {2147483647, 2, {0}, {2147483647, 1}},
-                 {3600, 4, {0}, {10, 10, 6, 6}}};
+                 {3600, 4, {0}, {10, 10, 6, 6}}, {5040, 3, {0}, {21, 16, 15}}};
     for (int i = 0; i < LENGTH(cases); i++) {
         CHECK_EQ(MPI_Dims_create(cases[i].ranks, cases[i].count, cases[i].given), MPI_SUCCESS);
         CHECK(!memcmp(cases[i].given, cases[i].expected, sizeof cases[i].given));
@@ -36,6 +36,7 @@ static void grid(void) {
     MPI_Comm_size(row, &row_size);
     CHECK_EQ(row_size, lens[1]);
     FAILS(MPI_Cart_create(WORLD, 1, (int[]){size + 1}, lens, 0, &comm), MPI_ERR_ARG);
+    CHECK(comm == MPI_COMM_NULL);
 }
 
 static void graphs(void) {
