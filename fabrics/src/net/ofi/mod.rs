@@ -66,7 +66,7 @@ pub(super) fn survey(_settings: &Settings) -> Result<Vec<Device>> {
 
 fn describe(api: &Api, provider: &Provider) -> Result<String> {
     // Opening only the domain listens on nothing.
-    usable_atomics(&*Domain::open(api, provider)?)?;
+    open_domain(api, provider)?;
     let kind = match () {
         () if provider.is_hardware() => "transfers and atomics in hardware",
         () if provider.is_loopback() => "software, for jobs on one machine",
@@ -87,6 +87,9 @@ fn with_library<T>(ranks: usize, work: impl FnOnce(&'static Api) -> Result<T>) -
         ("FI_MR_CACHE_MAX_COUNT", "0"),
         // Microseconds between looks for new connections; by default each waits up to 10 ms.
         ("FI_OFI_RXM_CM_PROGRESS_INTERVAL", "500"),
+        // Receives that it prepares: thousands by default, at 16 KiB each.
+        ("FI_OFI_RXM_MSG_RX_SIZE", "128"),
+        ("FI_OFI_RXM_RX_SIZE", "128"),
         // Milliseconds for which its thread spins after every event.
         ("FI_SOCKETS_PE_WAITTIME", "0"),
         // Neighbours have our own shared memory, and `efa` has no descriptor to sleep on with its.
@@ -99,7 +102,7 @@ fn with_library<T>(ranks: usize, work: impl FnOnce(&'static Api) -> Result<T>) -
 }
 
 fn start(api: &Api, provider: &Provider, secret: Secret) -> Result<(Engine<Endpoint>, Abilities)> {
-    let domain = Domain::open(api, provider)?;
+    let (domain, atomics) = open_domain(api, provider)?;
     let habits = Habits {
         pins_buffers: domain.demands(FI_MR_LOCAL),
         flushes: false,
@@ -113,7 +116,7 @@ fn start(api: &Api, provider: &Provider, secret: Secret) -> Result<(Engine<Endpo
     ensure!(longest >= super::serial::MESSAGE, Other, "its messages hold only {longest} bytes");
     let abilities = Abilities {
         hardware: provider.is_hardware(),
-        atomics: usable_atomics(&domain)?,
+        atomics,
         // Asking for order would forbid adaptive routing, and `ofi_rxm` has none beside atomics.
         writes_in_order: false,
         atomics_in_order: false,
@@ -125,14 +128,21 @@ fn start(api: &Api, provider: &Provider, secret: Secret) -> Result<(Engine<Endpo
     Ok((Engine::new(Endpoint::open(domain, provider, secret)?, habits)?, abilities))
 }
 
-fn usable_atomics(domain: &Domain) -> Result<AtomicSet> {
+/// Opens a provider, unless it cannot keep the contract.
+fn open_domain(api: &Api, provider: &Provider) -> Result<(Arc<Domain>, AtomicSet)> {
+    ensure!(
+        provider.completes_remotely(),
+        Other,
+        "it completes atomics before the target can see them; name another provider in FI_PROVIDER"
+    );
+    let domain = Domain::open(api, provider)?;
     let (atomics, needed) = (domain.atomics(), AtomicSet::BASIC.with(AtomicOp::Swap, 8));
     ensure!(
         atomics.meet(needed) == needed,
         Other,
         "it lacks 8-byte atomics; name another provider in FI_PROVIDER"
     );
-    Ok(atomics)
+    Ok((domain, atomics))
 }
 
 fn no_provider(api: &Api) -> Error {

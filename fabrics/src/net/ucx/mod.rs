@@ -93,8 +93,13 @@ fn with_library<T>(
         true => ports.iter().map(|port| format!("{port},")).collect::<String>() + "lo",
         false => "all".into(),
     };
+    let is_soft_roce = ports.iter().any(|port| port.starts_with("rxe"));
     let defaults = [
         ("UCX_NET_DEVICES", &*devices),
+        // On Soft-RoCE this check drops every datagram to an IPv4 address.
+        ("UCX_UD_VERBS_ETH_DGID_CHECK", if is_soft_roce { "n" } else { "y" }),
+        // An emulated put is acknowledged for each segment, which is 8 KiB by default.
+        ("UCX_TCP_TX_SEG_SIZE", "64K"),
         // Neighbours have our own shared memory, and windows are in host memory.
         ("UCX_SHM_DEVICES", ""),
         ("UCX_SELF_DEVICES", ""),

@@ -19,8 +19,8 @@ use crate::net::staging::Pages;
 
 /// A NIC answers in microseconds. Mistaking one for software costs only speed.
 const UNAIDED: Duration = Duration::from_millis(20);
-/// Time enough to connect.
-const AIDED: Duration = Duration::from_secs(10);
+/// Time enough to connect, even on an emulated machine.
+const AIDED: Duration = Duration::from_secs(60);
 
 /// What runs without the target's CPU.
 #[derive(Clone, Copy, Default)]
