@@ -1,0 +1,142 @@
+//! Packets on the device for each operation. Meanwhile the target's process is stopped, so none of
+//! its code can take part.
+
+use std::fs;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::Duration;
+
+use farside_rma::Team;
+
+use crate::job::{Words, World, run_started};
+
+const COUNTERS: &str = "/sys/class/infiniband/rxe0/ports/1/hw_counters";
+const ORIGIN: usize = 0;
+const TARGET: usize = 1;
+const DOUBLES: usize = (1 << 20) / 8;
+/// The packets that carry 1 MiB there and back, at the device's MTU.
+const PAYLOAD: u64 = 2 * (1 << 20) / 4096;
+
+/// The packets, in both directions, that `work` causes.
+fn packets(work: impl FnOnce()) -> u64 {
+    // Otherwise the kernel answers from a cache.
+    fs::write(format!("{COUNTERS}/lifespan"), "0").unwrap();
+    let sent = || -> u64 {
+        fs::read_to_string(format!("{COUNTERS}/sent_pkts")).unwrap().trim().parse().unwrap()
+    };
+    let before = sent();
+    work();
+    sent() - before
+}
+
+/// Has the origin run `work` while every thread of the target is stopped. Collective.
+fn with_target_stopped(world: &World, work: impl FnOnce()) {
+    let target = world.gather(&[std::process::id().into()])[TARGET][0] as libc::pid_t;
+    if world.rank() != ORIGIN {
+        return;
+    }
+    // SAFETY: the process is a rank of this job, and outlives this call.
+    let signal = |signal| assert_eq!(unsafe { libc::kill(target, signal) }, 0);
+    let is_stopped = || {
+        fs::read_dir(format!("/proc/{target}/task")).unwrap().all(|thread| {
+            fs::read_to_string(thread.unwrap().path().join("status")).unwrap().contains("(stopped)")
+        })
+    };
+    signal(libc::SIGSTOP);
+    while !is_stopped() {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    work();
+    assert!(is_stopped());
+    signal(libc::SIGCONT);
+}
+
+#[test]
+#[ignore = "needs Soft-RoCE"]
+fn small_operations_are_one_round_trip_without_the_target() {
+    const ROUNDS: u64 = 200;
+    run_started(
+        2,
+        |_, _| (),
+        |world| {
+            world.with_window(3, |window| {
+                if world.rank() == ORIGIN {
+                    // Connects, and takes the epoch's lock and the lease.
+                    window.fetch_add(TARGET, 1, 0);
+                }
+                let count = |name, operation: &dyn Fn(u64)| {
+                    let packets = packets(|| (0..ROUNDS).for_each(operation));
+                    println!("measured: {packets} packets for {ROUNDS} times {name} and flush");
+                    // A request and its answer. The device's timer repeats a packet now and then.
+                    assert!((2 * ROUNDS..2 * ROUNDS + 10).contains(&packets), "{name}: {packets}");
+                };
+                with_target_stopped(world, || {
+                    count("put", &|round| window.put(TARGET, 0, &[round + 1]));
+                    count("get", &|_| assert_eq!(window.get(TARGET, 0, 1), [ROUNDS]));
+                    count("fetch-add", &|round| assert_eq!(window.fetch_add(TARGET, 1, 1), round));
+                    count("compare-and-swap", &|round| {
+                        assert_eq!(window.compare_swap(TARGET, 2, round, round + 1), round);
+                    });
+                });
+            });
+        },
+    );
+}
+
+fn count_a_long_sum(window: &Words, case: &str) {
+    let values: Vec<f64> = (0..DOUBLES).map(|index| index as f64).collect();
+    window.put(TARGET, 0, bytemuck::cast_slice(&values));
+    let packets = packets(|| window.sum(TARGET, &values));
+    println!("measured: {packets} packets for a 1 MiB sum {case}");
+    assert!((PAYLOAD..PAYLOAD * 3 / 2).contains(&packets), "{packets} packets");
+    let sums = window.get(TARGET, 0, DOUBLES).into_iter().map(f64::from_bits);
+    assert!(sums.eq(values.iter().map(|value| 2.0 * value)));
+}
+
+#[test]
+#[ignore = "needs Soft-RoCE"]
+fn a_long_sum_is_bulk_transfers_without_the_target() {
+    run_started(
+        2,
+        |_, _| (),
+        |world| {
+            world.with_window(DOUBLES, |window| {
+                if world.rank() == ORIGIN {
+                    window.get(TARGET, 0, 1);
+                }
+                with_target_stopped(world, || count_a_long_sum(window, "alone"));
+            });
+        },
+    );
+}
+
+#[test]
+#[ignore = "needs Soft-RoCE"]
+fn a_long_sum_stays_bulk_while_a_computing_rank_holds_leases() {
+    const LESSEE: usize = 2;
+    run_started(
+        3,
+        |_, _| (),
+        |world| {
+            world.with_window(DOUBLES, |window| {
+                match world.rank() {
+                    ORIGIN => _ = window.get(TARGET, 0, 1),
+                    LESSEE => (0..DOUBLES)
+                        .step_by(4096)
+                        .for_each(|at| _ = window.fetch_add(TARGET, at, 1)),
+                    _ => {}
+                }
+                with_target_stopped(world, || {
+                    count_a_long_sum(window, "past idle leases");
+                    window.put(LESSEE, 0, &[1]);
+                });
+                if world.rank() == LESSEE {
+                    // SAFETY: it is the first word of our own memory.
+                    let finished = unsafe { AtomicU64::from_ptr(window.0.local().base.cast()) };
+                    while finished.load(SeqCst) == 0 {
+                        std::hint::spin_loop();
+                    }
+                }
+            });
+        },
+    );
+}
