@@ -2,16 +2,22 @@
 
 mod export;
 mod mpi;
+mod shmem;
 
 use std::path::PathBuf;
 use std::{env, fs};
+
+const LONG_DOUBLE: &str = "src/shmem/long_double.c";
 
 fn main() {
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libmpi_abi.so.1");
     println!("cargo::rerun-if-changed=src/mpi");
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
-    fs::create_dir_all(out.join("include")).expect("OUT_DIR is writable");
-    for (name, text) in mpi::generate() {
+    fs::create_dir_all(out.join("include/mpp")).expect("OUT_DIR is writable");
+    println!("cargo::rerun-if-changed={LONG_DOUBLE}");
+    cc::Build::new().file(LONG_DOUBLE).compile("farside_long_double");
+    let extension = ("include/mpi-ext.h", include_str!("../include/mpi-ext.h").into());
+    for (name, text) in mpi::generate().into_iter().chain(shmem::generate()).chain([extension]) {
         fs::write(out.join(name), text).expect("OUT_DIR is writable");
     }
 }

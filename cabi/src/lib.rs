@@ -4,3 +4,4 @@
 
 mod mpi;
 mod runtime;
+mod shmem;

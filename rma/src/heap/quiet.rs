@@ -48,9 +48,10 @@ impl Heap {
         if self.unflushed.any.load(Acquire) { self.flush_unflushed() } else { Ok(()) }
     }
 
-    /// Completes all operations on `rank`.
-    pub fn flush(&self, rank: Rank) -> Result<()> {
-        self.window.flush_target(self.window.target(rank)?)
+    /// [`Self::quiet`] for just these ranks.
+    pub fn flush(&self, ranks: impl IntoIterator<Item = Rank>) -> Result<()> {
+        // A rank that we have never met has nothing to complete.
+        self.window.flush_targets(ranks.into_iter().filter_map(|it| self.window.targets.get(it)))
     }
 
     /// Makes earlier writes and atomics land before later ones to the same rank.

@@ -10,14 +10,14 @@ use crate::mpi::prelude::*;
 use crate::mpi::request::{Owner, Request, Work};
 
 #[inline(always)]
-fn local<'call>(base: *const u8, count: i64, datatype: MPI_Datatype) -> Result<Buffer<'call>> {
+pub(super) fn local<'call>(base: *const u8, count: i64, datatype: MPI_Datatype) -> Result<Buffer<'call>> {
     let it = buffer(base, count, datatype)?;
     Ok(Buffer { base: it.base, count: it.count, datatype: it.datatype })
 }
 
 /// The target's side, or `None` for `MPI_PROC_NULL`.
 #[inline(always)]
-fn place<'call>(
+pub(super) fn place<'call>(
     rank: c_int,
     displacement: isize,
     count: i64,

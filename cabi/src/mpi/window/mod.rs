@@ -3,6 +3,7 @@
 pub mod access;
 pub mod epoch;
 pub mod memory;
+mod signal;
 
 use std::sync::atomic::AtomicUsize;
 

@@ -1,0 +1,84 @@
+//! One call from the program. OpenSHMEM has no error handlers, so a bad one ends the job.
+
+use std::fmt::Display;
+
+use farside_core::Error;
+use farside_rma::Heap;
+
+use super::prelude::*;
+use super::setup::{self, Library};
+use crate::runtime;
+
+/// It fits two registers.
+#[derive(Clone, Copy)]
+pub struct Call {
+    pub name: &'static &'static str,
+    pub context: Handle<Context>,
+}
+
+impl Call {
+    /// Ends the job with a message that names the call.
+    #[cold]
+    pub fn fail(self, cause: impl Display) -> ! {
+        runtime::abort(1, &format!("{}: {cause}", self.name))
+    }
+
+    #[inline(always)]
+    pub fn check<T>(self, result: Result<T>) -> T {
+        result.unwrap_or_else(|error: Error| self.fail(error))
+    }
+
+    #[inline(always)]
+    pub fn library(self) -> &'static Library {
+        setup::library().unwrap_or_else(|| self.fail("OpenSHMEM is not initialized"))
+    }
+
+    /// The heap, and the rank in the job of a PE of the context's team.
+    #[inline(always)]
+    pub fn target(self, pe: c_int) -> (&'static Heap, Rank) {
+        let library = self.library();
+        let is_plain = self.context == Handle::DEFAULT && (pe as usize) < library.size;
+        (&library.heap, if is_plain { pe as Rank } else { self.translate(library, pe) })
+    }
+
+    #[inline(never)]
+    fn translate(self, library: &Library, pe: c_int) -> Rank {
+        let members = &self.valid(library.contexts.get(self.context), "context").members;
+        members.job_rank(self.index(pe, members.size()))
+    }
+
+    /// A PE of a team of `size`.
+    #[inline]
+    pub fn index(self, pe: c_int, size: usize) -> usize {
+        if pe as usize >= size {
+            self.fail(format_args!("PE {pe} is out of range: there are {size} PEs"));
+        }
+        pe as usize
+    }
+
+    /// What a handle was looked up to be.
+    #[inline]
+    pub fn valid<T>(self, found: Option<T>, kind: &str) -> T {
+        found.unwrap_or_else(|| self.fail(format_args!("the {kind} is invalid or was destroyed")))
+    }
+
+    /// Refuses a null pointer to `count` items, unless there are none.
+    #[inline(always)]
+    pub fn require<T>(self, pointer: *const T, count: usize, name: &'static str) {
+        if pointer.is_null() && count != 0 {
+            self.refuse_null(name);
+        }
+    }
+
+    #[cold]
+    fn refuse_null(self, name: &str) -> ! {
+        self.fail(format_args!("`{name}` is a null pointer"))
+    }
+
+    /// Stores a result.
+    pub unsafe fn set<T>(self, output: *mut T, name: &'static str, value: T) {
+        self.require(output, 1, name);
+        // SAFETY: it is the caller's variable, and not null.
+        unsafe { output.write(value) }
+    }
+}

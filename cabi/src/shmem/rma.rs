@@ -1,0 +1,181 @@
+//! Put, get and put-with-signal.
+
+use farside_rma::raw::{Piece, SignalOp};
+use farside_rma::{HeapSignal, Strides};
+
+use super::constants::{SIGNAL_ADD, SIGNAL_SET};
+use super::prelude::*;
+
+#[derive(Clone, Copy)]
+pub enum Way {
+    Put,
+    Get,
+}
+
+/// A length that overflows becomes one that fits no memory.
+#[inline(always)]
+fn items<T>(start: *const T, count: usize) -> Piece {
+    Piece { start: start.cast(), len: count.saturating_mul(size_of::<T>()) }
+}
+
+#[inline]
+pub unsafe fn put<T>(
+    call: Call,
+    dest: *mut T,
+    source: *const T,
+    count: usize,
+    pe: c_int,
+    finish: Finish,
+) {
+    // SAFETY: the caller's promise.
+    unsafe { put_bytes(call, dest.cast(), items(source, count), pe, finish) }
+}
+
+#[inline(never)]
+unsafe fn put_bytes(call: Call, dest: *mut u8, source: Piece, pe: c_int, finish: Finish) {
+    let (heap, rank) = call.target(pe);
+    call.require(source.start, source.len, "source");
+    // SAFETY: the caller's promise.
+    call.check(unsafe { heap.put(dest, source, rank, finish) });
+}
+
+#[inline]
+pub unsafe fn get<T>(
+    call: Call,
+    dest: *mut T,
+    source: *const T,
+    count: usize,
+    pe: c_int,
+    finish: Finish,
+) {
+    // SAFETY: the caller's promise.
+    unsafe { get_bytes(call, dest.cast(), items(source, count), pe, finish) }
+}
+
+#[inline(never)]
+unsafe fn get_bytes(call: Call, dest: *mut u8, source: Piece, pe: c_int, finish: Finish) {
+    let (heap, rank) = call.target(pe);
+    call.require(dest, source.len, "dest");
+    // SAFETY: the caller's promise.
+    call.check(unsafe { heap.get(dest, source, rank, finish) });
+}
+
+#[inline(never)]
+pub fn p<T: Scalar>(call: Call, dest: *mut T, value: T, pe: c_int) {
+    let (heap, rank) = call.target(pe);
+    // SAFETY: the value lasts until the put has finished with it.
+    call.check(unsafe { heap.put(dest.cast(), items(&value, 1), rank, Finish::Now) });
+}
+
+#[inline(never)]
+pub fn g<T: Scalar>(call: Call, source: *const T, pe: c_int) -> T {
+    let ((heap, rank), mut value) = (call.target(pe), T::default());
+    // SAFETY: the value lasts until the get has filled it, and any bits are a `T`.
+    call.check(unsafe { heap.get((&raw mut value).cast(), items(source, 1), rank, Finish::Now) });
+    value
+}
+
+#[inline]
+pub unsafe fn put_signal<T>(
+    call: Call,
+    dest: *mut T,
+    source: *const T,
+    count: usize,
+    word: *mut u64,
+    value: u64,
+    op: c_int,
+    pe: c_int,
+    finish: Finish,
+) {
+    let signal = HeapSignal { word, op: signal_op(call, op), value };
+    // SAFETY: the caller's promise.
+    unsafe { put_bytes_and_signal(call, dest.cast(), items(source, count), signal, pe, finish) }
+}
+
+#[inline]
+fn signal_op(call: Call, code: c_int) -> SignalOp {
+    match code {
+        SIGNAL_SET => SignalOp::Set,
+        SIGNAL_ADD => SignalOp::Add,
+        _ => call.fail(format_args!("{code} is neither SHMEM_SIGNAL_SET nor SHMEM_SIGNAL_ADD")),
+    }
+}
+
+#[inline(never)]
+unsafe fn put_bytes_and_signal(
+    call: Call,
+    dest: *mut u8,
+    source: Piece,
+    signal: HeapSignal,
+    pe: c_int,
+    finish: Finish,
+) {
+    let (heap, rank) = call.target(pe);
+    call.require(source.start, source.len, "source");
+    // SAFETY: the caller's promise.
+    call.check(unsafe { heap.put_signal(dest, source, signal, rank, finish) });
+}
+
+pub fn signal(call: Call, word: *mut u64, value: u64, pe: c_int, op: SignalOp) {
+    let (heap, rank) = call.target(pe);
+    call.check(heap.signal(HeapSignal { word, op, value }, rank));
+}
+
+#[inline]
+pub unsafe fn strided<T>(
+    call: Call,
+    dest: *mut T,
+    source: *const T,
+    dest_stride: isize,
+    source_stride: isize,
+    count: usize,
+    pe: c_int,
+    way: Way,
+) {
+    // SAFETY: the caller's promise.
+    unsafe { blocks(call, dest, source, dest_stride, source_stride, 1, count, pe, way) }
+}
+
+#[inline]
+pub unsafe fn blocks<T>(
+    call: Call,
+    dest: *mut T,
+    source: *const T,
+    dest_stride: isize,
+    source_stride: isize,
+    block: usize,
+    count: usize,
+    pe: c_int,
+    way: Way,
+) {
+    let size = size_of::<T>();
+    let strides = Strides {
+        count,
+        len: block.saturating_mul(size),
+        to: dest_stride.saturating_mul(size as isize),
+        from: source_stride.saturating_mul(size as isize),
+    };
+    // SAFETY: the caller's promise.
+    unsafe { move_blocks(call, dest.cast(), source.cast(), strides, pe, way) }
+}
+
+#[inline(never)]
+unsafe fn move_blocks(
+    call: Call,
+    dest: *mut u8,
+    source: *const u8,
+    strides: Strides,
+    pe: c_int,
+    way: Way,
+) {
+    let (heap, rank) = call.target(pe);
+    call.require(dest, strides.count.min(strides.len), "dest");
+    call.require(source, strides.count.min(strides.len), "source");
+    // SAFETY: the caller's promise.
+    call.check(unsafe {
+        match way {
+            Way::Put => heap.put_strided(dest, source, strides, rank),
+            Way::Get => heap.get_strided(dest, source, strides, rank),
+        }
+    });
+}
