@@ -11,10 +11,18 @@ use clap::{ArgMatches, Command, arg, value_parser};
 use crate::{Result, TOOLS, VERSION, answer};
 
 static LIBRARY: &[u8] = farside_embed::library!();
-static HEADERS: &[(&str, &[u8])] = &[("mpi.h", farside_embed::header!("mpi.h"))];
+static HEADERS: &[(&str, &[u8])] = &[
+    ("mpi.h", farside_embed::header!("mpi.h")),
+    ("mpi-ext.h", farside_embed::header!("mpi-ext.h")),
+    ("shmem.h", farside_embed::header!("shmem.h")),
+    ("shmemx.h", farside_embed::header!("shmemx.h")),
+    ("pshmem.h", farside_embed::header!("pshmem.h")),
+    ("mpp/shmem.h", farside_embed::header!("mpp/shmem.h")),
+    ("mpp/shmemx.h", farside_embed::header!("mpp/shmemx.h")),
+];
 
-/// Our own name for pkg-config, and those under which build systems look for any MPI.
-const PACKAGES: [&str; 4] = ["farside", "mpi", "mpi-c", "mpi-cxx"];
+/// Our own name for pkg-config, and those under which build systems look for any MPI or OpenSHMEM.
+const PACKAGES: [&str; 5] = ["farside", "mpi", "mpi-c", "mpi-cxx", "oshmem"];
 
 enum Content<'a> {
     Data(&'a [u8]),

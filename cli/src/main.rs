@@ -27,6 +27,10 @@ const TOOLS: &[(&str, Tool)] = &[
     ("mpic++", compiler::cxx),
     ("mpiexec", mpiexec::main),
     ("mpirun", mpiexec::main),
+    ("oshcc", compiler::c),
+    ("oshcxx", compiler::cxx),
+    ("oshc++", compiler::cxx),
+    ("oshrun", mpiexec::main),
 ];
 
 fn main() -> ExitCode {
