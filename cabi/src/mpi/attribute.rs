@@ -191,9 +191,10 @@ pub fn get<T: HasAttributes>(
     flag: Out<c_int>,
 ) -> Result<()> {
     let owner = owner.get()?;
-    let found = match owner.builtin(key) {
-        Some(builtin) => builtin,
-        None => owner.attributes().value(Keyval::<T>::find(key)?.id).map(|it| it as *mut u8),
+    let stored = || owner.attributes().value(key).map(|value| Some(value as *mut u8));
+    let found = match owner.builtin(key).or_else(stored) {
+        Some(found) => found,
+        None => Keyval::<T>::find(key).map(|_| None)?,
     };
     flag.set(found.is_some().into());
     found.into_iter().for_each(|found| value.set(found));

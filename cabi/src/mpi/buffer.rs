@@ -1,6 +1,7 @@
 //! Checks the address, count and datatype that describe one of the program's buffers.
 
 use farside_collectives::Buffer;
+use farside_core::datatype::Datatype;
 
 use super::prelude::*;
 
@@ -8,11 +9,14 @@ use super::prelude::*;
 #[inline(always)]
 pub fn items<'call>(base: *const u8, count: i64, datatype: MPI_Datatype) -> Result<Buffer<'call>> {
     let (base, count) = (base.cast_mut(), length(count)?);
-    match datatype.committed() {
-        Ok(datatype) => Ok(Buffer { base, count, datatype }),
-        Err(_) if count == 0 => Ok(Buffer::bytes(base, 0)),
-        Err(error) => Err(error),
-    }
+    let datatype = datatype.committed().or_else(|error| excuse(count, error))?;
+    Ok(Buffer { base, count, datatype })
+}
+
+#[cold]
+#[inline(never)]
+fn excuse(count: usize, error: Error) -> Result<&'static Datatype> {
+    if count == 0 { Ok(Buffer::EMPTY.datatype) } else { Err(error) }
 }
 
 /// Items that this rank reads or writes.

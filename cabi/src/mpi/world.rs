@@ -7,6 +7,7 @@ use rustix::thread::{Pid, gettid};
 
 use super::comm::Comm;
 use super::prelude::*;
+use super::window::Win;
 use super::{attribute, handle};
 use crate::runtime;
 
@@ -71,7 +72,16 @@ pub fn MPI_Finalize() -> Result<()> {
     MPI_COMM_WORLD.remove()?;
     FINALIZED.store(true, Ordering::Relaxed);
     report_leaks()?;
+    invalidate(|comm: &Comm| comm.session);
+    invalidate(|win: &Win| win.session);
     Ok(runtime::release()?)
+}
+
+/// Makes the world model's handles stale, so that a late call fails and does not wait for ranks that
+/// have gone. The objects stay, since the program may still use a window's memory.
+fn invalidate<T: Object>(session: fn(&T) -> MPI_Session) {
+    let is_ours = |handle: &Handle<T>| handle.get().is_ok_and(|it| session(it) == MPI_SESSION_NULL);
+    Handle::all().filter(is_ours).map(Handle::remove).for_each(std::mem::forget);
 }
 
 /// Lists the handles that are alive, if the setting asks and the last user of MPI has just gone.

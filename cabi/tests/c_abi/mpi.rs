@@ -8,6 +8,7 @@ programs! { "mpi":
     collective_forms on [1, 2, 5],
     communicators on [1, 4, 5],
     datatypes on [1],
+    environment on [2],
     errors on [2],
     groups on [4],
     info on [1],
@@ -17,6 +18,7 @@ programs! { "mpi":
     requests on [2],
     rma_misuse on [1, 2],
     sessions on [1, 3],
+    threads on [3],
     topologies on [1, 2, 6],
     windows on [1, 3],
 }
@@ -41,6 +43,7 @@ fn a_failure_ends_the_job_and_says_why() {
     for (failure, status, message) in [
         ("abort", 42, "rank 1: MPI_Abort was called with the code 42"),
         ("fatal", 6, "rank 1: invalid rank (MPI_Send: "),
+        ("late", 5, "was freed or finalized"),
         ("early", 5, "exists only between MPI_Init and MPI_Finalize"),
     ] {
         let output = launch(2, program.command(&[failure]));

@@ -56,7 +56,7 @@ impl Kind {
             None if self == Self::Comm && [MPI_COMM_WORLD.0, MPI_COMM_SELF.0].contains(&raw) => {
                 "exists only between MPI_Init and MPI_Finalize".into()
             }
-            None => format!("handle {raw:#x} was freed, or never valid"),
+            None => format!("handle {raw:#x} was freed or finalized, or never valid"),
         };
         Error::new(class, format_args!("the {noun} {cause}"))
     }

@@ -51,7 +51,7 @@ pub struct Win {
     core: Window,
     /// How many locks on `MPI_PROC_NULL` are held. Each is an epoch that reaches no rank.
     null_locks: AtomicUsize,
-    session: MPI_Session,
+    pub session: MPI_Session,
     attributes: Attributes<Self>,
     handler: HandlerCell,
     promises: Hints,

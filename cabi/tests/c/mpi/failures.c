@@ -13,5 +13,6 @@ int main(int argc, char **argv) {
     MPI_Type_dup(MPI_INT, &type);
     MPI_Type_dup(MPI_INT, &type);
     MPI_Barrier(WORLD);
-    return MPI_Finalize();
+    MPI_Finalize();
+    if (rank == 1 && !strcmp(argv[1], "late")) MPI_Barrier(comm);
 }
