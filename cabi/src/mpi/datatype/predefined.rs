@@ -20,12 +20,13 @@ const fn of(element: Element) -> &'static Datatype {
     Datatype::of(element)
 }
 
+/// A handle with two names goes by the one that other MPIs report.
 const NAMED: &[(MPI_Datatype, &str, &Datatype)] = named! {
     of(CHAR) => MPI_CHAR MPI_CHARACTER;
     of(I8) => MPI_SIGNED_CHAR MPI_INT8_T MPI_INTEGER1;
     of(I16) => MPI_SHORT MPI_INT16_T MPI_INTEGER2;
     of(I32) => MPI_INT MPI_INT32_T MPI_INTEGER MPI_INTEGER4;
-    of(I64) => MPI_LONG_LONG MPI_INT64_T MPI_INTEGER8 MPI_AINT MPI_COUNT MPI_OFFSET;
+    of(I64) => MPI_LONG_LONG_INT MPI_INT64_T MPI_INTEGER8 MPI_AINT MPI_COUNT MPI_OFFSET;
     of(I128) => MPI_INTEGER16;
     of(U8) => MPI_UNSIGNED_CHAR MPI_UINT8_T;
     of(U16) => MPI_UNSIGNED_SHORT MPI_UINT16_T;
@@ -40,7 +41,7 @@ const NAMED: &[(MPI_Datatype, &str, &Datatype)] = named! {
     of(LongDouble) => MPI_LONG_DOUBLE;
     of(F128) => MPI_REAL16;
     of(ComplexF16) => MPI_COMPLEX4;
-    of(ComplexF32) => MPI_C_FLOAT_COMPLEX MPI_CXX_FLOAT_COMPLEX MPI_COMPLEX MPI_COMPLEX8;
+    of(ComplexF32) => MPI_C_COMPLEX MPI_CXX_FLOAT_COMPLEX MPI_COMPLEX MPI_COMPLEX8;
     of(ComplexF64) => MPI_C_DOUBLE_COMPLEX MPI_CXX_DOUBLE_COMPLEX MPI_DOUBLE_COMPLEX MPI_COMPLEX16;
     of(ComplexLongDouble) => MPI_C_LONG_DOUBLE_COMPLEX MPI_CXX_LONG_DOUBLE_COMPLEX;
     of(ComplexF128) => MPI_COMPLEX32;

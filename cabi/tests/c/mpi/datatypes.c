@@ -108,6 +108,13 @@ static void predefined(void) {
     IS_PAIR_OF(MPI_LONG_INT, long);
     IS_PAIR_OF(MPI_LONG_DOUBLE_INT, long double);
 
+    char name[MPI_MAX_OBJECT_NAME];
+    int len;
+    MPI_Type_get_name(MPI_C_FLOAT_COMPLEX, name, &len);
+    CHECK(!strcmp(name, "MPI_C_COMPLEX"));
+    MPI_Type_get_name(MPI_LONG_LONG, name, &len);
+    CHECK(!strcmp(name, "MPI_LONG_LONG_INT"));
+
     MPI_Datatype type, again;
     MPI_Type_get_value_index(MPI_DOUBLE, MPI_INT, &type);
     CHECK(type == MPI_DOUBLE_INT);
