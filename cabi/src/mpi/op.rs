@@ -1,9 +1,10 @@
 //! Reduction operations, predefined and the program's own.
 
-use farside_collectives::{Buffer, Operator};
+use farside_collectives::Operator;
 use farside_core::reduce::Op;
 
-use super::datatype::{Type, check_buffer};
+use super::buffer::buffer;
+use super::datatype::Type;
 use super::prelude::*;
 
 /// The object behind `MPI_Op`.
@@ -161,11 +162,9 @@ pub fn MPI_Reduce_local(
     datatype: MPI_Datatype,
     op: MPI_Op,
 ) -> Result<()> {
-    let (count, operator, datatype) =
-        (length(count)?, op.operator(datatype)?, datatype.committed()?);
-    check_buffer(input, count, datatype)?;
-    check_buffer(inout, count, datatype)?;
+    let (operator, items) = (op.operator(datatype)?, buffer(inout, count, datatype)?);
+    buffer(input, count, datatype)?;
     ensure!(count == 0 || input != inout, MPI_ERR_BUFFER, "the two buffers are the same");
     // SAFETY: the program passes `count` items at both pointers.
-    Ok(unsafe { operator.apply(input, Buffer { base: inout, count, datatype }) }?)
+    Ok(unsafe { operator.apply(input, items) }?)
 }

@@ -5,8 +5,7 @@ use std::ops::Range;
 use farside_core::arch::{long_double_from_binary128, long_double_to_binary128};
 use farside_core::datatype::{Datatype, Element, Leaf};
 
-use super::check_buffer;
-use super::pack::{claim, store_size};
+use super::pack::{check_items, claim, store_size};
 use crate::mpi::prelude::*;
 
 /// The most bytes that are converted at once, on the stack.
@@ -95,8 +94,7 @@ pub fn MPI_Pack_external(
     position: OutCount,
 ) -> Result<()> {
     check_representation(representation)?;
-    let (count, datatype) = (length(count)?, datatype.committed()?);
-    check_buffer(items, count, datatype)?;
+    let (count, datatype) = check_items(items, count, datatype)?;
     let to = claim(packed, size, position, count * datatype.portable_size())?;
     let mut cursor = datatype.layout().cursor(count);
     for_each_batch(datatype, count, |leaf, native, place| {
@@ -124,8 +122,7 @@ pub fn MPI_Unpack_external(
     datatype: MPI_Datatype,
 ) -> Result<()> {
     check_representation(representation)?;
-    let (count, datatype) = (length(count)?, datatype.committed()?);
-    check_buffer(items, count, datatype)?;
+    let (count, datatype) = check_items(items, count, datatype)?;
     let from = claim(packed, size, position, count * datatype.portable_size())?;
     let mut cursor = datatype.layout().cursor(count);
     for_each_batch(datatype, count, |leaf, native, place| {

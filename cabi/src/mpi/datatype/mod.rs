@@ -63,17 +63,6 @@ impl MPI_Datatype {
     }
 }
 
-/// Refuses items that cannot be in memory, and returns the number of their bytes.
-pub fn check_buffer(base: *const u8, count: usize, datatype: &Datatype) -> Result<usize> {
-    let span = datatype.layout().span(count);
-    let span = span.ok_or_else(|| error!(MPI_ERR_COUNT, "{count} items do not fit in memory"))?;
-    if !span.is_empty() {
-        ensure!(base != MPI_IN_PLACE, MPI_ERR_BUFFER, "MPI_IN_PLACE is not allowed here");
-        ensure!(!base.is_null() || span.start > 0, MPI_ERR_BUFFER, "the buffer is a null pointer");
-    }
-    Ok(count * datatype.size())
-}
-
 pub fn MPI_Type_commit(datatype: Out<MPI_Datatype>) -> Result<()> {
     datatype.get().get()?.committed.store(true, Ordering::Relaxed);
     Ok(())

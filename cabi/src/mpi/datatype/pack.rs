@@ -1,7 +1,21 @@
 //! Packing in the machine's own representation, which is the items' bytes with no header.
 
-use super::check_buffer;
+use farside_core::datatype::Datatype;
+
+use crate::mpi::buffer::buffer;
 use crate::mpi::prelude::*;
+
+/// The count and the datatype of items whose size and bounds do not overflow.
+pub(super) fn check_items<'call>(
+    base: *const u8,
+    count: i64,
+    datatype: MPI_Datatype,
+) -> Result<(usize, &'call Datatype)> {
+    let items = buffer(base, count, datatype)?;
+    let fits = items.datatype.layout().span(items.count).is_some();
+    ensure!(fits, MPI_ERR_COUNT, "{count} items do not fit in memory");
+    Ok((items.count, items.datatype))
+}
 
 /// The address of the next `len` bytes of a packed buffer. It moves `position` past them.
 pub(super) fn claim(
@@ -42,8 +56,8 @@ pub fn MPI_Pack(
     comm: MPI_Comm,
 ) -> Result<()> {
     comm.get()?;
-    let (count, datatype) = (length(count)?, datatype.committed()?);
-    let len = check_buffer(items, count, datatype)?;
+    let (count, datatype) = check_items(items, count, datatype)?;
+    let len = count * datatype.size();
     let to = claim(packed, size, position, len)?;
     // SAFETY: the program passes the items, and `claim` found room for them in its buffer.
     unsafe { datatype.layout().cursor(count).pack(items, to, len) };
@@ -60,8 +74,8 @@ pub fn MPI_Unpack(
     comm: MPI_Comm,
 ) -> Result<()> {
     comm.get()?;
-    let (count, datatype) = (length(count)?, datatype.committed()?);
-    let len = check_buffer(items, count, datatype)?;
+    let (count, datatype) = check_items(items, count, datatype)?;
+    let len = count * datatype.size();
     let from = claim(packed, size, position, len)?;
     // SAFETY: the program passes room for the items, and `claim` found them in its buffer.
     unsafe { datatype.layout().cursor(count).unpack(items, from, len) };
