@@ -64,8 +64,8 @@ impl<'a, T: Pod> Target<'a, T> {
 impl<T> From<(usize, usize)> for Target<'_, T> {
     #[inline(always)]
     fn from((rank, index): (usize, usize)) -> Self {
-        // An index that turns negative is out of range either way.
-        Self { rank, displacement: index as isize, datatype: None }
+        // A greater index is out of range either way.
+        Self { rank, displacement: index.min(isize::MAX as usize) as isize, datatype: None }
     }
 }
 

@@ -1,5 +1,7 @@
 //! Transfers that own their buffers.
 
+use std::pin::Pin;
+use std::task::{Context, Poll};
 use std::{fmt, mem};
 
 use bytemuck::Pod;
@@ -104,10 +106,30 @@ impl<T: Pod> Transfer<'_, T> {
 
     /// Waits until the buffer is free, and hands it back. A put may not have landed yet.
     pub fn wait(mut self) -> Result<Vec<T>> {
+        self.finish()
+    }
+
+    fn finish(&mut self) -> Result<Vec<T>> {
         self.request.wait()?;
         Ok(mem::take(&mut self.buffer))
     }
 }
+
+/// It needs no particular executor: each poll makes progress, and asks to be polled again.
+impl<T: Pod> Future for Transfer<'_, T> {
+    type Output = Result<Vec<T>>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        if self.test() {
+            return Poll::Ready(self.get_mut().finish());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    }
+}
+
+// The network's pointers are to the heap, so the transfer itself may move.
+impl<T: Pod> Unpin for Transfer<'_, T> {}
 
 impl<T: Pod> Drop for Transfer<'_, T> {
     fn drop(&mut self) {

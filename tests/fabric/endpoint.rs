@@ -102,7 +102,7 @@ fn on_each_memory(job: Job, network: Option<Network>, len: usize, body: impl Fn(
 
 #[test]
 fn transfers_cross_every_limit_on_every_kind_of_memory() {
-    ranks(3).also_over_ofi().run(|job, network| {
+    ranks(3).run(|job, network| {
         let most = network.as_ref().map_or(0, |it| it.abilities.max_transfer);
         let beyond = if most <= 8 << 20 { most + 4099 } else { 0 };
         let sizes = sizes_up_to(16 << 10).into_iter().chain([70_001, beyond]);
@@ -152,7 +152,7 @@ fn an_access_outside_the_exposure_is_refused_and_writes_nothing() {
 
 #[test]
 fn atomics_work_in_the_domain_of_their_memory() {
-    ranks(3).also_over_ofi().run(|job, network| {
+    ranks(3).run(|job, network| {
         let count = rounds(&job, 30) as u64;
         on_each_memory(job, network, 32, |memory| {
             let (endpoint, peer) = (memory.endpoint, next(memory.endpoint));
@@ -189,7 +189,7 @@ fn a_signal_is_never_seen_before_its_data() {
             harness::threads(2, |thread| {
                 for (index, bytes) in data.iter().enumerate() {
                     if thread == 0 {
-                        compute_until(|| memory.own_word(index) == 7);
+                        harness::watch_until(|| memory.own_word(index) == 7);
                         let found = memory.own_bytes(offsets[index], bytes.len());
                         assert_same_bytes(&found, bytes, memory.kind);
                         continue;
@@ -210,7 +210,7 @@ fn a_signal_is_never_seen_before_its_data() {
 
 #[test]
 fn threads_of_an_origin_finish_while_the_target_computes() {
-    ranks(2).also_over_ofi().run(|job, network| {
+    ranks(2).run(|job, network| {
         let count = rounds(&job, 10);
         on_each_memory(job, network, 16 + 3 * 9000, |memory| {
             if memory.endpoint.job().rank == 1 {

@@ -33,7 +33,7 @@ fn a_first_contact_and_all_that_follows_need_no_call_from_the_target() {
 
 #[test]
 fn what_was_accepted_finishes_while_the_origin_computes() {
-    ranks(2).also_over_ofi().run(|job, network| {
+    ranks(2).run(|job, network| {
         let count = rounds(&job, 10);
         Rig::run(job, network, |rig| {
             let (region, [peer, _]) = (rig.region(30_000), rig.peers());

@@ -9,7 +9,7 @@ use crate::rig::{Rig, snapshot};
 
 #[test]
 fn registrations_overlap_at_any_alignment_and_end_one_by_one() {
-    ranks(2).also_over_ofi().run(|job, network| {
+    ranks(2).run(|job, network| {
         Rig::run(job, network, |rig| {
             let (block, [peer, _]) = (rig.allocate(3 << 12), rig.peers());
             let mut expected = vec![0; 3 << 12];

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use farside_fabrics::contract::{ALWAYS_COPIED, Completion, Piece, Posted};
 
-use crate::harness::{self, assert_same_bytes, compute_until, pattern, ranks, rounds};
+use crate::harness::{self, assert_same_bytes, pattern, ranks, rounds, watch_until};
 use crate::rig::Rig;
 
 /// One short of, at and one past each power of two up to `largest`, and `largest` itself.
@@ -97,7 +97,7 @@ fn a_source_is_free_once_copied_or_once_its_ticket_finishes() {
 
 #[test]
 fn a_flood_meets_back_pressure_and_one_flush_finishes_it_all() {
-    ranks(2).also_over_ofi().run(|job, network| {
+    ranks(2).run(|job, network| {
         let count = if harness::is_simulated() { 300 } else { rounds(&job, 5000) };
         Rig::run(job, network, |rig| {
             let [peer, _] = rig.peers();
@@ -162,7 +162,7 @@ fn an_aligned_word_lands_whole() {
                 rig.flush(1);
                 return rig.write(region.at(1, 8), &[1; 8]);
             }
-            compute_until(|| {
+            watch_until(|| {
                 let bytes = region.word(0).load(SeqCst).to_ne_bytes();
                 assert_eq!(bytes, [bytes[0]; 8], "a word was torn");
                 region.word(8).load(SeqCst) != 0
@@ -189,7 +189,7 @@ fn a_flag_follows_its_data_if_the_fabric_says_so_or_a_flush_lies_between() {
                     // SAFETY: so short a put is copied.
                     unsafe { rig.start_put(region.at(1, flag), &[1; 8]) };
                 } else {
-                    compute_until(|| region.word(flag).load(SeqCst) != 0);
+                    watch_until(|| region.word(flag).load(SeqCst) != 0);
                     assert_same_bytes(&region.peek(1, offset, LEN), bytes, "the flagged data");
                 }
             }

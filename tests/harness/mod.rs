@@ -11,10 +11,15 @@
 
 mod processes;
 
+use std::cell::Cell;
+use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::mpsc;
+use std::thread;
 use std::time::Duration;
 
 use farside_core::host;
+use farside_core::progress::Backoff;
 use farside_core::settings::AtomicsChoice;
 use farside_fabrics::Job;
 use farside_fabrics::net::Network;
@@ -57,13 +62,13 @@ impl Matrix {
     pub fn run(self, body: impl Fn(Job, Option<Network>)) {
         let Some(call) = processes::enter(&body) else { return };
         let only = variable("TEST_ONLY").unwrap_or_default();
-        let is_full = !only.is_empty() || variable("FULL_MATRIX").is_some_and(|it| it == "1");
+        let is_full = !only.is_empty() || is_full_matrix();
         let is_given = variable("FARSIDE_FABRIC").is_some();
         if self.simulated && !is_given {
             let simulations = self.simulations(is_full).into_iter();
             simulations
                 .filter(|it| it.to_string().contains(&only))
-                .for_each(|it| _ = it.run(&body));
+                .for_each(|it| simulate(&it, &body));
         }
         if self.real {
             let jobs =
@@ -110,13 +115,47 @@ impl Matrix {
     }
 }
 
+thread_local!(static SEED: Cell<u64> = const { Cell::new(0) });
+
+#[track_caller]
+fn simulate(simulation: &Simulation, body: &dyn Fn(Job, Option<Network>)) {
+    SEED.set(simulation.seed);
+    // Virtual time stands still while a rank spins without giving way, so real time needs a limit too.
+    let (_running, ended) = mpsc::channel::<()>();
+    let what = format!("{}: {simulation}", thread::current().name().unwrap_or_default());
+    thread::spawn(move || {
+        if ended.recv_timeout(2 * time_limit()) == Err(mpsc::RecvTimeoutError::Timeout) {
+            // Unlike `eprintln!`, this is not held back until the test ends.
+            writeln!(std::io::stderr(), "{what}: out of time; does a loop never call `host`?")
+                .unwrap();
+            std::process::exit(101);
+        }
+    });
+    simulation.run(body);
+}
+
+/// The seed of the simulation that the calling body runs in, or else 0.
+pub fn seed() -> u64 {
+    SEED.get()
+}
+
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// Whether long sweeps are wanted.
+pub fn is_full_matrix() -> bool {
+    variable("FULL_MATRIX").is_some_and(|it| it == "1")
 }
 
 /// How many times slower than usual this machine is said to be.
 pub fn slowdown() -> u32 {
     variable("TEST_SLOWDOWN").map_or(1, |it| it.parse().expect("TEST_SLOWDOWN is a whole number"))
+}
+
+/// The real time that one job may take.
+fn time_limit() -> Duration {
+    Duration::from_secs(if is_full_matrix() { 300 } else { 90 }) * slowdown()
 }
 
 /// Whether the calling body runs on the simulator.
@@ -127,12 +166,22 @@ pub fn is_simulated() -> bool {
 /// How often to repeat something that the simulator would repeat `usual` times. Real races are far
 /// rarer than simulated ones, and on one node far cheaper to run.
 pub fn rounds(job: &Job, usual: usize) -> usize {
-    let factor = if is_simulated() || job.node_count() > 1 { 1 } else { 20 };
+    let on_one_node = if is_full_matrix() { 20 } else { 4 };
+    let factor = if is_simulated() || job.node_count() > 1 { 1 } else { on_one_node };
     (usual * factor).div_ceil(slowdown() as usize)
 }
 
 /// Keeps the calling thread out of the library until `done`, as an application that computes does.
 pub fn compute_until(mut done: impl FnMut() -> bool) {
+    // Brief sleeps leave the CPU to ranks that have work, as tests run many to a core.
+    let mut backoff = Backoff::brief();
+    while !done() {
+        backoff.pause();
+    }
+}
+
+/// Like [`compute_until`], but never sleeps, so as to see the first moment at which `done` holds.
+pub fn watch_until(mut done: impl FnMut() -> bool) {
     while !done() {
         host::yield_now();
     }

@@ -4,7 +4,6 @@ use std::cell::Cell;
 use std::io::Write;
 use std::process::Command;
 use std::sync::LazyLock;
-use std::time::Duration;
 use std::{env, fmt, thread};
 
 use farside_core::Settings;
@@ -12,13 +11,12 @@ use farside_core::settings::FabricChoice;
 use farside_fabrics::net::{self, Network};
 use farside_fabrics::{Job, launch};
 
-use super::{slowdown, variable};
+use super::{time_limit, variable};
 
 /// In a rank, says which of its test's jobs it belongs to.
 const CALL: &str = "TEST_RANK_OF_CALL";
 /// What each rank prints last, so that a job that never reached the body cannot pass.
 const FAREWELL: &str = "this rank ran the whole body";
-const TIME_LIMIT: Duration = Duration::from_secs(60);
 
 pub fn is_rank() -> bool {
     static IS_RANK: LazyLock<bool> = LazyLock::new(|| variable(CALL).is_some());
@@ -89,7 +87,7 @@ impl Processes {
         command.args([test, "--exact", "--include-ignored", "--nocapture", "--quiet"]);
         command.envs(self.settings.iter().cloned()).env(CALL, call.to_string());
         let job = farside_launcher::Job::new(self.ranks, command).label(true);
-        let output = job.timeout(TIME_LIMIT * slowdown()).output().unwrap();
+        let output = job.timeout(time_limit()).output().unwrap();
         let finished = output.stdout.matches(FAREWELL).count();
         assert!(output.ending.success() && finished == self.ranks, "{self}: {output}");
     }

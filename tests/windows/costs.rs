@@ -1,0 +1,124 @@
+//! What operations cost on a network like verbs, counted on the simulator.
+
+use farside_core::datatype::Element;
+use farside_core::host;
+use farside_core::reduce::Op;
+use farside_fabrics::sim::{Counts, Device, Simulation, counts};
+use farside_rma::FenceHints;
+
+use crate::bed::{F64, Kind, LAST_FENCE, U64, next, with, world};
+use crate::harness::{self, compute_until};
+
+/// What `rank` asks of the network while `work` runs.
+fn cost(rank: usize, work: impl FnOnce()) -> Counts {
+    let before = counts(rank);
+    work();
+    let after = counts(rank);
+    Counts {
+        puts: after.puts - before.puts,
+        gets: after.gets - before.gets,
+        atomics: after.atomics - before.atomics,
+        requests: after.requests - before.requests,
+        round_trips: after.round_trips - before.round_trips,
+        ..Counts::default()
+    }
+}
+
+#[test]
+fn a_warm_small_operation_is_one_round_trip_that_needs_no_cpu_at_the_target() {
+    Simulation::new(Device::VERBS, 2, 1).run(world(|comm| {
+        for kind in [Kind::Allocated, Kind::OverHeap, Kind::DynamicOnHeap] {
+            with(kind, comm, 64, |bed| {
+                let one = Counts { round_trips: 1, ..Counts::default() };
+                let operations: [(&dyn Fn(), Counts); 5] = [
+                    (&|| bed.write(1, 0, &[1_u64]), Counts { puts: 1, ..one }),
+                    (&|| _ = bed.read::<u64>(1, 0, 8), Counts { gets: 1, ..one }),
+                    (
+                        &|| _ = bed.fetch(1, 8, Element::U64, 1, Op::Sum),
+                        Counts { atomics: 1, ..one },
+                    ),
+                    (&|| _ = bed.swap(1, 8, Element::U64, 0, 1), Counts { atomics: 1, ..one }),
+                    (
+                        &|| bed.update(&[1_u64], bed.place(1, 8, 1, U64), Op::Sum),
+                        Counts { atomics: 1, ..one },
+                    ),
+                ];
+                bed.phase(|| {
+                    for (operation, expected) in operations.iter().filter(|_| comm.rank() == 0) {
+                        let flushed = || (operation(), bed.flush(1).unwrap()).0;
+                        flushed();
+                        assert_eq!(cost(0, flushed), *expected);
+                    }
+                });
+            });
+        }
+    }));
+}
+
+#[test]
+fn a_large_sum_stays_bulk_though_a_rank_that_did_fetch_adds_is_computing() {
+    const COUNT: usize = 1 << 17;
+    Simulation::new(Device::VERBS, 3, 1).run(world(|comm| {
+        with(Kind::Allocated, comm, 8 * COUNT, |bed| {
+            bed.phase(|| {
+                for at in (0..8 * COUNT).step_by(64 << 10).filter(|_| comm.rank() == 2) {
+                    bed.fetch(0, at, Element::U64, 0, Op::Sum);
+                }
+                bed.meet();
+                if comm.rank() != 1 {
+                    return compute_until(|| bed.own::<u64>(0, 1) != [0]);
+                }
+                let sum = || bed.update(&vec![1.0; COUNT], bed.place(0, 0, COUNT, F64), Op::Sum);
+                let [recalling, warm] = [(); 2].map(|()| cost(1, sum));
+                assert!(recalling.atomics < 2000, "{recalling:?}");
+                assert!(
+                    warm.round_trips <= 24 && warm.atomics <= 24 && warm.requests == 0,
+                    "{warm:?}"
+                );
+                bed.write(2, 0, &[1_u64]);
+            });
+            assert!(comm.rank() != 0 || bed.own::<f64>(0, COUNT) == vec![2.0; COUNT]);
+        });
+    }));
+}
+
+#[test]
+fn connections_and_round_trips_grow_with_the_logarithm_of_the_job() {
+    let sizes: &[usize] = if harness::is_full_matrix() { &[16, 256, 2048] } else { &[8, 32] };
+    for &size in sizes {
+        Simulation::new(Device::VERBS, size, 1).run(world(|comm| {
+            with_ring_exchange(comm);
+            let (spent, log) = (counts(comm.rank()), u64::from(size.ilog2()));
+            assert!(spent.connections <= 4 * log && spent.round_trips <= 40 * log, "{spent:?}");
+        }));
+    }
+}
+
+fn with_ring_exchange(comm: &farside_collectives::Comm) {
+    let window = farside_rma::Window::allocate(comm, 8, 8, Default::default()).unwrap();
+    let place = farside_rma::Place { rank: next(comm), displacement: 0, count: 1, datatype: U64 };
+    window.fence(FenceHints::default()).unwrap();
+    // SAFETY: the source is a constant.
+    unsafe { window.put(crate::bed::source(&[1_u64], 1, U64), place) }.unwrap();
+    window.fence(LAST_FENCE).and_then(|()| window.free()).unwrap();
+}
+
+#[test]
+fn a_seed_replays_the_whole_stack_exactly() {
+    let course = |seed| {
+        let ends = std::cell::RefCell::new(Vec::new());
+        Simulation { ranks_per_node: 2, ..Simulation::new(Device::UNORDERED, 4, seed) }.run(world(
+            |comm| {
+                with(Kind::OverHeap, comm, 800, |bed| {
+                    let sum =
+                        |count| bed.update(&[1_u64; 100], bed.place(0, 0, count, U64), Op::Sum);
+                    bed.phase(|| [1, 100, 1, 2, 100].map(sum));
+                });
+                ends.borrow_mut().push((host::now(), counts(comm.rank())));
+            },
+        ));
+        ends.into_inner()
+    };
+    assert_eq!(course(1), course(1));
+    assert_ne!(course(1), course(2));
+}
