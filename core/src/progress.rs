@@ -100,7 +100,7 @@ pub struct Patience {
 impl Patience {
     /// For a rank with a core of its own, where latency matters most.
     pub const ROOMY: Self =
-        Self { spins: 1000, yields: 1000, longest_sleep: Duration::from_millis(20) };
+        Self { spins: 300, yields: 1000, longest_sleep: Duration::from_millis(20) };
     /// For ranks that outnumber the cores, where whoever we wait for may need this one.
     pub const CROWDED: Self = Self { spins: 2, yields: 50, ..Self::ROOMY };
 

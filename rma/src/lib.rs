@@ -6,6 +6,7 @@ mod atomics;
 mod control;
 mod directory;
 mod epoch;
+mod express;
 mod handlers;
 mod heap;
 mod runtime;
@@ -16,6 +17,7 @@ mod wire;
 
 pub use atomics::route::{Action, Executor, Route, route};
 pub use epoch::{FenceHints, LockKind, Request};
+pub use express::Express;
 pub use heap::{Finish, Heap, HeapSignal, Strides};
 pub use runtime::{BUILD, Runtime};
 pub use signal::{Comparison, Signal};

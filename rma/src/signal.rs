@@ -7,14 +7,14 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use farside_core::datatype::{Cursor, Element, Run};
+use farside_core::datatype::Element;
 use farside_core::reduce::Op;
 use farside_core::{Rank, Result, ensure, error};
-use farside_fabrics::contract::{ALWAYS_COPIED, AtomicOp, Completion, Piece};
+use farside_fabrics::contract::{ALWAYS_COPIED, AtomicOp, Piece};
 use farside_fabrics::endpoint::{Awaiting, Domain, Remote, SignalOp};
 
 use crate::atomics::{Operands, Update};
-use crate::transfer::{Section, one_block};
+use crate::transfer::one_block;
 use crate::window::Target;
 use crate::{Buffer, Flavour, Place, Window};
 
@@ -89,9 +89,31 @@ impl Window {
     /// # Safety
     /// As for [`Self::put`].
     pub unsafe fn put_signal(&self, origin: Buffer, place: Place, signal: Signal) -> Result<()> {
+        // SAFETY: passed on from the caller.
+        unsafe { self.put_signal_in(self, origin, place, signal) }
+    }
+
+    /// [`Self::put_signal`] whose word is in `flags`, a window with the same ranks.
+    ///
+    /// # Safety
+    /// As for [`Self::put`].
+    pub unsafe fn put_signal_in(
+        &self,
+        flags: &Self,
+        origin: Buffer,
+        place: Place,
+        signal: Signal,
+    ) -> Result<()> {
         let target = self.accessible(place.rank)?;
-        let word = self.word(target, signal.displacement)?;
-        let block = one_block(origin, place).filter(|_| !target.synchronous);
+        let word = flags.word(flags.accessible(place.rank)?, signal.displacement)?;
+        ensure!(
+            Arc::ptr_eq(&self.runtime, &flags.runtime) && word.target.peer() == target.peer(),
+            Rank,
+            "rank {} is not the same process in the window and in its signals",
+            place.rank
+        );
+        let in_order = target.synchronous && word.target.synchronous;
+        let block = one_block(origin, place).filter(|_| !in_order);
         if let Some((start, _, len)) = block.filter(|&(start, _, len)| len != 0 && !start.is_null())
         {
             let mut walk = self.walk(target, place, place.datatype.layout(), 1)?;
@@ -110,12 +132,12 @@ impl Window {
         } else {
             // SAFETY: passed on from the caller.
             unsafe { self.put(origin, place) }?;
-            if !target.synchronous {
+            if !in_order {
                 self.flush_target(target)?;
             }
         }
         // SAFETY: the word is aligned and in its area.
-        unsafe { self.raise(target, word.area(), word.offset, signal.op, signal.value) }
+        unsafe { flags.raise(word.target, word.area(), word.offset, signal.op, signal.value) }
     }
 
     /// A signal with no data.
@@ -234,27 +256,6 @@ impl Window {
             }
             guess = found;
         }
-    }
-
-    /// Updates the one element at `offset` of `area`, by whichever route it takes.
-    ///
-    /// # Safety
-    /// It lies in the area and the operands are valid for it. The result and `done` stay so until
-    /// that, or a later flush, finishes.
-    pub(crate) unsafe fn update_at(
-        &self,
-        target: &Target,
-        area: &Remote,
-        offset: usize,
-        update: Update,
-        operands: Operands,
-        done: Option<&Completion>,
-    ) -> Result<()> {
-        let len = update.width();
-        let cursor = &mut Cursor::over(Run::block(offset as isize, len));
-        let section = Section { area, shift: 0, cursor, len };
-        // SAFETY: passed on from the caller.
-        unsafe { self.update_section(target, update, section, operands, done) }
     }
 }
 

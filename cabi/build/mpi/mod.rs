@@ -19,13 +19,16 @@ pub fn generate() -> Vec<(&'static str, String)> {
     let constants = table::constants(include_str!("../../table/mpi_constants.txt"));
     let mut written = Implementations::new();
     find_implementations(Path::new("src/mpi"), "crate::mpi", &mut written);
+    let express = Vec::from_iter(
+        include_str!("../../src/mpi/window/express.rs").lines().flat_map(defined_names),
+    );
     for name in written.keys() {
         assert!(functions.iter().any(|f| f.row == name), "MPI_{name} is not a row of the table");
     }
     vec![
         ("include/mpi.h", header::generate(&constants, &callbacks, &functions)),
         ("mpi_abi.rs", rust::vocabulary(&constants, &callbacks)),
-        ("mpi_entry.rs", rust::entry_points(&functions, &written)),
+        ("mpi_entry.rs", rust::entry_points(&functions, &written, &express)),
         ("mpi-coverage.md", coverage::generate(&functions, &written)),
     ]
 }
@@ -35,6 +38,7 @@ fn find_implementations(folder: &Path, module: &str, found: &mut Implementations
     for entry in fs::read_dir(folder).expect("the source is readable") {
         let path = entry.expect("the source is readable").path();
         let module = match path.file_stem().and_then(|stem| stem.to_str()) {
+            Some("express") => continue,
             Some("mod") | None => module.to_string(),
             Some(stem) => format!("{module}::{stem}"),
         };

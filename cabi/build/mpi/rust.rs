@@ -28,18 +28,22 @@ pub fn vocabulary(constants: &[Constant], callbacks: &[Function]) -> String {
     text
 }
 
-pub fn entry_points(functions: &[Function], written: &Implementations) -> String {
+/// The rows in `express` try their express lane first.
+pub fn entry_points(functions: &[Function], written: &Implementations, express: &[&str]) -> String {
     let mut text = String::new();
     for function in functions {
         let name = &function.name;
         let declare =
             |parameter: &Parameter| format!("{}: {}", parameter.name, raw_type(parameter));
         let parameters: Vec<_> = function.parameters.iter().map(declare).collect();
-        let body = match written.get(function.row) {
+        let mut body = match written.get(function.row) {
             Some(module) => implemented(function, module),
             None if name.starts_with("T_") => format!("tools::refuse({})", refusal(function)),
             None => format!("unsupported(\"MPI_{name}\", {})", scope(function)),
         };
+        if express.contains(&function.row) {
+            body = behind_express_lane(function, &parameters.join(", "), &body);
+        }
         text += &format!(
             "unsafe extern \"C\" fn shim_{name}({}) -> {} {{ unsafe {{ {body} }} }}\n",
             parameters.join(", "),
@@ -48,6 +52,19 @@ pub fn entry_points(functions: &[Function], written: &Implementations) -> String
         text += &export(&format!("shim_{name}"), [&format!("MPI_{name}"), &format!("PMPI_{name}")]);
     }
     text
+}
+
+/// `body` becomes a function of its own, so that the lane need not set up its stack frame.
+fn behind_express_lane(function: &Function, parameters: &str, body: &str) -> String {
+    let list =
+        |form: fn(&Parameter) -> String| Vec::from_iter(function.parameters.iter().map(form));
+    let (converted, raw) = (list(argument).join(", "), list(|it| it.name.into()).join(", "));
+    format!(
+        "#[inline(never)] unsafe extern \"C\" fn general({parameters}) -> c_int {{ unsafe {{ {body} }} }} \
+         match crate::mpi::window::express::MPI_{}({converted}) \
+         {{ Some(()) => MPI_SUCCESS, None => general({raw}) }}",
+        function.row
+    )
 }
 
 fn implemented(function: &Function, module: &str) -> String {

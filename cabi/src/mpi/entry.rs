@@ -10,7 +10,11 @@ use super::tools;
 
 /// Runs an implementation. Its error, or its panic, goes to the error handler of `scope`.
 #[inline(always)]
-pub(super) fn guard(name: &str, scope: impl FnOnce() -> Scope, call: impl FnOnce() -> Result<()>) -> c_int {
+pub(super) fn guard(
+    name: &str,
+    scope: impl FnOnce() -> Scope,
+    call: impl FnOnce() -> Result<()>,
+) -> c_int {
     match catch_unwind(AssertUnwindSafe(call)) {
         Ok(Ok(())) => MPI_SUCCESS,
         Ok(Err(error)) => raise(name, scope(), error),

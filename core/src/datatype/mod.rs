@@ -181,6 +181,14 @@ impl Datatype {
         self.definition().element
     }
 
+    /// [`element`](Self::element) of a predefined type, for tables that are built at compile time.
+    pub const fn predefined_element(&self) -> Option<Element> {
+        match self.0 {
+            Storage::Predefined(definition) => definition.element,
+            Storage::Derived(_) => None,
+        }
+    }
+
     /// The bytes that move.
     #[inline]
     pub fn layout(&self) -> &Layout {

@@ -83,7 +83,13 @@ impl Kernel {
         fn undefined(op: Op, element: Element) -> crate::Error {
             error!(Op, "the operation {op:?} is not defined for elements of type {element:?}")
         }
-        table::KERNELS[element as usize][op as usize].as_ref().ok_or_else(|| undefined(op, element))
+        Self::get(op, element).ok_or_else(|| undefined(op, element))
+    }
+
+    /// The kernel, if the operation is defined for the element.
+    #[inline]
+    pub fn get(op: Op, element: Element) -> Option<&'static Self> {
+        table::KERNELS[element as usize][op as usize].as_ref()
     }
 
     /// The kernel for the elements of `datatype`, which must all be of one kind.

@@ -36,28 +36,58 @@ impl MappedMemory<'_> {
         offset: usize,
         operands: Operands,
     ) -> bool {
+        let Some(route) = self.word_route(update, offset) else { return false };
+        // SAFETY: the caller vouches for the element, which is a word, and for the operands.
+        let atomic = || unsafe { self.execute(update, route, offset, operands) };
+        self.gate.word(self.geometry.stripe_of(offset), self.slot(), atomic);
+        true
+    }
+
+    /// [`Self::update_word`] that gives up rather than take the stripe's lock.
+    ///
+    /// # Safety
+    /// As for [`Self::update_word`].
+    #[inline(always)]
+    pub(crate) unsafe fn update_word_if_open(
+        self,
+        update: Update,
+        offset: usize,
+        operands: Operands,
+    ) -> Option<()> {
+        let route = self.word_route(update, offset)?;
+        self.gate.word_if_open(
+            self.geometry.stripe_of(offset),
+            self.slot(),
+            // SAFETY: the caller vouches for the element, which is a word, and for the operands.
+            #[inline(always)]
+            || unsafe { self.execute(update, route, offset, operands) },
+        )
+    }
+
+    #[inline(always)]
+    fn word_route(self, update: Update, offset: usize) -> Option<Route> {
         let address = self.address + offset as u64;
         let route = route(update.action, update.element, address, 1, Executor::Cpu);
-        if route == Route::Locked {
-            return false;
-        }
+        (route != Route::Locked).then_some(route)
+    }
+
+    /// # Safety
+    /// An aligned word of the memory is at `offset`, and the operands are valid for it.
+    #[inline(always)]
+    unsafe fn execute(self, update: Update, route: Route, offset: usize, operands: Operands) {
         let (word, width) = (self.base.wrapping_add(offset), update.width() as u8);
-        let operand = operands.operand;
-        // SAFETY: the route says that the element is an aligned word, and the caller vouches for
-        // it and for the operands.
+        // SAFETY: passed on from the caller.
         unsafe {
-            let old = self.gate.word(self.geometry.stripe_of(offset), self.slot(), || {
-                if let Route::Native(op) = route {
-                    return update.as_atomic(op, operand).execute(word);
-                }
+            let old = if let Route::Native(op) = route {
+                update.as_atomic(op, operands.operand).execute(word)
+            } else {
                 let guess = Atomic { width, ..Atomic::READ }.execute(word);
                 let execute = |atomic: Atomic| Ok::<_, Infallible>(atomic.execute(word));
-                let Ok(old) = update.by_cas_loop(operand, guess, execute);
+                let Ok(old) = update.by_cas_loop(operands.operand, guess, execute);
                 old
-            });
+            };
             Atomic::store_value(operands.result, width, old);
         }
-        true
     }
 
     /// Updates the elements of `run`.

@@ -33,28 +33,38 @@ impl Gate<'_> {
     /// Runs one atomic on a word of `stripe`, while no bulk update runs there. Threads that give
     /// different `slot`s share no cache line.
     #[inline(always)]
-    pub(crate) fn word<T>(self, stripe: usize, slot: usize, atomic: impl FnOnce() -> T) -> T {
-        let (state, slot) = (&self.stripes[stripe], &self.slots[slot & (self.slots.len() - 1)].0);
+    pub(crate) fn word<T>(self, stripe: usize, slot: usize, atomic: impl Fn() -> T) -> T {
+        self.word_if_open(stripe, slot, &atomic).unwrap_or_else(|| self.word_locked(stripe, atomic))
+    }
+
+    /// [`Self::word`], unless it would have to take the lock.
+    #[inline(always)]
+    pub(crate) fn word_if_open<T>(
+        self,
+        stripe: usize,
+        slot: usize,
+        atomic: impl FnOnce() -> T,
+    ) -> Option<T> {
+        let Slot(slot) = self.slots.get(slot & self.slots.len().wrapping_sub(1))?;
         // SeqCst, here and in `close`: each side writes its word before it reads the other's.
         // Claiming the slot is both the announcement and the fence.
-        let announced = slot.compare_exchange(0, stripe as u32 + 1, SeqCst, Relaxed).is_ok();
-        let open = announced && state.closed.load(SeqCst) == 0;
-        if !open {
-            if announced {
-                // The lock's holder may be waiting for us to withdraw. We have touched nothing.
-                slot.store(0, Release);
-            }
-            state.lock();
-        }
-        let outcome = atomic();
-        if open {
-            // Release: a bulk update that sees us gone sees the atomic too.
-            slot.store(0, Release);
-        } else {
-            state.count_towards_reopening();
-            state.unlock();
-        }
+        slot.compare_exchange(0, stripe as u32 + 1, SeqCst, Relaxed).ok()?;
+        let outcome =
+            if self.stripes[stripe].closed.load(SeqCst) == 0 { Some(atomic()) } else { None };
+        // We withdraw before any wait for the lock, since its holder may be waiting for that.
+        // Release: a bulk update that sees us gone sees the atomic too.
+        slot.store(0, Release);
         outcome
+    }
+
+    #[inline(never)]
+    fn word_locked<T>(self, stripe: usize, atomic: impl FnOnce() -> T) -> T {
+        self.locked(stripe, false, || {
+            let (outcome, closed) = (atomic(), &self.stripes[stripe].closed);
+            // Release: whoever sees the gate open sees what was written while it was closed.
+            closed.store(closed.load(Relaxed).saturating_sub(1), Release);
+            outcome
+        })
     }
 
     /// Runs `work` under the lock of `stripe`. With `words`, it keeps atomics out too.
@@ -87,7 +97,7 @@ impl Gate<'_> {
 
 impl Stripe {
     /// Acquire here, and Release in `unlock`: the usual order of a lock.
-    #[inline(never)]
+    #[inline]
     fn lock(&self) {
         let mut backoff = Backoff::brief();
         while self.locked.compare_exchange(0, 1, Acquire, Relaxed).is_err() {
@@ -100,11 +110,5 @@ impl Stripe {
     #[inline]
     fn unlock(&self) {
         self.locked.store(0, Release);
-    }
-
-    #[inline]
-    fn count_towards_reopening(&self) {
-        // Release: whoever sees the gate open sees what was written while it was closed.
-        self.closed.store(self.closed.load(Relaxed).saturating_sub(1), Release);
     }
 }

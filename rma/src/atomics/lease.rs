@@ -133,9 +133,9 @@ impl Leases {
         Ok(())
     }
 
-    /// Notes that an atomic has been posted to `offset`, and that nobody waits for it.
-    pub(super) fn note_in_flight(&self, offset: usize) {
-        self.in_flight.fetch_or(class_of(offset), SeqCst);
+    /// Notes that atomics have been posted to these [classes](class_of), and nobody waits for them.
+    pub(super) fn note_in_flight(&self, classes: u64) {
+        self.in_flight.fetch_or(classes, SeqCst);
     }
 
     /// Waits until no atomic of ours can land at `offset` after the next one.
@@ -152,7 +152,7 @@ impl Leases {
 }
 
 /// Neighbouring words fall into different classes, as do words a power of two apart.
-fn class_of(offset: usize) -> u64 {
+pub(super) fn class_of(offset: usize) -> u64 {
     1 << (offset / 8 % 61)
 }
 

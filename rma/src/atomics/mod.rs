@@ -24,16 +24,16 @@ mod sync {
     pub(super) const REOPEN_AFTER: u32 = 32;
 }
 
-use farside_core::datatype::{Datatype, Element};
+use farside_core::datatype::{Cursor, Datatype, Element, Run};
 use farside_core::reduce::Op;
 use farside_core::{Rank, Result, ensure, error};
 use farside_fabrics::contract::Completion;
-use farside_fabrics::endpoint::Domain;
+use farside_fabrics::endpoint::{Domain, Remote};
 
 use crate::transfer::{Local, Section, bytes_in, check_room, one_block, with_dense};
 use crate::window::Target;
 use crate::wire::Kind;
-use crate::{Buffer, Place, Window};
+use crate::{Action, Buffer, Place, Window};
 use nic::NicMemory;
 pub(crate) use update::{Operands, Update};
 
@@ -44,15 +44,15 @@ impl Window {
     /// The items of `origin` are readable during the call.
     #[inline(always)]
     pub unsafe fn accumulate(&self, origin: Buffer, place: Place, op: Op) -> Result<()> {
-        if let Some((operand, shift, len)) = one_block(origin, place)
+        if let Some((operand, 0, len)) = one_block(origin, place)
             && let Some(element) = place.datatype.element()
             && (origin.datatype.element(), len) == (Some(element), element.width())
             && !operand.is_null()
-            && let Ok(update) = Update::reduce(op, element)
-            // SAFETY: the origin is that one element.
-            && unsafe { self.update_mapped_word(update, place.rank, place.displacement, shift, Operands { operand, result: std::ptr::null_mut() }) }
+            && let Some(update) = Update::of(Action::Reduce(op), element)
         {
-            return Ok(());
+            let operands = Operands { operand, result: std::ptr::null_mut() };
+            // SAFETY: the origin is that one element.
+            return unsafe { self.update_one(update, place.rank, place.displacement, operands) };
         }
         // SAFETY: passed on from the caller.
         unsafe { self.update_items(origin, None, place, op) }
@@ -93,11 +93,12 @@ impl Window {
         if element.size() == element.width()
             && (!operand.is_null() || op == Op::NoOp)
             && !result.is_null()
-            && let Ok(update) = Update::reduce(op, element)
-            // SAFETY: passed on from the caller.
-            && unsafe { self.update_mapped_word(update, rank, displacement, 0, Operands { operand, result }) }
+            && let Some(update) = Update::of(Action::Reduce(op), element)
         {
-            return Ok(());
+            // SAFETY: passed on from the caller.
+            return unsafe {
+                self.update_one(update, rank, displacement, Operands { operand, result })
+            };
         }
         let datatype = Datatype::of(element);
         let one = |base| Buffer { base, count: 1, datatype };
@@ -132,50 +133,48 @@ impl Window {
             let (to, width) = (both.as_mut_ptr(), update.width());
             farside_core::arch::copy_racy(to, new, width);
             farside_core::arch::copy_racy(to.add(width), expected, width);
-            let operands = Operands { operand: to, result };
-            if self.update_mapped_word(update, rank, displacement, 0, operands) {
-                return Ok(());
-            }
-            self.update_element(update, rank, displacement, operands)
+            self.update_one(update, rank, displacement, Operands { operand: to, result })
         }
-    }
-
-    /// The fast path. Returns false, having done nothing, unless the element is a word that this
-    /// CPU may update now.
-    ///
-    /// # Safety
-    /// The operands are valid for one element.
-    #[inline(always)]
-    unsafe fn update_mapped_word(
-        &self,
-        update: Update,
-        rank: Rank,
-        displacement: isize,
-        shift: isize,
-        operands: Operands,
-    ) -> bool {
-        self.targets.get(rank).is_some_and(|target| {
-            let offset = target.mapped_offset(displacement, shift, update.width());
-            (offset.zip(target.for_cpu(self.rank())))
-                // SAFETY: the element is in the memory, and the caller vouches for the operands.
-                .is_some_and(|(offset, memory)| unsafe {
-                    memory.update_word(update, offset, operands)
-                })
-        })
     }
 
     /// # Safety
     /// The operands are valid for one element, and the result stays so until a flush.
-    #[inline(never)]
-    unsafe fn update_element(
+    #[inline(always)]
+    unsafe fn update_one(
         &self,
         update: Update,
         rank: Rank,
         displacement: isize,
         operands: Operands,
     ) -> Result<()> {
-        let (target, datatype) = (self.accessible(rank)?, Datatype::of(update.element));
-        let (place, width) = (Place { rank, displacement, count: 1, datatype }, update.width());
+        // SAFETY: passed on from the caller.
+        unsafe {
+            match self.express(rank).and_then(|lane| lane.apply(update, displacement, operands)) {
+                Some(()) => Ok(()),
+                None => self.update_one_slowly(update, rank, displacement, operands),
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::update_one`].
+    #[inline(never)]
+    unsafe fn update_one_slowly(
+        &self,
+        update: Update,
+        rank: Rank,
+        displacement: isize,
+        operands: Operands,
+    ) -> Result<()> {
+        let (target, width) = (self.accessible(rank)?, update.width());
+        if let Some(offset) = target.offset_inside(displacement, 0, width) {
+            // SAFETY: the element is in the memory, and the caller vouches for the operands.
+            return unsafe {
+                self.update_at(target, &target.memory, offset, update, operands, None)
+            };
+        }
+        let datatype = Datatype::of(update.element);
+        let place = Place { rank, displacement, count: 1, datatype };
         self.walk(target, place, datatype.element_layout(), width)?.advance(width, |section, _| {
             // SAFETY: the walk vouches for the section, and the caller for the operands.
             unsafe { self.update_section(target, update, section, operands, None) }
@@ -245,6 +244,33 @@ impl Window {
             }?;
         }
         Ok(())
+    }
+
+    /// Updates the one element at `offset` of `area`, by whichever route it takes.
+    ///
+    /// # Safety
+    /// It lies in the area and the operands are valid for it. The result and `done` stay so until
+    /// that, or a later flush, finishes.
+    pub(crate) unsafe fn update_at(
+        &self,
+        target: &Target,
+        area: &Remote,
+        offset: usize,
+        update: Update,
+        operands: Operands,
+        done: Option<&Completion>,
+    ) -> Result<()> {
+        if let Some(memory) = target.area_for_cpu(area, self.rank())
+            // SAFETY: passed on from the caller.
+            && unsafe { memory.update_word(update, offset, operands) }
+        {
+            return Ok(());
+        }
+        let len = update.width();
+        let cursor = &mut Cursor::over(Run::block(offset as isize, len));
+        let section = Section { area, shift: 0, cursor, len };
+        // SAFETY: passed on from the caller.
+        unsafe { self.update_section(target, update, section, operands, done) }
     }
 
     /// # Safety

@@ -1,5 +1,6 @@
 //! Updates in the NIC's domain. No CPU touches a word atomically here, not even the target's own.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use bytemuck::{bytes_of, cast_slice_mut};
@@ -9,7 +10,7 @@ use farside_fabrics::contract::{Atomic, Completion, Piece as Bytes, Urgency};
 use farside_fabrics::endpoint::{Awaiting, Endpoint, Remote};
 use smallvec::SmallVec;
 
-use super::lease::{CLOSED, LEASES, LOCKED, Leases};
+use super::lease::{CLOSED, LEASES, LOCKED, Leases, class_of};
 use super::pieces::{Piece, Terrain};
 use super::route::{Executor, Route};
 use super::{Operands, Update};
@@ -31,13 +32,24 @@ pub(super) struct NicMemory<'a> {
     target: &'a Target,
     area: &'a Remote,
     leases: &'a Leases,
+    /// The classes of the atomics that must stay ahead of later operations. They are noted only at
+    /// the end, since one operation's elements are distinct and need no order among themselves.
+    posted: Cell<u64>,
+}
+
+impl Drop for NicMemory<'_> {
+    fn drop(&mut self) {
+        if self.posted.get() != 0 {
+            self.leases.note_in_flight(self.posted.get());
+        }
+    }
 }
 
 impl<'a> NicMemory<'a> {
     pub(super) fn new(window: &'a Window, target: &'a Target, area: &'a Remote) -> Self {
         let new = || Arc::new(Leases::new(Arc::clone(&target.control)));
         let leases = window.served.leases.get_or_insert(target.rank, new);
-        Self { window, endpoint: window.endpoint(), target, area, leases }
+        Self { window, endpoint: window.endpoint(), target, area, leases, posted: Cell::new(0) }
     }
 
     /// Updates the elements of `run`. The operands are read before it returns; results are there
@@ -92,7 +104,7 @@ impl<'a> NicMemory<'a> {
             if let Route::Native(op) = piece.route {
                 endpoint.atomic(area, offset, update.as_atomic(op, operand), result, done)?;
                 if needs_order {
-                    leases.note_in_flight(offset);
+                    self.posted.update(|classes| classes | class_of(offset));
                 }
             } else {
                 // A wrong guess costs the same as a read, and a right one saves it.

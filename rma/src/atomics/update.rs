@@ -50,11 +50,21 @@ impl Update {
     #[inline(always)]
     pub(crate) fn compare_swap(element: Element) -> Result<Self> {
         ensure!(
-            element.is_integer() || element.is_logical() || element == Element::Byte,
+            is_comparable(element),
             Type,
             "compare-and-swap needs an integer, a logical or a byte, not {element:?}"
         );
         Ok(Self { action: Action::CompareSwap, ..Self::reduce(Op::Replace, element)? })
+    }
+
+    /// The update, if the two fit each other.
+    #[inline(always)]
+    pub(crate) fn of(action: Action, element: Element) -> Option<Self> {
+        let op = match action {
+            Action::Reduce(op) => op,
+            Action::CompareSwap => is_comparable(element).then_some(Op::Replace)?,
+        };
+        Some(Self { action, element, kernel: Kernel::get(op, element)? })
     }
 
     pub(crate) fn codes(self) -> [u8; 2] {
@@ -128,7 +138,13 @@ impl Update {
         // SAFETY: passed on from the caller.
         let operand = unsafe { Atomic::load_value(operand, width) };
         loop {
-            let new = self.kernel.combine_word(guess, operand);
+            let new = match (self.action, self.element) {
+                // By far the commonest, and worth sparing the call.
+                (Action::Reduce(Op::Sum), Element::F64) => {
+                    (f64::from_bits(guess) + f64::from_bits(operand)).to_bits()
+                }
+                _ => self.kernel.combine_word(guess, operand),
+            };
             let found = execute(Atomic { width, ..Atomic::compare_swap(guess, new) })?;
             // Bits are compared, not values: a NaN is not equal to itself.
             if found == guess {
@@ -170,4 +186,9 @@ impl Update {
             }
         }
     }
+}
+
+#[inline(always)]
+fn is_comparable(element: Element) -> bool {
+    element.is_integer() || element.is_logical() || element == Element::Byte
 }

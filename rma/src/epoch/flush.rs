@@ -7,12 +7,29 @@ use farside_core::{Rank, Result, ensure};
 use farside_fabrics::contract::Completion;
 use farside_fabrics::endpoint::Endpoint;
 
-use crate::Window;
 use crate::window::{Access, Target};
+use crate::{Express, Window};
 
 /// A flush that has nothing to wait for makes progress once in this many calls. A loop of flushes
 /// still drives everything, and a single one costs almost nothing.
 const FLUSHES_PER_PROGRESS: u32 = 64;
+
+/// Counts flushes since the last that made progress. Relaxed, and not in one atomic step: a lost
+/// count only shifts the next progress.
+#[derive(Default)]
+pub(crate) struct Flushes(AtomicU32);
+
+impl Flushes {
+    /// Counts one more and returns true, unless this one must make progress.
+    #[inline(always)]
+    pub(crate) fn count_unless_due(&self) -> bool {
+        let count = self.0.load(Ordering::Relaxed) + 1;
+        if count < FLUSHES_PER_PROGRESS {
+            self.0.store(count, Ordering::Relaxed);
+        }
+        count < FLUSHES_PER_PROGRESS
+    }
+}
 
 /// The completion of operations that have been started. Dropping it waits for them.
 #[must_use]
@@ -44,15 +61,7 @@ impl Window {
     /// Completes all operations on `rank`, here and there.
     #[inline(always)]
     pub fn flush(&self, rank: Rank) -> Result<()> {
-        match self.targets.get(rank) {
-            Some(target) if target.synchronous && target.access() > Access::Active => {
-                // Our stores reach every CPU before any later load or store of ours.
-                fence(Ordering::SeqCst);
-                self.progress_now_and_then(&target.flushes);
-                Ok(())
-            }
-            _ => self.flush_slowly(rank),
-        }
+        self.express(rank).and_then(Express::flush).map_or_else(|| self.flush_slowly(rank), Ok)
     }
 
     #[inline(never)]
@@ -153,17 +162,15 @@ impl Window {
     }
 
     #[inline(always)]
-    pub(super) fn progress_now_and_then(&self, calls: &AtomicU32) {
-        // Relaxed, and not one atomic step: a lost count only shifts the next progress.
-        let count = calls.load(Ordering::Relaxed).wrapping_add(1);
-        calls.store(count, Ordering::Relaxed);
-        if count.is_multiple_of(FLUSHES_PER_PROGRESS) {
-            self.progress();
+    pub(super) fn progress_now_and_then(&self, flushes: &Flushes) {
+        if !flushes.count_unless_due() {
+            self.progress(flushes);
         }
     }
 
     #[cold]
-    fn progress(&self) {
+    fn progress(&self, flushes: &Flushes) {
+        flushes.0.store(0, Ordering::Relaxed);
         self.endpoint().progress_or_yield();
     }
 }

@@ -9,7 +9,7 @@ mod flush;
 mod passive;
 mod rwlock;
 
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 
 use farside_core::{Group, Lock, Rank, Result, ensure, error};
 
@@ -17,6 +17,7 @@ use crate::Window;
 use crate::window::{Access, Target};
 pub use active::FenceHints;
 pub(crate) use active::Posts;
+pub(crate) use flush::Flushes;
 pub use flush::Request;
 pub use passive::LockKind;
 pub(crate) use rwlock::Grace;
@@ -47,7 +48,7 @@ pub(crate) struct Epochs {
     /// Whether a single target may be locked. Cheaper to keep than a count.
     maybe_locked: AtomicBool,
     /// Counts flushes that name no target.
-    flushes: AtomicU32,
+    flushes: Flushes,
     state: Lock<State>,
 }
 
@@ -70,6 +71,11 @@ impl Epochs {
         modes.get(usize::from(self.mode.load(Ordering::Relaxed))).copied().unwrap_or(Idle)
     }
 
+    #[inline(always)]
+    fn is_idle(&self) -> bool {
+        self.mode.load(Ordering::Relaxed) == Mode::Idle as u8
+    }
+
     fn set_mode(&self, mode: Mode) {
         self.mode.store(mode as u8, Ordering::Relaxed);
     }
@@ -88,7 +94,7 @@ impl Window {
 
     /// Fails unless some access epoch is open. For operations that name no target.
     pub fn check_epoch(&self) -> Result<()> {
-        let open = self.epochs.mode() != Mode::Idle || self.locked_target().is_some();
+        let open = !self.epochs.is_idle() || self.locked_target().is_some();
         ensure!(open, RmaSync, "no epoch is open: call fence, start, lock or lock_all first");
         Ok(())
     }

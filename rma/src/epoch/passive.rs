@@ -1,6 +1,6 @@
 //! Passive-target epochs: lock and lock_all.
 
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use farside_core::{Rank, Result, ensure, host};
@@ -11,7 +11,7 @@ use super::Mode;
 use super::rwlock::{self, Word};
 use crate::control::Control;
 use crate::window::{Access, Target};
-use crate::{Flavour, Window};
+use crate::{Express, Flavour, Window};
 
 /// What a lock keeps out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,7 +29,7 @@ impl Window {
     #[inline]
     pub fn lock(&self, rank: Rank, kind: LockKind) -> Result<()> {
         let target = self.target(rank)?;
-        if self.epochs.mode() != Mode::Idle {
+        if !self.epochs.is_idle() {
             self.check_no_mode("lock")?;
             self.epochs.set_mode(Mode::Idle);
         }
@@ -44,7 +44,7 @@ impl Window {
     pub fn unlock(&self, rank: Rank) -> Result<()> {
         let target = self.target(rank)?;
         let access = target.access();
-        let locked = access > Access::Active && self.epochs.mode() == Mode::Idle;
+        let locked = access > Access::Active && self.epochs.is_idle();
         ensure!(locked, RmaSync, "unlock needs a lock of rank {rank} before it");
         // On a synchronous target, the release of a real lock is all the flush that is needed.
         if !target.synchronous || access == Access::Unchecked {
@@ -116,6 +116,45 @@ impl Window {
     #[inline(always)]
     fn lock_word<'a>(&'a self, target: &'a Target) -> LockWord<'a> {
         LockWord { endpoint: self.endpoint(), control: &target.control, wait: None }
+    }
+}
+
+impl Express<'_> {
+    /// [`Window::lock`] of a kind that takes the lock, if nobody else holds it.
+    #[inline(always)]
+    pub fn lock(self, kind: LockKind) -> Option<()> {
+        let exclusive = kind == LockKind::Exclusive;
+        let word = self.lock_word().filter(|_| self.target.access() == Access::Closed)?;
+        // SeqCst, here and in `unlock`, as in the general path.
+        word.compare_exchange(
+            0,
+            rwlock::held_alone(exclusive),
+            Ordering::SeqCst,
+            Ordering::Relaxed,
+        )
+        .ok()?;
+        self.window.epochs.maybe_locked.store(true, Ordering::Relaxed);
+        self.target.set_access(if exclusive { Access::Exclusive } else { Access::Shared });
+        Some(())
+    }
+
+    /// [`Window::unlock`] of a lock that was taken.
+    #[inline(always)]
+    pub fn unlock(self) -> Option<()> {
+        let access = self.target.access();
+        let word = self.lock_word().filter(|_| access >= Access::Shared)?;
+        self.flush_local()?;
+        self.target.set_access(Access::Closed);
+        word.fetch_sub(rwlock::held_alone(access == Access::Exclusive), Ordering::SeqCst);
+        Some(())
+    }
+
+    /// The word, if this CPU may update it and single locks are allowed now.
+    #[inline(always)]
+    fn lock_word(&self) -> Option<&AtomicU64> {
+        let control = self.target.control_for_cpu().filter(|_| self.window.epochs.is_idle())?;
+        // SAFETY: the word is aligned, and the control block stays mapped until the free.
+        Some(unsafe { AtomicU64::from_ptr(control.add(Control::LOCK).cast()) })
     }
 }
 

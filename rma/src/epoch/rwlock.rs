@@ -41,9 +41,14 @@ impl Grace {
     const FIRST: Duration = Duration::from_millis(1);
 }
 
+/// The word of a lock that has just this one holder, and nobody waiting.
+pub(crate) const fn held_alone(exclusive: bool) -> u64 {
+    if exclusive { WRITER } else { 1 }
+}
+
 #[inline(always)]
 pub(crate) fn lock_exclusive(word: &mut impl Word) -> Result<()> {
-    if word.compare_swap(0, WRITER)? == 0 { Ok(()) } else { queue(word) }
+    if word.compare_swap(0, held_alone(true))? == 0 { Ok(()) } else { queue(word) }
 }
 
 #[cold]

@@ -91,6 +91,16 @@ impl Window {
     #[inline(never)]
     unsafe fn put_slowly(&self, origin: Buffer, place: Place) -> Result<()> {
         let target = self.accessible(place.rank)?;
+        if let Some((start, offset, len)) = one_block_inside(target, origin, place) {
+            // SAFETY: passed on from the caller.
+            let posted = unsafe {
+                self.endpoint().put(&target.memory, offset, &[Piece { start, len }], None)
+            };
+            if len > ALWAYS_COPIED && !target.synchronous {
+                target.note_borrowing();
+            }
+            return posted;
+        }
         let bytes = bytes_in(origin.count, origin.datatype.size())?;
         if bytes == 0 {
             return Ok(());
@@ -107,6 +117,14 @@ impl Window {
     #[inline(never)]
     unsafe fn get_slowly(&self, origin: Buffer, place: Place) -> Result<()> {
         let target = self.accessible(place.rank)?;
+        if let Some((start, offset, len)) = one_block_inside(target, origin, place) {
+            // SAFETY: passed on from the caller.
+            let posted = unsafe { self.endpoint().get(&target.memory, offset, start, len, None) };
+            if !target.synchronous {
+                target.note_borrowing();
+            }
+            return posted;
+        }
         let bytes = bytes_in(place.count, place.datatype.size())?;
         if bytes == 0 {
             return Ok(());
@@ -255,6 +273,18 @@ pub(crate) fn one_block(origin: Buffer, place: Place) -> Option<(*mut u8, isize,
     let len = ours.size().wrapping_mul(origin.count);
     let equal = len == theirs.size().wrapping_mul(place.count);
     equal.then(|| (origin.base.wrapping_offset(local), shift, len))
+}
+
+/// [`one_block`], with the block's offset in the target's memory, if it lies there. Such an
+/// operation needs no walk.
+#[inline]
+fn one_block_inside(
+    target: &Target,
+    origin: Buffer,
+    place: Place,
+) -> Option<(*mut u8, usize, usize)> {
+    let (start, shift, len) = one_block(origin, place).filter(|(start, ..)| !start.is_null())?;
+    Some((start, target.offset_inside(place.displacement, shift, len)?, len))
 }
 
 pub(crate) fn bytes_in(count: usize, size: usize) -> Result<usize> {

@@ -153,7 +153,7 @@ impl<'a> Creation<'a> {
         (sizes[rank], sizes[ranks]) = (size as u64, (!hints.noncontiguous).into());
         self.team.combine(&mut sizes)?;
         if sizes.pop() == Some(0) {
-            return self.allocate(size, hints);
+            return if size == 0 { Ok(Memory::default()) } else { self.allocate(size, hints) };
         }
         let sum =
             |sizes: &[u64]| sizes.iter().fold(0u64, |sum, &size| sum.saturating_add(size)) as usize;

@@ -1,7 +1,7 @@
 //! What an origin knows about one target. It is made on first touch.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering};
 
 use farside_core::{Lock, Rank, Result, ensure};
 use farside_fabrics::endpoint::{Domain, Remote};
@@ -9,7 +9,7 @@ use farside_fabrics::endpoint::{Domain, Remote};
 use super::{Flavour, Portion, Window};
 use crate::atomics::cpu::MappedMemory;
 use crate::control::{Control, Geometry};
-use crate::epoch::Grace;
+use crate::epoch::{Flushes, Grace};
 
 /// Whether, and by what right, this rank may operate on a target now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,7 +32,7 @@ pub(crate) struct Target {
     /// Whether every operation on it is complete when it returns: it is mapped, and in the CPUs'
     /// domain.
     pub(crate) synchronous: bool,
-    pub(crate) flushes: AtomicU32,
+    pub(crate) flushes: Flushes,
     unit: isize,
     /// Our addresses for its memory and its control block, and the size of the first; all 0
     /// unless the memory is mapped.
@@ -82,8 +82,7 @@ impl Target {
         displacement.checked_mul(self.unit)
     }
 
-    /// The offset of `len` bytes, more than 0, that start `shift` after a displacement, if they
-    /// are all in mapped memory and operations may go there now.
+    /// [`Self::offset_inside`], if the memory is mapped and operations may go there now.
     #[inline(always)]
     pub(crate) fn mapped_offset(
         &self,
@@ -91,9 +90,32 @@ impl Target {
         shift: isize,
         len: usize,
     ) -> Option<usize> {
+        let offset = self.offset_within(self.mapped_size, displacement, shift, len)?;
+        (self.access() != Access::Closed).then_some(offset)
+    }
+
+    /// The offset of `len` bytes, more than 0, that start `shift` after a displacement, if they
+    /// are all in its one memory.
+    #[inline]
+    pub(crate) fn offset_inside(
+        &self,
+        displacement: isize,
+        shift: isize,
+        len: usize,
+    ) -> Option<usize> {
+        self.offset_within(self.memory.size(), displacement, shift, len)
+    }
+
+    #[inline(always)]
+    fn offset_within(
+        &self,
+        size: usize,
+        displacement: isize,
+        shift: isize,
+        len: usize,
+    ) -> Option<usize> {
         let offset = self.offset_of(displacement)?.checked_add(shift)? as usize;
-        let fits = len.wrapping_sub(1) < self.mapped_size.checked_sub(offset)?;
-        (fits && self.access() != Access::Closed).then_some(offset)
+        (len.wrapping_sub(1) < size.checked_sub(offset)?).then_some(offset)
     }
 
     /// Our address for a [`Self::mapped_offset`].
@@ -105,8 +127,13 @@ impl Target {
     /// The whole memory, for atomics by `origin`, if it is [`Self::synchronous`].
     #[inline(always)]
     pub(crate) fn for_cpu(&self, origin: Rank) -> Option<MappedMemory<'_>> {
-        let control = std::ptr::with_exposed_provenance_mut(self.mapped_control);
-        self.synchronous.then(|| self.gated(control, self.mapped(0), self.memory.address(), origin))
+        Some(self.gated(self.control_for_cpu()?, self.mapped(0), self.memory.address(), origin))
+    }
+
+    /// Our address for its control block, if it is [`Self::synchronous`].
+    #[inline(always)]
+    pub(crate) fn control_for_cpu(&self) -> Option<*mut u8> {
+        self.synchronous.then_some(std::ptr::with_exposed_provenance_mut(self.mapped_control))
     }
 
     /// `area` of this target, for atomics by `origin`, if our CPU may execute them.
@@ -155,7 +182,7 @@ impl Window {
         Ok(Target {
             access: AtomicU8::new(Access::Closed as u8),
             synchronous: mapped.is_some() && domain == Domain::Cpu,
-            flushes: 0.into(),
+            flushes: Flushes::default(),
             unit: card.unit as isize,
             mapped_memory: mapped.map_or(0, |(memory, _)| memory.expose_provenance()),
             mapped_control: mapped.map_or(0, |(_, control)| control.expose_provenance()),

@@ -78,6 +78,45 @@ pub(super) fn find(handle: MPI_Datatype) -> Option<&'static Datatype> {
     *BY_HANDLE.get(handle.raw().wrapping_sub(MPI_DATATYPE_NULL.raw()))?
 }
 
+/// The named datatypes that have an express lane.
+#[derive(Clone, Copy)]
+pub enum Word {
+    // The low bits are the size.
+    Byte = 1,
+    Integer32 = 4,
+    Integer64 = 8,
+    Float = 16 + 4,
+    Double = 16 + 8,
+}
+
+impl Word {
+    #[inline(always)]
+    pub fn size(self) -> usize {
+        self as usize % 16
+    }
+}
+
+#[inline(always)]
+pub fn word(handle: MPI_Datatype) -> Option<Word> {
+    static BY_HANDLE: [Option<Word>; 256] = {
+        let (mut table, mut index) = ([None; _], 0);
+        while index < NAMED.len() {
+            let (handle, _, datatype) = NAMED[index];
+            table[handle.raw() - MPI_DATATYPE_NULL.raw()] = match datatype.predefined_element() {
+                Some(Element::I64 | Element::U64) => Some(Word::Integer64),
+                Some(Element::F64) => Some(Word::Double),
+                Some(Element::I32 | Element::U32) => Some(Word::Integer32),
+                Some(Element::F32) => Some(Word::Float),
+                Some(Element::Byte | Element::I8 | Element::U8) => Some(Word::Byte),
+                _ => None,
+            };
+            index += 1;
+        }
+        table
+    };
+    *BY_HANDLE.get(handle.raw().wrapping_sub(MPI_DATATYPE_NULL.raw()))?
+}
+
 pub(super) fn name(handle: MPI_Datatype) -> Option<&'static str> {
     NAMED.iter().find(|named| named.0 == handle).map(|named| named.1)
 }

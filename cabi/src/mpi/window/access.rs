@@ -10,7 +10,11 @@ use crate::mpi::prelude::*;
 use crate::mpi::request::{Owner, Request, Work};
 
 #[inline(always)]
-pub(super) fn local<'call>(base: *const u8, count: i64, datatype: MPI_Datatype) -> Result<Buffer<'call>> {
+pub(super) fn local<'call>(
+    base: *const u8,
+    count: i64,
+    datatype: MPI_Datatype,
+) -> Result<Buffer<'call>> {
     let it = buffer(base, count, datatype)?;
     Ok(Buffer { base: it.base, count: it.count, datatype: it.datatype })
 }

@@ -2,6 +2,7 @@
 
 pub mod access;
 pub mod epoch;
+pub mod express;
 pub mod memory;
 mod signal;
 

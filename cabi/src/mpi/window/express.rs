@@ -1,0 +1,201 @@
+//! What an entry point tries before its implementation: one word of a named datatype, on a mapped
+//! target. Any doubt, an error too, returns `None` with nothing done.
+
+use std::ptr::null_mut;
+
+use farside_core::arch::copy_racy;
+use farside_core::datatype::Element;
+use farside_core::reduce::Op;
+use farside_rma::{Action, Express, LockKind};
+
+use crate::mpi::datatype::predefined::{self, Word};
+use crate::mpi::prelude::*;
+
+#[inline(always)]
+fn lane<'call>(win: MPI_Win, rank: c_int) -> Option<Express<'call>> {
+    // A negative rank becomes one that no window has.
+    win.find()?.core.express(rank as usize)
+}
+
+/// The bytes that both sides describe in the same words, if they are few.
+#[inline(always)]
+fn length(
+    origin @ (count, datatype): (i64, MPI_Datatype),
+    target: (i64, MPI_Datatype),
+) -> Option<usize> {
+    let word = (origin == target && count as u64 <= 8).then(|| predefined::word(datatype))??;
+    Some(count as usize * word.size())
+}
+
+#[inline(always)]
+fn address(pointer: *const u8) -> Option<*mut u8> {
+    (pointer.addr() > MPI_IN_PLACE.addr()).then_some(pointer.cast_mut())
+}
+
+/// Copies between the program's buffer and the window, in the direction that `order` gives.
+#[inline(always)]
+fn copy(
+    lane: Express,
+    displacement: isize,
+    len: usize,
+    order: impl Fn(*mut u8) -> (*mut u8, *mut u8),
+) -> Option<()> {
+    let copy = |len| {
+        let (to, from) = order(lane.bytes(displacement, len)?);
+        // SAFETY: one side is in the window, and the other is the program's buffer.
+        unsafe { copy_racy(to, from, len) };
+        Some(())
+    };
+    match len {
+        8 => copy(8),
+        4 => copy(4),
+        _ => None,
+    }
+}
+
+#[inline(always)]
+pub fn MPI_Put(
+    origin: *const u8,
+    count: i64,
+    datatype: MPI_Datatype,
+    rank: c_int,
+    displacement: isize,
+    target_count: i64,
+    target_type: MPI_Datatype,
+    win: MPI_Win,
+) -> Option<()> {
+    let (len, origin) = (length((count, datatype), (target_count, target_type))?, address(origin)?);
+    copy(lane(win, rank)?, displacement, len, |target| (target, origin))
+}
+
+#[inline(always)]
+pub fn MPI_Get(
+    origin: *mut u8,
+    count: i64,
+    datatype: MPI_Datatype,
+    rank: c_int,
+    displacement: isize,
+    target_count: i64,
+    target_type: MPI_Datatype,
+    win: MPI_Win,
+) -> Option<()> {
+    let (len, origin) = (length((count, datatype), (target_count, target_type))?, address(origin)?);
+    copy(lane(win, rank)?, displacement, len, |target| (origin, target))
+}
+
+/// Sums, swaps and reads do the same to the bits of a signed integer as to an unsigned one.
+#[inline(always)]
+fn update(
+    lane: Express,
+    displacement: isize,
+    (op, word): (MPI_Op, Word),
+    operand: *const u8,
+    result: *mut u8,
+) -> Option<()> {
+    macro_rules! with {
+        ($op:ident, $element:ident) => {
+            // SAFETY: the program passes one element at each pointer.
+            unsafe {
+                lane.update(
+                    Action::Reduce(Op::$op),
+                    Element::$element,
+                    displacement,
+                    operand,
+                    result,
+                )
+            }
+        };
+    }
+    match word {
+        Word::Integer64 if op == MPI_SUM => with!(Sum, U64),
+        Word::Double if op == MPI_SUM => with!(Sum, F64),
+        Word::Integer32 if op == MPI_SUM => with!(Sum, U32),
+        Word::Integer64 | Word::Double if op == MPI_REPLACE => with!(Replace, U64),
+        Word::Integer64 | Word::Double if op == MPI_NO_OP && !result.is_null() => with!(NoOp, U64),
+        _ => None,
+    }
+}
+
+#[inline(always)]
+pub fn MPI_Accumulate(
+    origin: *const u8,
+    count: i64,
+    datatype: MPI_Datatype,
+    rank: c_int,
+    displacement: isize,
+    target_count: i64,
+    target_type: MPI_Datatype,
+    op: MPI_Op,
+    win: MPI_Win,
+) -> Option<()> {
+    let one_each = (count, target_count, datatype) == (1, 1, target_type);
+    let word = one_each.then(|| predefined::word(datatype))??;
+    update(lane(win, rank)?, displacement, (op, word), address(origin)?, null_mut())
+}
+
+#[inline(always)]
+pub fn MPI_Fetch_and_op(
+    origin: *const u8,
+    result: *mut u8,
+    datatype: MPI_Datatype,
+    rank: c_int,
+    displacement: isize,
+    op: MPI_Op,
+    win: MPI_Win,
+) -> Option<()> {
+    let (word, origin) = (predefined::word(datatype)?, address(origin)?);
+    update(lane(win, rank)?, displacement, (op, word), origin, address(result)?)
+}
+
+#[inline(always)]
+pub fn MPI_Compare_and_swap(
+    new: *const u8,
+    expected: *const u8,
+    result: *mut u8,
+    datatype: MPI_Datatype,
+    rank: c_int,
+    displacement: isize,
+    win: MPI_Win,
+) -> Option<()> {
+    let (values, result, lane) =
+        ([address(new)?, address(expected)?], address(result)?, lane(win, rank)?);
+    macro_rules! with {
+        ($integer:ty, $element:ident) => {
+            // SAFETY: the program passes one element at each pointer.
+            unsafe {
+                let pair = values.map(|value| value.cast::<$integer>().read_unaligned());
+                let pair = pair.as_ptr().cast();
+                lane.update(Action::CompareSwap, Element::$element, displacement, pair, result)
+            }
+        };
+    }
+    match predefined::word(datatype)? {
+        Word::Integer64 => with!(u64, U64),
+        Word::Integer32 => with!(u32, U32),
+        Word::Byte | Word::Float | Word::Double => None,
+    }
+}
+
+#[inline(always)]
+pub fn MPI_Win_flush(rank: c_int, win: MPI_Win) -> Option<()> {
+    lane(win, rank)?.flush()
+}
+
+#[inline(always)]
+pub fn MPI_Win_flush_local(rank: c_int, win: MPI_Win) -> Option<()> {
+    lane(win, rank)?.flush_local()
+}
+
+#[inline(always)]
+pub fn MPI_Win_lock(kind: c_int, rank: c_int, assertions: c_int, win: MPI_Win) -> Option<()> {
+    match (kind, assertions) {
+        (MPI_LOCK_EXCLUSIVE, 0) => lane(win, rank)?.lock(LockKind::Exclusive),
+        (MPI_LOCK_SHARED, 0) => lane(win, rank)?.lock(LockKind::Shared),
+        _ => None,
+    }
+}
+
+#[inline(always)]
+pub fn MPI_Win_unlock(rank: c_int, win: MPI_Win) -> Option<()> {
+    lane(win, rank)?.unlock()
+}

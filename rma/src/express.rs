@@ -1,0 +1,86 @@
+//! The commonest calls on a mapped target, as code that calls nothing and cannot fail.
+//!
+//! Each either does the whole job or returns `None` having done nothing, and leaves the general
+//! method to wait or to explain. With no calls in it, a C entry point needs next to no stack frame.
+
+use std::sync::atomic::{Ordering, fence};
+
+use farside_core::Rank;
+use farside_core::datatype::Element;
+
+use crate::atomics::{Operands, Update};
+use crate::window::{Access, Target};
+use crate::{Action, Window};
+
+/// A target that this rank has touched before.
+#[derive(Clone, Copy)]
+pub struct Express<'a> {
+    pub(crate) window: &'a Window,
+    pub(crate) target: &'a Target,
+}
+
+impl Window {
+    /// The express lane to `rank`, which may be any number.
+    #[inline(always)]
+    pub fn express(&self, rank: Rank) -> Option<Express<'_>> {
+        self.targets.get(rank).map(|target| Express { window: self, target })
+    }
+}
+
+impl Express<'_> {
+    /// Our address for `len` bytes, more than 0, which a put or a get may copy now.
+    #[inline(always)]
+    pub fn bytes(self, displacement: isize, len: usize) -> Option<*mut u8> {
+        Some(self.target.mapped(self.target.mapped_offset(displacement, 0, len)?))
+    }
+
+    /// Updates one element. Unless `result` is null, it gets the former value. Pass constants for
+    /// `action` and `element`, so that the choice of route folds away.
+    ///
+    /// # Safety
+    /// `operand` holds one element, or for a compare-and-swap the new one and then the expected
+    /// one. `result` is null or has room for one.
+    #[inline(always)]
+    pub unsafe fn update(
+        self,
+        action: Action,
+        element: Element,
+        displacement: isize,
+        operand: *const u8,
+        result: *mut u8,
+    ) -> Option<()> {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            self.apply(Update::of(action, element)?, displacement, Operands { operand, result })
+        }
+    }
+
+    /// # Safety
+    /// The operands are valid for one element.
+    #[inline(always)]
+    pub(crate) unsafe fn apply(
+        self,
+        update: Update,
+        displacement: isize,
+        operands: Operands,
+    ) -> Option<()> {
+        let offset = self.target.mapped_offset(displacement, 0, update.width())?;
+        let memory = self.target.for_cpu(self.window.rank())?;
+        // SAFETY: the element is in the memory, and the caller vouches for the operands.
+        unsafe { memory.update_word_if_open(update, offset, operands) }
+    }
+
+    /// [`Window::flush_local`].
+    #[inline(always)]
+    pub fn flush_local(self) -> Option<()> {
+        let passive = self.target.synchronous && self.target.access() > Access::Active;
+        (passive && self.target.flushes.count_unless_due()).then_some(())
+    }
+
+    /// [`Window::flush`].
+    #[inline(always)]
+    pub fn flush(self) -> Option<()> {
+        // Our stores reach every CPU before any later load or store of ours.
+        self.flush_local().map(|()| fence(Ordering::SeqCst))
+    }
+}
