@@ -28,6 +28,7 @@ mod buffer;
 mod comm;
 mod datatype;
 mod number;
+mod pgas;
 mod universe;
 mod window;
 
@@ -38,9 +39,16 @@ pub use buffer::{Sink, Source};
 pub use comm::*;
 pub use datatype::Datatype;
 pub use number::{Integer, Number, Op};
+pub use pgas::{GlobalArray, Layout, Symmetric};
 pub use universe::{run, run_on};
-pub use window::{Address, Epoch, Local, Passive, Scope, Target, Transfer, Window};
+pub use window::{
+    Address, Epoch, Local, Passive, Scope, Signal, Signals, Target, Transfer, Window,
+};
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/rust.md")]
 struct Guide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/global-arrays.md")]
+struct GlobalArraysGuide;

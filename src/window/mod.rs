@@ -15,6 +15,7 @@ mod local;
 mod operations;
 mod retire;
 mod scope;
+mod signal;
 mod target;
 mod transfer;
 
@@ -33,6 +34,7 @@ pub use local::Local;
 use retire::Parts;
 pub(crate) use retire::Retirees;
 pub use scope::Scope;
+pub use signal::{Signal, Signals};
 pub use target::{Address, Target};
 pub use transfer::Transfer;
 

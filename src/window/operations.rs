@@ -58,7 +58,7 @@ impl<T: Pod> Epoch<'_, T> {
 
     /// Returns `posted`, once no operation on `rank` uses a buffer. Even one that failed may.
     #[inline(always)]
-    fn settle(&self, rank: usize, posted: Result<()>) -> Result<()> {
+    pub(super) fn settle(&self, rank: usize, posted: Result<()>) -> Result<()> {
         if posted.is_ok() && self.is_passive() {
             self.insist(self.window.raw().flush_local(rank));
         } else {
@@ -197,6 +197,6 @@ impl<T: Number> Epoch<'_, T> {
 }
 
 #[inline(always)]
-fn buffer<'a, T>(items: &Items<T>, (count, datatype): (usize, &'a Raw)) -> Buffer<'a> {
+pub(super) fn buffer<'a, T>(items: &Items<T>, (count, datatype): (usize, &'a Raw)) -> Buffer<'a> {
     Buffer { base: items.base, count, datatype }
 }

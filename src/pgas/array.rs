@@ -1,0 +1,275 @@
+//! An array whose elements are spread over the ranks.
+
+use std::iter::once;
+use std::ops::Range;
+
+use bytemuck::Pod;
+use farside_core::reduce::Kernel;
+use farside_core::{Result, ensure};
+
+use super::layout::Deal;
+use super::plan::Plan;
+use crate::{Communicator, Integer, Layout, Number, Op, Symmetric};
+
+/// An array of one or two dimensions that spans the ranks. Any rank reaches any element by its
+/// global index, at any time. The index of row `r` and column `c` is `r * columns + c`.
+///
+/// A call makes one transfer for each rank that it touches, however its elements are scattered.
+/// Reads are complete when they return. Writes and updates have landed after a
+/// [`flush`](Self::flush) or a [`barrier`](Self::barrier). A call with a bad argument changes nothing.
+///
+/// ```
+/// use farside::{GlobalArray, Layout};
+///
+/// # farside::run(|world| -> farside::Result<()> {
+/// let counts = GlobalArray::<usize>::new(world, 1000, Layout::Cyclic)?;
+/// counts.scatter_add(&[7, 999, 7], &[1, 1, 1])?;
+/// counts.barrier()?;
+///
+/// let mut seen = [0; 3];
+/// counts.get(6, &mut seen)?;
+/// assert_eq!(seen, [0, 2 * world.size(), 0]);
+/// # Ok(()) }).unwrap()
+/// ```
+#[derive(Debug)]
+pub struct GlobalArray<T: Pod> {
+    parts: Symmetric<T>,
+    shape: [usize; 2],
+    deal: Deal,
+}
+
+impl<T: Pod> GlobalArray<T> {
+    /// `len` zeroed elements. Collective.
+    ///
+    /// # Errors
+    /// On every rank, if one has no memory or the ranks' arguments differ.
+    pub fn new(comm: &Communicator, len: usize, layout: Layout) -> Result<Self> {
+        Self::with_shape(comm, [len, 1], layout)
+    }
+
+    /// Like [`new`](Self::new), with `[rows, columns]` elements.
+    pub fn with_shape(comm: &Communicator, shape: [usize; 2], layout: Layout) -> Result<Self> {
+        let deal = Deal::new(shape, layout, comm.size());
+        let block = deal.as_ref().map_or(0, |deal| deal.block);
+        super::check_alike(comm, [shape[0], shape[1], block], "shapes or layouts")?;
+        let deal = deal?;
+        Ok(Self { parts: Symmetric::new(comm, deal.capacity())?, shape, deal })
+    }
+
+    /// The number of elements on all ranks together.
+    pub fn len(&self) -> usize {
+        self.deal.len
+    }
+
+    /// Whether it has no elements.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Its rows and columns.
+    pub fn shape(&self) -> [usize; 2] {
+        self.shape
+    }
+
+    /// The rank that holds an element.
+    pub fn owner(&self, index: usize) -> Result<usize> {
+        self.deal.locate(index).map(|(rank, _)| rank)
+    }
+
+    /// The elements that this rank holds, in ascending order. Reaching them takes no network.
+    pub fn local_ranges(&self) -> impl Iterator<Item = Range<usize>> + use<T> {
+        self.deal.owned_by(self.parts.window().rank())
+    }
+
+    /// Waits until this rank's writes and updates have landed.
+    pub fn flush(&self) -> Result<()> {
+        self.parts.flush_all()
+    }
+
+    /// Waits until every rank's writes and updates have landed. Collective.
+    pub fn barrier(&self) -> Result<()> {
+        self.parts.barrier()
+    }
+
+    /// Reads the elements from `start` on.
+    pub fn get(&self, start: usize, into: &mut [T]) -> Result<()> {
+        match self.with_one_owner(start, into.len()) {
+            Some(place) => self.parts.get(into, place),
+            None => self.read(&self.slice(start, into.len())?, into),
+        }
+    }
+
+    /// Writes the elements from `start` on.
+    pub fn put(&self, start: usize, from: &[T]) -> Result<()> {
+        match self.with_one_owner(start, from.len()) {
+            Some(place) => self.parts.put(from, place),
+            None => self.write(&self.slice(start, from.len())?, from),
+        }
+    }
+
+    /// Reads a rectangle, row by row.
+    pub fn get_patch(
+        &self,
+        rows: Range<usize>,
+        columns: Range<usize>,
+        into: &mut [T],
+    ) -> Result<()> {
+        self.read(&self.patch(rows, columns, into.len())?, into)
+    }
+
+    /// Writes a rectangle, row by row.
+    pub fn put_patch(&self, rows: Range<usize>, columns: Range<usize>, from: &[T]) -> Result<()> {
+        self.write(&self.patch(rows, columns, from.len())?, from)
+    }
+
+    /// Reads the element at each index.
+    pub fn gather(&self, indices: &[usize], into: &mut [T]) -> Result<()> {
+        self.read(&self.batch(indices, into.len())?, into)
+    }
+
+    /// Writes a value at each index. Of several for one index, the last stays.
+    pub fn scatter(&self, indices: &[usize], values: &[T]) -> Result<()> {
+        self.write(&self.batch(indices, values.len())?, values)
+    }
+
+    /// Where a slice is, if it lies in one block and so needs no plan.
+    #[inline]
+    fn with_one_owner(&self, start: usize, len: usize) -> Option<(usize, usize)> {
+        let Deal { len: total, block, .. } = self.deal;
+        let fits = start < total && len <= (total - start).min(block - start % block);
+        fits.then(|| self.deal.locate(start).ok()).flatten()
+    }
+
+    fn slice(&self, start: usize, len: usize) -> Result<Plan> {
+        let total = self.len();
+        let inside = start <= total && len <= total - start;
+        ensure!(inside, RmaRange, "{len} elements from index {start} are outside {total}");
+        Plan::new(self.deal, once(start..start + len))
+    }
+
+    fn patch(&self, rows: Range<usize>, columns: Range<usize>, len: usize) -> Result<Plan> {
+        let [height, width] = self.shape;
+        ensure!(
+            rows.start <= rows.end
+                && rows.end <= height
+                && columns.start <= columns.end
+                && columns.end <= width,
+            RmaRange,
+            "rows {rows:?} and columns {columns:?} are outside {height} by {width} elements"
+        );
+        let area = rows.len() * columns.len();
+        ensure!(len == area, Count, "the buffer has {len} elements, but the patch has {area}");
+        Plan::new(self.deal, rows.map(|row| row * width + columns.start..row * width + columns.end))
+    }
+
+    fn batch(&self, indices: &[usize], len: usize) -> Result<Plan> {
+        let count = indices.len();
+        ensure!(len == count, Count, "there are {count} indices, but {len} values");
+        // The greatest index stands for all, and also keeps the ranges below from overflowing.
+        indices.iter().max().map(|&index| self.deal.locate(index)).transpose()?;
+        Plan::new(self.deal, indices.iter().map(|&index| index..index + 1))
+    }
+
+    fn read(&self, plan: &Plan, into: &mut [T]) -> Result<()> {
+        let fetch = |mut staged: &mut [T]| {
+            self.parts.scope(|scope| {
+                plan.shares().try_for_each(|share| {
+                    let share = share?;
+                    let part =
+                        staged.split_off_mut(..share.len).expect("shares add up to the plan");
+                    scope.get(part, share.target())
+                })
+            })
+        };
+        if plan.is_in_order() {
+            return fetch(into);
+        }
+        let mut staged = vec![T::zeroed(); plan.staged_len()];
+        fetch(&mut staged)?;
+        plan.unstage(&staged, into);
+        Ok(())
+    }
+
+    fn write(&self, plan: &Plan, from: &[T]) -> Result<()> {
+        let staged = plan.stage(from, |first, later| *first = *later);
+        let mut staged = &*staged;
+        self.parts.scope(|scope| {
+            plan.shares().try_for_each(|share| {
+                let share = share?;
+                let part = staged.split_off(..share.len).expect("shares add up to the plan");
+                scope.put(part, share.target())
+            })
+        })
+    }
+}
+
+/// Atomic operations. Each is atomic, element by element, with all the others, but not with reads
+/// and writes.
+impl<T: Number> GlobalArray<T> {
+    /// Reads one element.
+    #[inline]
+    pub fn fetch(&self, index: usize) -> Result<T> {
+        self.parts.fetch(self.deal.locate(index)?)
+    }
+
+    /// Combines `operand` into one element, and returns its former value.
+    #[inline]
+    pub fn fetch_and_op(&self, index: usize, operand: T, op: Op) -> Result<T> {
+        self.parts.fetch_and_op(operand, self.deal.locate(index)?, op)
+    }
+
+    /// Stores `new` in one element if that equals `expected`, and returns its former value.
+    #[inline]
+    pub fn compare_and_swap(&self, index: usize, expected: T, new: T) -> Result<T>
+    where
+        T: Integer,
+    {
+        self.parts.compare_and_swap(expected, new, self.deal.locate(index)?)
+    }
+
+    /// Combines `from` into the elements from `start` on.
+    #[inline]
+    pub fn accumulate(&self, start: usize, from: &[T], op: Op) -> Result<()> {
+        match self.with_one_owner(start, from.len()) {
+            Some(place) => self.parts.accumulate(from, place, op),
+            None => self.update(&self.slice(start, from.len())?, from, op),
+        }
+    }
+
+    /// Combines `from` into a rectangle, row by row.
+    pub fn accumulate_patch(
+        &self,
+        rows: Range<usize>,
+        columns: Range<usize>,
+        from: &[T],
+        op: Op,
+    ) -> Result<()> {
+        self.update(&self.patch(rows, columns, from.len())?, from, op)
+    }
+
+    /// Combines a value into the element at each index. Several for one index are first combined
+    /// with each other.
+    pub fn scatter_accumulate(&self, indices: &[usize], values: &[T], op: Op) -> Result<()> {
+        self.update(&self.batch(indices, values.len())?, values, op)
+    }
+
+    /// [`scatter_accumulate`](Self::scatter_accumulate) with [`Op::Sum`].
+    pub fn scatter_add(&self, indices: &[usize], values: &[T]) -> Result<()> {
+        self.scatter_accumulate(indices, values, Op::Sum)
+    }
+
+    fn update(&self, plan: &Plan, from: &[T], op: Op) -> Result<()> {
+        let kernel = Kernel::find(op.raw(), T::ELEMENT)?;
+        let staged = plan.stage(from, |first, later| {
+            let (first, later) = (std::ptr::from_mut(first), std::ptr::from_ref(later));
+            // SAFETY: each is one element of the kernel's type.
+            unsafe { kernel.apply(first.cast(), later.cast(), 1) }
+        });
+        let mut staged = &*staged;
+        plan.shares().try_for_each(|share| {
+            let share = share?;
+            let part = staged.split_off(..share.len).expect("shares add up to the plan");
+            self.parts.accumulate(part, share.target(), op)
+        })
+    }
+}

@@ -1,0 +1,110 @@
+//! Notified access: a put that tells its target when the data is there.
+
+use bytemuck::Pod;
+use farside_core::Result;
+use farside_rma::raw::{Awaiting, SignalOp};
+
+use super::operations::buffer;
+use super::{Epoch, Target};
+use crate::{Communicator, Source, Symmetric};
+
+/// Counters on every rank, which other ranks update to say that their data has arrived.
+///
+/// ```
+/// use farside::{Signals, Symmetric};
+///
+/// # farside::run(|world| -> farside::Result<()> {
+/// let inbox = Symmetric::<u32>::new(world, 3)?;
+/// let arrivals = Signals::new(world, 1)?;
+///
+/// let next = (world.rank() + 1) % world.size();
+/// inbox.put_signal(&[1, 2, 3], (next, 0), arrivals.add(0, 1))?;
+///
+/// arrivals.wait_until(0, |count| count == 1)?;
+/// let mut received = [0; 3];
+/// inbox.read_local(0, &mut received)?;
+/// assert_eq!(received, [1, 2, 3]);
+/// # Ok(()) }).unwrap()
+/// ```
+#[derive(Debug)]
+pub struct Signals(Symmetric<u64>);
+
+/// An atomic update of one of a rank's [`Signals`], yet to be sent.
+#[derive(Clone, Copy, Debug)]
+#[must_use = "a signal does nothing until it is sent, alone or with a put"]
+pub struct Signal<'a> {
+    signals: &'a Signals,
+    update: farside_rma::Signal,
+}
+
+impl Signals {
+    /// `len` counters on each rank, all 0. Collective.
+    pub fn new(comm: &Communicator, len: usize) -> Result<Self> {
+        Symmetric::new(comm, len).map(Self)
+    }
+
+    /// A signal that stores `value` in the target's counter `index`.
+    pub fn set(&self, index: usize, value: u64) -> Signal<'_> {
+        self.signal(index, SignalOp::Set, value)
+    }
+
+    /// A signal that adds `value` to the target's counter `index`.
+    pub fn add(&self, index: usize, value: u64) -> Signal<'_> {
+        self.signal(index, SignalOp::Add, value)
+    }
+
+    /// This rank's counter `index`. The data of every signal that it reflects is there.
+    pub fn read(&self, index: usize) -> Result<u64> {
+        self.raw().read_signal(index as isize)
+    }
+
+    /// Waits until `done` accepts this rank's counter `index`, and returns that value.
+    pub fn wait_until(&self, index: usize, mut done: impl FnMut(u64) -> bool) -> Result<u64> {
+        self.0.window.universe.check_running()?;
+        let mut seen = Ok(0);
+        self.raw().runtime().endpoint().waiter(Awaiting::Memory).until(|| {
+            seen = self.read(index);
+            seen.as_ref().map_or(true, |&value| done(value))
+        })?;
+        seen
+    }
+
+    fn signal(&self, index: usize, op: SignalOp, value: u64) -> Signal<'_> {
+        // An index that turns negative is out of range either way.
+        Signal {
+            signals: self,
+            update: farside_rma::Signal { displacement: index as isize, op, value },
+        }
+    }
+
+    fn raw(&self) -> &farside_rma::Window {
+        self.0.window.raw()
+    }
+}
+
+impl Signal<'_> {
+    /// Sends it to `rank` with no data. It may overtake earlier puts, unless they were flushed.
+    pub fn send(self, rank: usize) -> Result<()> {
+        self.signals.raw().signal(rank, self.update)
+    }
+}
+
+impl<T: Pod> Epoch<'_, T> {
+    /// A [`put`](Self::put), and then a signal to the same rank. Whoever sees the signal sees this
+    /// data, though not that of earlier puts. Both arrive without a flush.
+    ///
+    /// # Errors
+    /// Also if the counter does not exist, or the signals were made for other ranks than the window.
+    pub fn put_signal<'a>(
+        &self,
+        from: impl Into<Source<'a, T>>,
+        to: impl Into<Target<'a, T>>,
+        signal: Signal<'_>,
+    ) -> Result<()> {
+        let (from, to) = (from.into().0, to.into());
+        let (origin, place) = (buffer(&from, from.as_bytes()), to.as_bytes(&from)?);
+        let (window, flags) = (self.window.raw(), signal.signals.raw());
+        // SAFETY: the source is borrowed until `settle` has returned.
+        self.settle(to.rank, unsafe { window.put_signal_in(flags, origin, place, signal.update) })
+    }
+}

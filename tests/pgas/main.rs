@@ -1,0 +1,15 @@
+//! Symmetric memory, signals and global arrays in the Rust API, and the examples.
+
+#[path = "../harness/mod.rs"]
+mod harness;
+
+mod arrays;
+mod examples;
+mod signals;
+
+use farside::{Communicator, Result};
+
+#[track_caller]
+fn run(matrix: harness::Matrix, body: impl Fn(&Communicator) -> Result<()>) {
+    matrix.run(|job, network| farside::run_on(job, network, &body).unwrap());
+}
