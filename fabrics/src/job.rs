@@ -26,6 +26,8 @@ pub struct Job {
     pub secret: Secret,
     /// How many ranks run on this machine, whatever their pretend nodes.
     pub ranks_on_machine: usize,
+    /// How many cores those ranks have between them.
+    pub cores: usize,
     nodes: Arc<[u32]>,
     node_count: usize,
 }
@@ -55,6 +57,7 @@ impl Job {
             .collect();
         Ok(Self {
             ranks_on_machine: machines.iter().filter(|&&other| other == machines[rank]).count(),
+            cores: cores(),
             node_count: numbers.len(),
             launcher,
             settings,
@@ -86,6 +89,14 @@ impl Job {
     pub fn is_on_one_machine(&self) -> bool {
         self.ranks_on_machine == self.size
     }
+}
+
+fn cores() -> usize {
+    // SAFETY: `sysconf` has no preconditions.
+    let online = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) } as usize;
+    // The launcher may have bound each rank to a few cores of its own, so ask for its mask.
+    let launcher = rustix::thread::sched_getaffinity(rustix::process::getppid());
+    launcher.map_or(online, |mask| mask.count() as usize)
 }
 
 /// Rank 0 publishes the secret and its terms; the others compare.

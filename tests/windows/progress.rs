@@ -66,7 +66,6 @@ fn a_rank_that_polls_its_own_word_sees_every_increment() {
                     && bed.fetch(0, 0, Element::U64, 0, Op::NoOp) != 2 * count as u128
                 {
                     bed.flush_local(0).unwrap();
-                    farside_core::host::spin();
                 }
             });
         });

@@ -146,8 +146,8 @@ impl Endpoint {
     /// [`Self::progress`] for a call that the application may be making in a loop, such as a test
     /// or a flush. With more ranks than cores it gives the CPU away if nothing happened.
     pub fn progress_or_yield(&self) {
-        if !self.progress() && self.is_crowded() {
-            host::yield_now();
+        if !self.progress() {
+            if self.is_crowded() { host::yield_now() } else { host::spin() }
         }
     }
 
@@ -189,10 +189,5 @@ impl Endpoint {
 
 /// How long this rank's waits should spin.
 pub(super) fn patience(job: &Job) -> Patience {
-    // SAFETY: `sysconf` has no preconditions.
-    let online = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) } as usize;
-    // The launcher may have bound each rank to a few cores of its own, so ask for its mask.
-    let launcher = rustix::thread::sched_getaffinity(rustix::process::getppid());
-    let cores = launcher.map_or(online, |mask| mask.count() as usize);
-    if job.ranks_on_machine > cores { Patience::CROWDED } else { Patience::ROOMY }
+    if job.ranks_on_machine > job.cores { Patience::CROWDED } else { Patience::ROOMY }
 }

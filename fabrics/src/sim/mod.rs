@@ -70,7 +70,9 @@ impl Simulation {
         let results = RefCell::new(Vec::from_iter((0..self.ranks).map(|_| None)));
         let main = |rank| {
             let launcher = Arc::new(SimLauncher { rank, store: store.clone() });
-            let job = Job::join(launcher, self.settings.clone(), "sim").expect("all ranks agree");
+            let mut job = Job::join(launcher, self.settings.clone(), "sim").expect("ranks agree");
+            // Ranks with cores to spare wait differently, and the real machine must not matter.
+            job.cores = if self.seed % 4 == 1 { self.ranks } else { 0 };
             let network = (job.node_count() > 1).then(|| Network {
                 fabric: Arc::new(SimFabric::new(rank, self.device)),
                 abilities: self.device.abilities,
