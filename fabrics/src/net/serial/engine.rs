@@ -33,6 +33,9 @@ pub(in crate::net) struct Engine<D: Driver> {
     pub(super) losses: VecDeque<Error>,
     /// An operation was refused since the last sleep. The end of that rings no alarm.
     pub(super) refused: bool,
+    /// Traffic ended the last sleep. A provider serves peers' puts and gets without a word, and a
+    /// thread that waits should hear of them: while it spins, it serves the next without a wake-up.
+    pub(super) stirred: bool,
     /// How many sleeps have begun since anything happened.
     pub(super) idle_sleeps: u32,
 }
@@ -80,6 +83,7 @@ impl<D: Driver> Engine<D> {
             buffers: Pool::new(MESSAGE, 8, 16),
             losses: VecDeque::new(),
             refused: false,
+            stirred: false,
             idle_sleeps: 0,
         })
     }

@@ -158,7 +158,7 @@ impl<D: Driver> Fabric for Serial<D> {
     fn poll(&self, deliver: &mut dyn FnMut(&[u8])) -> Result<bool> {
         let mut arrived = self.arrived.lock();
         let mut engine = self.gate.enter();
-        let advanced = engine.advance();
+        let advanced = engine.advance() | std::mem::take(&mut engine.stirred);
         std::mem::swap(&mut *arrived, &mut engine.driver.events().inbox);
         let loss = engine.losses.pop_front();
         drop(engine);
@@ -183,7 +183,8 @@ impl<D: Driver> Fabric for Serial<D> {
             limit = limit.min(RETRY);
         }
         inside.armed = true;
-        MutexGuard::unlocked(&mut inside, || self.gate.sleeper.sleep(descriptor.as_slice(), limit));
+        let sleep = || self.gate.sleeper.sleep(descriptor.as_slice(), limit);
+        inside.engine.stirred = MutexGuard::unlocked(&mut inside, sleep);
         inside.armed = false;
     }
 
