@@ -23,6 +23,7 @@ pub(crate) const HASHED_ID: u64 = 1 << (Context::ID_BITS - 1);
 enum Reserved {
     World,
     Alone,
+    FinishWorld,
     Finish,
     FirstFree,
 }
@@ -38,7 +39,7 @@ pub struct Engine {
     next_serial: AtomicU64,
     buffer: SendBuffer,
     /// Relaxed throughout: the flag guards no other memory.
-    finished: AtomicBool,
+    world_finished: AtomicBool,
     pub(crate) post: Post,
 }
 
@@ -56,7 +57,7 @@ impl Engine {
             forced,
             next_serial: AtomicU64::new(Reserved::FirstFree as u64),
             buffer: SendBuffer::new(engine.clone()),
-            finished: AtomicBool::new(false),
+            world_finished: AtomicBool::new(false),
             // SAFETY: the home is long enough, and the runtime leaves it to us.
             post: unsafe { Post::new(runtime.clone()) },
         });
@@ -91,30 +92,39 @@ impl Engine {
         Session::new(self)
     }
 
-    /// Completes every send and receive that has a match, including freed and buffered ones, and
-    /// abandons the rest. Collective over the job, and a barrier.
+    /// Completes every send and receive that has a match, including freed and buffered ones. The
+    /// persistent requests of communicators without a session can no longer be started, but
+    /// sessions go on. Collective over the job, and a barrier.
+    pub fn finish_world(self: &Arc<Self>) -> Result<()> {
+        self.world_finished.store(true, Ordering::Relaxed);
+        self.settle(Reserved::FinishWorld)
+    }
+
+    /// [`Self::finish_world`], and then abandons every operation that has no match.
     pub fn finish(self: &Arc<Self>) -> Result<()> {
-        let all = self.of_all_ranks(Reserved::Finish);
-        self.finished.store(true, Ordering::Relaxed);
+        self.world_finished.store(true, Ordering::Relaxed);
         self.post.wind_down();
-        // After the first barrier every envelope has landed, and after the second all data has.
-        let outcome = (0..2).try_for_each(|_| {
-            let has_arrived = self.post.watch_arrivals();
-            self.endpoint().wait(|| has_arrived() && self.post.is_idle())?;
-            self.post.flush()?;
-            all.barrier()
-        });
-        let outcome = outcome
-            .and_then(|()| self.endpoint().wait(self.post.watch_arrivals()))
-            .and_then(|()| self.post.flush());
+        let outcome = self.settle(Reserved::Finish);
         self.post.fail_all(&error!(Request, "the job ended before the operation was matched"));
         // A task keeps its communicator, and so this engine, alive. No transfer is lent any more.
         self.tasks.advance(|_| Advance::Finished);
         outcome
     }
 
-    pub(crate) fn is_finished(&self) -> bool {
-        self.finished.load(Ordering::Relaxed)
+    pub(crate) fn is_world_open(&self) -> bool {
+        !self.world_finished.load(Ordering::Relaxed)
+    }
+
+    fn settle(self: &Arc<Self>, serial: Reserved) -> Result<()> {
+        let all = self.of_all_ranks(serial);
+        let take_in = || {
+            let has_arrived = self.post.watch_arrivals();
+            self.endpoint().wait(|| has_arrived() && self.post.is_idle())?;
+            self.post.flush()
+        };
+        // After the first barrier every envelope has landed, and after the second all data has.
+        (0..2).try_for_each(|_| take_in().and_then(|()| all.barrier()))?;
+        take_in()
     }
 
     fn of_all_ranks(self: &Arc<Self>, serial: Reserved) -> Comm {

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use farside_core::{Result, ensure, error};
 use parking_lot::Mutex;
 
-use crate::message::Transfer;
+use crate::message::{Sent, Transfer};
 use crate::{Comm, Engine, Status};
 
 /// An operation under way. If it is dropped it goes on, and a disconnect or a finish completes it.
@@ -23,11 +23,12 @@ enum Owner {
 pub(crate) enum Work {
     /// Nothing had to be done.
     Done(&'static Status),
-    One {
-        transfer: Arc<Transfer>,
-        /// Whether the request is complete while the transfer goes on from a copy.
-        buffered: bool,
-        /// The receiver's answer, once a send has been recalled.
+    Receive(Arc<Transfer>),
+    Send {
+        sent: Sent,
+        /// `None` if the data has gone or was copied.
+        transfer: Option<Arc<Transfer>>,
+        /// The receiver's answer, once the message has been recalled.
         recall: OnceLock<Arc<OnceLock<Status>>>,
     },
     /// The last transfer gives the status.
@@ -39,16 +40,17 @@ impl Work {
     pub const NOTHING: Self = Self::Done(&Status::EMPTY);
 
     #[inline]
-    pub fn of(transfer: Arc<Transfer>) -> Self {
-        Self::One { transfer, buffered: false, recall: OnceLock::new() }
+    pub fn send(sent: Sent, transfer: Option<Arc<Transfer>>) -> Self {
+        Self::Send { sent, transfer, recall: OnceLock::new() }
     }
 
     #[inline]
     fn status(&self) -> Option<&Status> {
         match self {
             Self::Done(status) => Some(status),
-            Self::One { transfer, buffered, recall } => {
-                let own = if *buffered { &Status::EMPTY } else { transfer.status()? };
+            Self::Receive(transfer) => transfer.status(),
+            Self::Send { transfer, recall, .. } => {
+                let own = transfer.as_deref().map_or(Some(&Status::EMPTY), Transfer::status)?;
                 let Some(answer) = recall.get() else { return Some(own) };
                 answer.get().map(|answer| if answer.cancelled { answer } else { own })
             }
@@ -89,7 +91,12 @@ impl Request {
     }
 
     /// Makes progress until it has ended.
+    #[inline]
     pub fn wait(&self) -> Status {
+        self.status().unwrap_or_else(|| self.wait_for_status())
+    }
+
+    fn wait_for_status(&self) -> Status {
         let mut status = None;
         self.engine().wait(|| {
             status = self.status();
@@ -103,7 +110,13 @@ impl Request {
     pub fn cancel(&self) -> Result<()> {
         match &self.work {
             Work::Done(_) => {}
-            Work::One { transfer, recall, .. } => self.engine().post.cancel(transfer, recall),
+            Work::Receive(transfer) => self.engine().post.withdraw(transfer),
+            Work::Send { sent, recall, .. } => {
+                let answer = Arc::default();
+                if recall.set(Arc::clone(&answer)).is_ok() {
+                    self.engine().post.recall(*sent, answer);
+                }
+            }
             _ => return Err(error!(Request, "only a single send or receive can be cancelled")),
         }
         Ok(())

@@ -1,6 +1,8 @@
 //! Messages and collectives that own their buffers while they go on.
 
 use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll};
 
 use bytemuck::Pod;
 use farside_collectives::{Collective, Mode, Operator, Reduction, Request as Raw, Root, Status};
@@ -38,7 +40,26 @@ impl<R> Request<R> {
             self.comm.raw()?;
         }
         let status = self.raw.wait();
-        self.conclude.take().expect("only this and the drop take it")(status)
+        self.end_with(status)
+    }
+
+    fn end_with(&mut self, status: Status) -> Result<R> {
+        self.conclude.take().expect("a request ends once")(status)
+    }
+}
+
+/// It needs no particular executor: each poll makes progress, and asks to be polled again.
+impl<R> Future for Request<R> {
+    type Output = Result<R>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<R>> {
+        if !self.test() {
+            self.comm.raw()?;
+            context.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        let status = self.raw.wait();
+        Poll::Ready(self.end_with(status))
     }
 }
 

@@ -1,10 +1,11 @@
 //! The safe Rust API.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::task::{Context, Poll, Waker};
 
 use farside::{Communicator, Datatype, ErrorClass, Op, Result};
 
-use crate::harness::ranks;
+use crate::harness::{compute_until, ranks};
 
 fn run(size: usize, body: impl Fn(&Communicator) -> Result<()>) {
     ranks(size).run(|job, network| farside::run_on(job, network, &body).unwrap());
@@ -25,7 +26,12 @@ fn messages_arrive_in_each_form() {
 
         let request = world.start_receive(vec![0u16; 5], previous, None)?;
         world.send(&[7u16, 8], next, 2)?;
-        assert_eq!(request.wait()?.0, [7, 8]);
+        let (mut request, mut outcome) = (std::pin::pin!(request), Poll::Pending);
+        compute_until(|| {
+            outcome = request.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+            outcome.is_ready()
+        });
+        assert_eq!(outcome?.map(|(values, _)| values), Poll::Ready(vec![7, 8]));
 
         let (ours, mut theirs) = ([rank; 2], [9; 4]);
         let even = Datatype::strided(2, 1, 2)?;

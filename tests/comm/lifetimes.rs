@@ -130,3 +130,18 @@ fn requests_outlive_their_communicator_and_datatype() {
         }
     }));
 }
+
+#[test]
+fn a_session_outlives_the_world() {
+    ranks(2).run(world(|world| {
+        let comm = world.engine().session().comm_from_group(world.group(), "").unwrap();
+        let other = 1 - comm.rank();
+        let pending = rig::Pending::receive(&comm, 1, from(other, 0));
+        let persistent = comm.prepare_send(data(&[7]), to(other, 0), Mode::Standard).unwrap();
+        let end = || world.engine().finish_world().unwrap();
+        assert_eq!(end_with_work_in_flight(world, 12_000, end), Some(ErrorClass::Request));
+        // SAFETY: the data is a constant.
+        unsafe { persistent.start() }.unwrap().wait();
+        assert_eq!(pending.wait().0, [7]);
+    }));
+}

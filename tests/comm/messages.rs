@@ -124,6 +124,22 @@ fn each_senders_messages_keep_their_order_across_protocols_and_channels() {
 }
 
 #[test]
+fn a_blocking_receive_from_a_ring_does_not_jump_the_queue() {
+    ranks(2).run(world(|comm| {
+        warm_up(comm, 1 - comm.rank());
+        if comm.rank() == 0 {
+            receive(comm, 0, from(1, 0));
+            return (0..5).for_each(|index| send(comm, &[index], to(1, (index == 3).into())));
+        }
+        let first = Pending::receive(comm, 1, from(0, 0));
+        send(comm, &[], to(0, 0));
+        harness::sleep(Duration::from_millis(1));
+        let later = [0, 1, 0, 0].map(|tag| receive(comm, 1, from(0, tag)).0[0]);
+        assert_eq!((first.wait().0[0], later), (0, [1, 3, 2, 4]));
+    }));
+}
+
+#[test]
 fn a_long_message_is_cut_with_an_error_and_the_sender_finishes() {
     ranks(2).run(world(|comm| {
         let model = Model::of(Element::U8);
@@ -340,6 +356,7 @@ fn a_lost_connection_ends_what_waits_with_an_error() {
         warm_up(&comm, 1 - comm.rank());
         let pending = Pending::receive(&comm, 1, from(1 - comm.rank(), 5));
         if comm.rank() == 0 {
+            harness::sleep(Duration::from_millis(1));
             sim::cut_after(0, 1, 0);
         }
         let lost = (0..3).find_map(|_| comm.barrier().err()).expect("the barriers cannot all end");

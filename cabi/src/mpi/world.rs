@@ -67,7 +67,7 @@ pub fn MPI_Finalize() -> Result<()> {
     initialized()?;
     attribute::delete_all(MPI_COMM_SELF)?;
     attribute::delete_all(MPI_COMM_WORLD)?;
-    runtime::get()?.engine.finish()?;
+    runtime::get()?.engine.finish_world()?;
     MPI_COMM_SELF.remove()?;
     MPI_COMM_WORLD.remove()?;
     FINALIZED.store(true, Ordering::Relaxed);

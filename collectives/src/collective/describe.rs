@@ -154,6 +154,11 @@ impl Collective<'_> {
             }
             Self::Alltoall { send, receive } => {
                 in_place(send.is_none(), true)?;
+                if let (Some(Blocks::Even(send)), Blocks::Even(receive)) = (send, receive) {
+                    let start = send.contiguous().filter(|_| send.len() > 0 && receive.len() > 0);
+                    let aliased = start.is_some() && start == receive.contiguous();
+                    ensure!(!aliased, Buffer, "the two buffers are the same; exchange in place");
+                }
                 send.map_or(Ok(()), |send| send.check(peers)).and(receive.check(peers))
             }
             Self::Reduce { root: Root::Null, .. } => is_root(Root::Null).map(drop),

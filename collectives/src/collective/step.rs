@@ -59,6 +59,11 @@ impl<'a> Run<'a> {
         }
     }
 
+    #[inline]
+    fn note_shortfall(&self, short: bool) {
+        self.short.set(self.short.get() | short);
+    }
+
     /// Sources are job ranks, so that any subgroup can use the same context and tag.
     #[inline]
     fn key(&self, source: Rank) -> Key {
@@ -68,7 +73,7 @@ impl<'a> Run<'a> {
     async fn end_of(&self, transfer: &Transfer) {
         until(|| transfer.is_done()).await;
         self.note(transfer.error());
-        self.short.set(self.short.get() | transfer.fell_short());
+        self.note_shortfall(transfer.fell_short());
     }
 }
 
@@ -119,6 +124,9 @@ impl<'a> Circle<'a> {
     }
 
     pub async fn receive(self, from: Rank, room: Buffer<'_>) {
+        if self.try_receive(from, room) {
+            return;
+        }
         let receive = self.new_receive(from, room);
         // SAFETY: the run's maker vouches for the buffer, and for polling until this is done.
         unsafe { self.run.engine.post.receive(receive.lend()) };
@@ -197,7 +205,16 @@ impl<'a> Circle<'a> {
     fn try_send(self, to: Rank, data: Buffer) -> bool {
         let post = &self.run.engine.post;
         // SAFETY: the run's maker vouches for the buffer.
-        unsafe { post.try_send(self.group.job_rank(to), self.run.key(post.rank()), data) }
+        unsafe { post.try_send(self.group.job_rank(to), self.run.key(post.rank()), data) }.is_some()
+    }
+
+    #[inline]
+    fn try_receive(self, from: Rank, room: Buffer) -> bool {
+        let (run, from) = (self.run, self.group.job_rank(from));
+        // SAFETY: the run's maker vouches for the buffer.
+        let receive = || unsafe { run.engine.post.try_receive(from, run.key(from), room) };
+        let status = (run.manner == Manner::Waiting).then(receive).flatten();
+        status.map(|status| run.note_shortfall(status.bytes < room.len())).is_some()
     }
 
     #[inline]

@@ -1,12 +1,12 @@
 //! Sends, receives and probes on a communicator.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use farside_core::{Rank, Result};
 
 use super::{Comm, check_tag};
 use crate::buffer::Items;
-use crate::message::{Claimed, Key, Lane, Manner, Transfer};
+use crate::message::{Claimed, Key, Lane, Manner, Sent, Transfer};
 use crate::request::Work;
 use crate::{Address, Buffer, Pattern, Persistent, Request, Source, Status};
 
@@ -52,7 +52,7 @@ impl Message {
         let receive = Arc::new(Transfer::receive(buffer, pattern));
         // SAFETY: the transfer is new, and the caller vouches for the buffer.
         unsafe { comm.engine().post.receive_claimed(receive.share(), claimed) };
-        Request::new(&comm, Work::of(receive))
+        Request::new(&comm, Work::Receive(receive))
     }
 }
 
@@ -66,7 +66,7 @@ impl Comm {
         let Some((peer, key)) = self.route(buffer, to)? else { return Ok(()) };
         // SAFETY: the caller vouches for the buffer.
         unsafe {
-            if mode == Mode::Standard && self.engine().post.try_send(peer, key, buffer) {
+            if mode == Mode::Standard && self.engine().post.try_send(peer, key, buffer).is_some() {
                 return Ok(());
             }
             self.send_and_wait(Transfer::send(buffer, peer, key, Manner::Waiting), mode)
@@ -95,16 +95,22 @@ impl Comm {
         let Some((peer, key)) = self.route(buffer, to)? else {
             return Ok(Request::new(self, Work::NOTHING));
         };
+        let post = &self.engine().post;
+        // SAFETY: the caller vouches for the buffer.
+        let at_once = (mode == Mode::Standard).then(|| unsafe { post.try_send(peer, key, buffer) });
+        if let Some(sent) = at_once.flatten() {
+            return Ok(Request::new(self, Work::send(sent, None)));
+        }
         let send = Transfer::send(buffer, peer, key, Manner::Detached);
-        let buffered = mode == Mode::Buffered;
         // SAFETY: the caller vouches for the buffer.
         let transfer = unsafe {
-            match buffered {
-                true => self.send_copy(send)?,
-                false => self.post_send(send.with_handshake(mode == Mode::Synchronous)),
+            match mode {
+                Mode::Buffered => self.send_copy(send)?,
+                _ => self.post_send(send.with_handshake(mode == Mode::Synchronous)),
             }
         };
-        Ok(Request::new(self, Work::One { transfer, buffered, recall: OnceLock::new() }))
+        let sent = Sent::of(&transfer).expect("it is a send");
+        Ok(Request::new(self, Work::send(sent, (mode != Mode::Buffered).then_some(transfer))))
     }
 
     /// Describes a send that can be started many times.
@@ -123,6 +129,13 @@ impl Comm {
     pub unsafe fn receive(&self, buffer: Buffer, from: Pattern) -> Result<Status> {
         buffer.check()?;
         let Some(pattern) = self.pattern(from)? else { return Ok(Status::NULL) };
+        if let Source::Rank(rank) = from.source
+            && let peer = self.peers().job_rank(rank)
+            // SAFETY: the caller vouches for the buffer.
+            && let Some(status) = unsafe { self.engine().post.try_receive(peer, pattern, buffer) }
+        {
+            return Ok(status);
+        }
         let receive = Transfer::receive(buffer, pattern);
         // SAFETY: the caller vouches for the buffer, and the transfer outlasts the wait.
         unsafe { self.engine().post.receive(receive.lend()) };
@@ -138,7 +151,7 @@ impl Comm {
         buffer.check()?;
         // SAFETY: passed on from the caller.
         let receive = self.pattern(from)?.map(|key| unsafe { self.post_receive(buffer, key) });
-        Ok(Request::new(self, receive.map_or(Work::Done(&Status::NULL), Work::of)))
+        Ok(Request::new(self, receive.map_or(Work::Done(&Status::NULL), Work::Receive)))
     }
 
     /// Describes a receive that can be started many times.
@@ -166,7 +179,7 @@ impl Comm {
         // SAFETY: the caller vouches for both buffers.
         unsafe {
             match self.route(data, to)? {
-                Some((peer, key)) if !post.try_send(peer, key, data) => {
+                Some((peer, key)) if post.try_send(peer, key, data).is_none() => {
                     Ok(self.start_send_receive(send, to, receive, from)?.wait())
                 }
                 _ => self.receive(receive, from),
@@ -312,7 +325,7 @@ impl Comm {
         // SAFETY: the transfer is new, and owns its data.
         unsafe { engine.post.send(send.share()) };
         if !send.is_done() {
-            self.adopt(Work::of(send.clone()));
+            self.adopt(Work::All(vec![send.clone()]));
         }
         Ok(send)
     }

@@ -122,9 +122,9 @@ impl Comm {
     }
 
     pub(crate) fn is_connected(&self) -> bool {
-        self.0.connected.load(Ordering::Relaxed)
-            && self.0.session.as_ref().is_none_or(Session::is_open)
-            && !self.engine().is_finished()
+        let is_open =
+            self.0.session.as_ref().map_or(self.engine().is_world_open(), Session::is_open);
+        is_open && self.0.connected.load(Ordering::Relaxed)
     }
 
     /// Takes charge of work that no request waits for.

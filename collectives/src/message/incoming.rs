@@ -1,10 +1,10 @@
 //! The receiving side: matching what arrives, and bringing in its data.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytemuck::bytes_of;
-use farside_core::{Error, Rank, Result, error};
+use farside_core::{Error, Lock, Rank, Result, error};
 use farside_rma::raw::{Audience, Completion, Descriptor, Exposure, Remote, Ticket};
 use smallvec::SmallVec;
 
@@ -12,14 +12,26 @@ use super::matching::{Posted, Unexpected};
 use super::transfer::Active;
 use super::wire::{Extent, Kind};
 use super::{Key, Post, Status, Transfer};
+use crate::Buffer;
 use crate::task::Advance;
 
 /// From this length on, a copy within a node is quicker when both ranks make half of it.
 const SHORTEST_SHARED: usize = 32 << 10;
 
-/// The queues of the contexts that share one lock.
+/// A rank that keeps taking messages straight from a ring sees to its other work this often.
+const BYTES_BETWEEN_POLLS: usize = 4 << 10;
+
+/// The queues of the contexts that share one lock, and no cache line with others.
 #[derive(Default)]
+#[repr(align(64))]
 pub(super) struct Matcher {
+    queues: Lock<Queues>,
+    /// Whether either queue has an entry.
+    occupied: AtomicBool,
+}
+
+#[derive(Default)]
+struct Queues {
     posted: Posted<Active>,
     unexpected: Unexpected<Arrival>,
 }
@@ -94,31 +106,68 @@ fn meet(receive: &Transfer, key: Key, len: usize) -> Status {
 }
 
 impl Post {
+    /// Receives a short message straight from the ring of the job rank `from`, if it is the next
+    /// there or soon will be, and nothing is queued ahead of it. The caller is about to wait.
+    ///
+    /// # Safety
+    /// The buffer is writable.
+    #[inline]
+    pub unsafe fn try_receive(&self, from: Rank, pattern: Key, room: Buffer) -> Option<Status> {
+        let ring = self.peers.get(from)?.ring.get()?;
+        // Relaxed: the ring's lock orders what its sender's messages did to the queues, and the
+        // application orders the receives that must come first.
+        let is_queue = || self.matcher(pattern).occupied.load(Ordering::Relaxed);
+        if is_queue() {
+            return None;
+        }
+        let mut status = Status::EMPTY;
+        let read = ring.reader.read_one(ring.looks, |header, bytes| {
+            let fits = header.kind == Kind::Eager as u16 && bytes.len() <= room.len();
+            (fits && pattern.accepts(header.key) && !is_queue()).then(|| {
+                // SAFETY: the caller vouches for the buffer, which has room.
+                unsafe { room.unpack(0, bytes.as_ptr(), bytes.len()) };
+                status = Status::of(header.key, bytes.len());
+                self.is_congested()
+            })
+        })?;
+        if super::crosses(&read, BYTES_BETWEEN_POLLS) {
+            self.tell_of_room(ring, &read);
+            self.endpoint().progress();
+        }
+        Some(status)
+    }
+
     /// Starts a receive.
     ///
     /// # Safety
     /// Its buffer stays writable until it is done.
     #[inline]
     pub unsafe fn receive(&self, receive: Active) {
-        let mut matcher = self.matcher(receive.key).lock();
-        let Some((key, arrival)) = matcher.unexpected.take(receive.key) else {
-            receive.set_serial(matcher.posted.next_serial());
-            return matcher.posted.push(receive.key, receive);
-        };
-        drop(matcher);
-        self.release(&arrival);
-        self.deliver(receive, key, arrival);
+        let matched = self.matcher(receive.key).with(|queues| {
+            let Some(message) = queues.unexpected.take(receive.key) else {
+                receive.set_serial(queues.posted.next_serial());
+                queues.posted.push(receive.key, receive);
+                return None;
+            };
+            Some((receive, message))
+        });
+        if let Some((receive, (key, arrival))) = matched {
+            self.release(&arrival);
+            self.deliver(receive, key, arrival);
+        }
     }
 
     /// The oldest message that `pattern` would take.
     pub fn peek(&self, pattern: Key) -> Option<Status> {
-        let mut matcher = self.matcher(pattern).lock();
-        matcher.unexpected.peek(pattern).map(|(key, arrival)| Status::of(key, arrival.len()))
+        self.matcher(pattern).with(|queues| {
+            queues.unexpected.peek(pattern).map(|(key, arrival)| Status::of(key, arrival.len()))
+        })
     }
 
     /// Takes the oldest message that matches `pattern`.
     pub fn claim(&self, pattern: Key) -> Option<Claimed> {
-        let (key, arrival) = self.matcher(pattern).lock().unexpected.take(pattern)?;
+        let (key, arrival) =
+            self.matcher(pattern).with(|queues| queues.unexpected.take(pattern))?;
         self.release(&arrival);
         Some(Claimed(key, arrival))
     }
@@ -132,8 +181,9 @@ impl Post {
     }
 
     /// Cancels a receive, unless it has been matched.
-    pub(super) fn withdraw(&self, receive: &Transfer) {
-        if let Some(receive) = self.matcher(receive.key).lock().posted.withdraw(receive.serial()) {
+    pub fn withdraw(&self, receive: &Transfer) {
+        let found = self.matcher(receive.key).with(|it| it.posted.withdraw(receive.serial()));
+        if let Some(receive) = found {
             receive.finish(Status::CANCELLED);
         }
         self.wake();
@@ -182,7 +232,8 @@ impl Post {
     }
 
     pub(super) fn on_recall(&self, origin: Origin, key: Key) {
-        let found = self.matcher(key).lock().unexpected.withdraw_if(key, |it| it.origin == origin);
+        let is_it = |arrival: &Arrival| arrival.origin == origin;
+        let found = self.matcher(key).with(|queues| queues.unexpected.withdraw_if(key, is_it));
         found.iter().for_each(|arrival| self.release(arrival));
         let answer = if found.is_some() { Kind::Recalled } else { Kind::NotRecalled };
         self.note(origin.from, answer, origin.id, &[]);
@@ -202,14 +253,15 @@ impl Post {
 
     #[inline]
     fn match_or_store(&self, key: Key, arrival: impl FnOnce() -> Arrival) -> Option<Active> {
-        let mut matcher = self.matcher(key).lock();
-        if let Some((_, receive)) = matcher.posted.take(key) {
-            return Some(receive);
-        }
-        let arrival = arrival();
-        self.stored.fetch_add(arrival.weight(), Ordering::Relaxed);
-        matcher.unexpected.push(key, arrival);
-        None
+        self.matcher(key).with(|queues| {
+            if let Some((_, receive)) = queues.posted.take(key) {
+                return Some(receive);
+            }
+            let arrival = arrival();
+            self.stored.fetch_add(arrival.weight(), Ordering::Relaxed);
+            queues.unexpected.push(key, arrival);
+            None
+        })
     }
 
     fn deliver(&self, receive: Active, key: Key, Arrival { origin, body }: Arrival) {
@@ -307,9 +359,19 @@ impl Post {
 }
 
 impl Matcher {
+    #[inline]
+    fn with<T>(&self, change: impl FnOnce(&mut Queues) -> T) -> T {
+        let mut queues = self.queues.lock();
+        let value = change(&mut queues);
+        let occupied = !queues.posted.is_empty() || !queues.unexpected.is_empty();
+        // Relaxed: see `try_receive`.
+        self.occupied.store(occupied, Ordering::Relaxed);
+        value
+    }
+
     #[cold]
-    pub fn fail_all(&mut self, error: &Error) {
-        self.posted.drain().for_each(|receive| receive.fail(error));
+    pub fn fail_all(&self, error: &Error) {
+        self.with(|queues| queues.posted.drain().for_each(|receive| receive.fail(error)));
     }
 }
 

@@ -46,6 +46,11 @@ impl<T, const WILD: bool> Queue<T, WILD> {
     }
 
     #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.recent.is_empty() && self.older.is_empty()
+    }
+
+    #[inline]
     pub fn push(&mut self, key: Key, value: T) {
         self.recent.push_back((self.next_serial, key, value));
         self.next_serial += 1;

@@ -14,6 +14,7 @@ mod transfer;
 mod wire;
 mod writer;
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
@@ -27,6 +28,7 @@ pub(crate) use envelope::{Context, Key, Lane};
 pub(crate) use incoming::Claimed;
 use incoming::{Fetch, Incoming, Matcher, Origin};
 use outgoing::Outgoing;
+pub(crate) use outgoing::Sent;
 use reader::Reader;
 use rings::{Ring, Rings};
 pub(crate) use transfer::{Manner, Transfer};
@@ -46,7 +48,7 @@ pub(crate) struct Post {
     inboxes: [Reader; 2],
     rings: Rings,
     peers: PeerTable<Peer>,
-    matchers: [Alone<Lock<Matcher>>; MATCHERS],
+    matchers: [Matcher; MATCHERS],
     /// The peers to which something waits for room.
     backlogged: Chores<Rank>,
     fetches: Chores<Fetch>,
@@ -57,15 +59,12 @@ pub(crate) struct Post {
     runtime: Arc<Runtime>,
 }
 
-/// A value that shares no cache line.
-#[derive(Default)]
-#[repr(align(64))]
-struct Alone<T>(T);
-
 struct Peer {
     outgoing: Lock<Outgoing>,
     incoming: Lock<Incoming>,
     records_by_inbox: AtomicU32,
+    /// Its ring, once its records come that way.
+    ring: OnceLock<Arc<Ring>>,
 }
 
 impl Post {
@@ -118,15 +117,6 @@ impl Post {
             | self.backlogged.advance(|&mut peer| self.retry(peer))
     }
 
-    /// Tries to cancel a transfer. A send's outcome is known only once `answer` is set.
-    pub fn cancel(&self, transfer: &Transfer, answer: &OnceLock<Arc<OnceLock<Status>>>) {
-        let Some(to) = transfer.to else { return self.withdraw(transfer) };
-        let fresh = Arc::default();
-        if answer.set(Arc::clone(&fresh)).is_ok() {
-            self.recall(to, transfer, fresh);
-        }
-    }
-
     /// Whether all that was sent has been written, and all that was matched has been received.
     pub fn is_idle(&self) -> bool {
         self.backlogged.is_empty()
@@ -156,7 +146,7 @@ impl Post {
     /// Ends every transfer that waits for another rank.
     #[cold]
     pub fn fail_all(&self, error: &Error) {
-        self.matchers.iter().for_each(|matcher| matcher.0.lock().fail_all(error));
+        self.matchers.iter().for_each(|matcher| matcher.fail_all(error));
         for (_, peer) in self.peers.iter() {
             peer.outgoing.lock().fail_all(error);
             peer.incoming.lock().fail_all(error);
@@ -175,12 +165,13 @@ impl Post {
             outgoing: Lock::new(Outgoing::new(self.endpoint(), peer)),
             incoming: Lock::default(),
             records_by_inbox: AtomicU32::new(0),
+            ring: OnceLock::new(),
         })
     }
 
     #[inline]
-    fn matcher(&self, key: Key) -> &Lock<Matcher> {
-        &self.matchers[key.context.bucket(MATCHERS)].0
+    fn matcher(&self, key: Key) -> &Matcher {
+        &self.matchers[key.context.bucket(MATCHERS)]
     }
 
     #[inline(never)]
@@ -206,17 +197,21 @@ impl Post {
 
     #[inline(never)]
     fn read_ring(&self, ring: &Ring) -> bool {
-        const HALF: u64 = Shape::RING.capacity as u64 / 2;
         let read = ring.reader.read(|header, payload| {
             self.handle(ring.peer, header, payload);
             self.is_congested()
         });
-        if read.start / HALF != read.end / HALF {
-            // A writer that sleeps for want of room is more than half a lap ahead. If the bell
-            // fails, the endpoint knows of the lost connection.
+        self.tell_of_room(ring, &read);
+        !read.is_empty()
+    }
+
+    /// Wakes a ring's writer twice a lap. One that sleeps for want of room is over half a lap ahead.
+    #[inline]
+    fn tell_of_room(&self, ring: &Ring, read: &Range<u64>) {
+        if crosses(read, Shape::RING.capacity / 2) {
+            // If the bell fails, the endpoint knows of the lost connection.
             let _ = self.endpoint().ring(ring.peer);
         }
-        !read.is_empty()
     }
 
     /// Acts on one record. One that is malformed is dropped.
@@ -248,10 +243,16 @@ impl Post {
                 self.on_recall_answered(from, id, kind == Kind::Recalled);
             }
             Kind::OfferRing => self.on_ring_offered(from, &take(payload)?),
-            Kind::MoveToRing => self.rings.open(from),
+            Kind::MoveToRing => self.peer(from).ring.set(self.rings.open(from)?).ok()?,
         }
         Some(())
     }
+}
+
+/// Whether the positions reach a new multiple of `step`.
+#[inline]
+fn crosses(read: &Range<u64>, step: usize) -> bool {
+    read.start / step as u64 != read.end / step as u64
 }
 
 /// Takes a value off the front of a payload.

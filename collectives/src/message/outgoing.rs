@@ -33,6 +33,21 @@ pub(super) struct Outgoing {
     recalls: BTreeMap<u64, Arc<OnceLock<Status>>>,
 }
 
+/// What it takes to recall a message.
+#[derive(Clone, Copy)]
+pub(crate) struct Sent {
+    to: Rank,
+    key: Key,
+    id: u64,
+}
+
+impl Sent {
+    /// That of a transfer that has been started, if it is a send.
+    pub fn of(transfer: &Transfer) -> Option<Self> {
+        Some(Self { to: transfer.to?, key: transfer.key, id: transfer.serial() })
+    }
+}
+
 enum Item {
     /// A send, with its exposure if that was made before room ran out.
     Envelope(Active, Option<Box<Exposure>>),
@@ -192,21 +207,22 @@ fn announce(send: &Transfer, exposure: Option<&Exposure>, payload: &mut [u8]) ->
 }
 
 impl Post {
-    /// Sends a short message if that can be done at once, and says whether it did.
+    /// Sends a short message if that can be done at once.
     ///
     /// # Safety
     /// The data is readable.
     #[inline]
-    pub unsafe fn try_send(&self, to: Rank, key: Key, data: Buffer) -> bool {
+    pub unsafe fn try_send(&self, to: Rank, key: Key, data: Buffer) -> Option<Sent> {
         let endpoint = self.endpoint();
         let outgoing = &mut *self.peer(to).outgoing.lock();
-        // Nothing refers to such a message again, so it needs no id. A failure repeats itself on
-        // the general path, which reports it.
-        let record = Record::new(Kind::Eager, key, u64::MAX, data);
-        outgoing.backlog.is_empty()
+        let record = Record::new(Kind::Eager, key, outgoing.next_id, data);
+        outgoing.next_id += 1;
+        // A failure repeats itself on the general path, which reports it.
+        let sent = outgoing.backlog.is_empty()
             && outgoing.writer.takes_whole(endpoint, record.len).unwrap_or(false)
             // SAFETY: the caller vouches for the data, which fits.
-            && unsafe { outgoing.writer.write(endpoint, record) }.unwrap_or(false)
+            && unsafe { outgoing.writer.write(endpoint, record) }.unwrap_or(false);
+        sent.then_some(Sent { to, key, id: record.id })
     }
 
     /// Starts a send.
@@ -222,10 +238,10 @@ impl Post {
     }
 
     /// Asks the receiver to forget a send. The answer's status says whether it did.
-    pub(super) fn recall(&self, to: Rank, send: &Transfer, answer: Arc<OnceLock<Status>>) {
+    pub fn recall(&self, Sent { to, key, id }: Sent, answer: Arc<OnceLock<Status>>) {
         self.with_outgoing(to, |outgoing| {
-            outgoing.recalls.insert(send.serial(), answer);
-            outgoing.note(Kind::Recall, send.key, send.serial(), &[]);
+            outgoing.recalls.insert(id, answer);
+            outgoing.note(Kind::Recall, key, id, &[]);
         });
     }
 

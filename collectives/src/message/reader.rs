@@ -1,5 +1,6 @@
 //! The owner's end of a channel.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use farside_core::Lock;
@@ -48,37 +49,69 @@ impl Reader {
     /// Gives `handle` the records that have landed, up to one lap, unless another thread is doing
     /// so. It answers whether this rank is congested. Returns the positions that were consumed.
     #[inline]
-    pub fn read(&self, mut handle: impl FnMut(&Header, &[u8]) -> bool) -> std::ops::Range<u64> {
+    pub fn read(&self, mut handle: impl FnMut(&Header, &[u8]) -> bool) -> Range<u64> {
         let Some(_reading) = self.reading.try_lock() else { return 0..0 };
         let first = self.position();
         let mut position = first;
         while position - first < self.shape.capacity as u64 && self.has_record_at(position) {
-            let offset = self.shape.offset_of(position);
-            // SAFETY: the record has landed and is ours until the head passes it. The length is
-            // kept within the slack whatever the header says.
-            let (header, payload) = unsafe {
-                let record = self.memory.add(offset);
-                let header = record.add(STAMP_LEN).cast::<Header>().read();
-                let len = usize::from(header.len).min(self.shape.max_payload);
-                (header, std::slice::from_raw_parts(record.add(wire::payload_offset(len)), len))
-            };
-            let len = wire::record_len(payload.len());
-            let congestion = if handle(&header, payload) { wire::CONGESTED } else { 0 };
-            self.spoil_false_stamps(offset + CELL..offset + len);
-            position += len as u64;
-            // Relaxed: only a hint outside the lock.
-            self.position.store(position, Ordering::Relaxed);
-            // Release: we are done with the record before a writer may reuse its cells.
-            self.word(self.shape.start + wire::HEAD)
-                .store(position | congestion, Ordering::Release);
+            // SAFETY: the record has landed, and we hold the lock.
+            let (header, payload) = unsafe { self.record_at(position) };
+            let congested = handle(&header, payload);
+            position = self.consume(position, payload.len(), congested);
         }
         first..position
+    }
+
+    /// Looks for the next record up to `looks` times, and offers it to `accept`. That declines it
+    /// with `None`, or else answers as in [`Self::read`]. No other record is handled meanwhile.
+    #[inline]
+    pub fn read_one(
+        &self,
+        looks: u32,
+        accept: impl FnOnce(&Header, &[u8]) -> Option<bool>,
+    ) -> Option<Range<u64>> {
+        let _reading = self.reading.try_lock()?;
+        let position = self.position();
+        // No pause instruction: one takes a good part of the time that a record needs to arrive.
+        (0..looks).find(|_| self.has_record_at(position))?;
+        // SAFETY: the record has landed, and we hold the lock.
+        let (header, payload) = unsafe { self.record_at(position) };
+        let congested = accept(&header, payload)?;
+        Some(position..self.consume(position, payload.len(), congested))
+    }
+
+    /// # Safety
+    /// The record has landed, and is not consumed while the payload is in use.
+    #[inline]
+    unsafe fn record_at(&self, position: u64) -> (Header, &[u8]) {
+        // SAFETY: the caller vouches for the record. Its length is kept within the slack whatever
+        // the header says.
+        unsafe {
+            let record = self.memory.add(self.shape.offset_of(position));
+            let header = record.add(STAMP_LEN).cast::<Header>().read();
+            let len = usize::from(header.len).min(self.shape.max_payload);
+            (header, std::slice::from_raw_parts(record.add(wire::payload_offset(len)), len))
+        }
+    }
+
+    /// Gives a record's cells back to the writers, and returns the position of the next.
+    #[inline]
+    fn consume(&self, position: u64, payload: usize, congested: bool) -> u64 {
+        let (offset, len) = (self.shape.offset_of(position), wire::record_len(payload));
+        self.spoil_false_stamps(offset + CELL..offset + len);
+        let next = position + len as u64;
+        // Relaxed: only a hint outside the lock.
+        self.position.store(next, Ordering::Relaxed);
+        let head = next | if congested { wire::CONGESTED } else { 0 };
+        // Release: we are done with the record before a writer may reuse its cells.
+        self.word(self.shape.start + wire::HEAD).store(head, Ordering::Release);
+        next
     }
 
     /// On a later lap a record may start in any of these cells, and until it lands the old payload
     /// must not pass for its stamp. Storing only where need be leaves the lines shared.
     #[inline]
-    fn spoil_false_stamps(&self, cells: std::ops::Range<usize>) {
+    fn spoil_false_stamps(&self, cells: Range<usize>) {
         for word in cells.step_by(CELL).map(|offset| self.word(offset)) {
             // Relaxed: the cells are ours until the head's release.
             if wire::could_be_stamp(word.load(Ordering::Relaxed)) {

@@ -1,7 +1,7 @@
 //! The private rings that this rank gives to its busiest senders.
 
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use farside_core::Rank;
 use farside_rma::raw::{Audience, Block, Descriptor, Endpoint, Exposure};
@@ -11,10 +11,14 @@ use super::wire::Shape;
 
 /// Every poll looks at every ring, so there is a limit. Other senders stay with the inbox.
 const MOST_RINGS: usize = 32;
+/// About a microsecond: a round trip to a neighbour that has a core of its own.
+const EAGER_LOOKS: u32 = 1500;
 
 pub(super) struct Ring {
     pub reader: Reader,
     pub peer: Rank,
+    /// How often a receive looks for the peer's next record before it queues up.
+    pub looks: u32,
     /// Whether all that the peer sent through the inbox has been handled.
     open: AtomicBool,
     // The exposure drops before the memory.
@@ -24,7 +28,7 @@ pub(super) struct Ring {
 
 #[derive(Default)]
 pub(super) struct Rings {
-    slots: [OnceLock<Box<Ring>>; MOST_RINGS],
+    slots: [OnceLock<Arc<Ring>>; MOST_RINGS],
     /// How many slots are spoken for.
     taken: AtomicUsize,
     /// Whether the job is ending, so that a new ring might not outlive its offer.
@@ -41,24 +45,26 @@ impl Rings {
         }
         let len = Shape::RING.end();
         let memory = endpoint.allocate_zeroed(len).ok()?;
-        let audience =
-            if endpoint.job().is_neighbour(peer) { Audience::Node } else { Audience::Job };
+        let near = endpoint.job().is_neighbour(peer);
+        let audience = if near { Audience::Node } else { Audience::Job };
+        let looks = if near && !endpoint.is_crowded() { EAGER_LOOKS } else { 1 };
         // SAFETY: the memory is an empty channel, and the ring keeps it for longer than either user.
         let (exposure, reader) = unsafe {
             let exposure = endpoint.expose(memory.start(), len, audience).ok()?;
             (exposure, Reader::new(memory.start(), Shape::RING))
         };
-        let ring = Ring { reader, peer, open: AtomicBool::new(false), exposure, _memory: memory };
+        let ring =
+            Ring { reader, peer, looks, open: AtomicBool::new(false), exposure, _memory: memory };
         let slot = self.slots.get(self.taken.fetch_add(1, Ordering::Relaxed))?;
-        Some(slot.get_or_init(|| Box::new(ring)).exposure.descriptor())
+        Some(slot.get_or_init(|| Arc::new(ring)).exposure.descriptor())
     }
 
     /// Begins to read the ring of `peer`.
-    pub fn open(&self, peer: Rank) {
-        for ring in self.all().filter(|ring| ring.peer == peer) {
-            // Release: the peer's records in the inbox are matched before those in the ring.
-            ring.open.store(true, Ordering::Release);
-        }
+    pub fn open(&self, peer: Rank) -> Option<Arc<Ring>> {
+        let ring = self.all().find(|ring| ring.peer == peer)?;
+        // Release: the peer's records in the inbox are matched before those in the ring.
+        ring.open.store(true, Ordering::Release);
+        Some(ring.clone())
     }
 
     /// Makes no more rings.
@@ -68,14 +74,14 @@ impl Rings {
 
     /// The rings in which a record waits.
     #[inline]
-    pub fn with_news(&self) -> impl Iterator<Item = &Ring> {
+    pub fn with_news(&self) -> impl Iterator<Item = &Arc<Ring>> {
         // Acquire: see `open`.
         self.all().filter(|ring| ring.reader.has_news() && ring.open.load(Ordering::Acquire))
     }
 
     #[inline]
-    fn all(&self) -> impl Iterator<Item = &Ring> {
+    fn all(&self) -> impl Iterator<Item = &Arc<Ring>> {
         let slots = self.slots.iter().take(self.taken.load(Ordering::Relaxed));
-        slots.filter_map(|slot| slot.get().map(|ring| &**ring))
+        slots.filter_map(OnceLock::get)
     }
 }
