@@ -28,6 +28,16 @@ fn hydra_by_descriptor_and_by_port() {
 }
 
 #[test]
+fn hydra_says_which_ranks_share_a_host() {
+    if has_peer("MPICH_PREFIX") {
+        let hosts = "-launcher fork -localhost 127.0.0.1 -hosts 127.0.0.2:2,127.0.0.3:1";
+        let job = format!("{ISOLATED} $MPICH_PREFIX/bin/mpiexec {hosts} -n 7 {RANK}");
+        let output = Shell::new().run(&job).ok();
+        assert!(output.contains("<machines [0, 0, 1, 0, 0, 1, 0]>"), "{output}");
+    }
+}
+
+#[test]
 fn open_mpi() {
     if has_peer("OPENMPI_PREFIX") {
         let mpirun = "$OPENMPI_PREFIX/bin/mpirun --allow-run-as-root --oversubscribe";

@@ -10,11 +10,12 @@ use crate::support::sh;
 /// The words that run [`ranks_exchange_values`] from a script.
 pub const RANK: &str = r#""$TESTS" --exact store::ranks_exchange_values --nocapture"#;
 
-/// Checks that the output is that of one job of `size` such ranks.
+/// Checks that the output is that of one job of `size` such ranks on one machine.
 #[track_caller]
 pub fn assert_job_of(size: usize, output: &str) {
     let seen = |rank| output.matches(&format!("<rank {rank} of {size}>")).count();
     assert!((0..size).all(|rank| seen(rank) == 1), "{output}");
+    assert!(output.contains(&format!("<machines {:?}>", vec![0; size])), "{output}");
 }
 
 fn value(rank: usize, length: usize) -> Vec<u8> {
@@ -27,7 +28,6 @@ fn ranks_exchange_values() {
     let (rank, size) = (launcher.rank(), launcher.size());
     let next = (rank + 1) % size;
     let machines = launcher.machines().unwrap();
-    assert_eq!(machines, vec![machines[0]; size]);
     // Several rounds, since a launcher may cache what it has fetched.
     for length in [3, 0, 5000] {
         let key = format!("value{length}");
@@ -53,6 +53,9 @@ fn ranks_exchange_values() {
     launcher.fence().unwrap();
     launcher.finalize().unwrap();
     println!("<rank {rank} of {size}> <program {:?}>", launcher.application());
+    if rank == 0 {
+        println!("<machines {machines:?}>");
+    }
 }
 
 #[test]
