@@ -13,7 +13,7 @@ use crate::atomics::gate::{Gate, Slot, Stripe};
 pub(crate) const STRIPES: usize = 32;
 /// How many origins that take leases a target knows by name.
 pub(crate) const NAMED_LESSEES: usize = 63;
-/// Slots for announcements per neighbour, so that its threads seldom meet.
+/// Slots for announcements per neighbour, one for each thread.
 pub(crate) const SLOTS_PER_RANK: usize = 4;
 
 #[repr(C, align(128))]
@@ -70,7 +70,7 @@ impl Control {
 pub(crate) struct Geometry {
     /// Memory is dealt into stripes in granules of 2 to this power bytes.
     pub(crate) granule_shift: u32,
-    /// The number of announcement slots: a power of two.
+    /// The number of announcement slots.
     slots: u32,
 }
 
@@ -84,8 +84,13 @@ impl Geometry {
             (Domain::Cpu, Some(size)) => (size / STRIPES).max(1).ilog2().clamp(12, 15),
             (Domain::Cpu, None) => 14,
         };
-        let slots = (neighbours * SLOTS_PER_RANK).next_power_of_two().min(256) as u32;
-        Self { granule_shift, slots }
+        let slots = if domain == Domain::Cpu { neighbours * SLOTS_PER_RANK } else { 0 };
+        Self { granule_shift, slots: slots as u32 }
+    }
+
+    /// The same, for ranks that cannot fence each other and so must always take the lock.
+    pub(crate) fn without_slots(self) -> Self {
+        Self { slots: 0, ..self }
     }
 
     /// The size of the control block.

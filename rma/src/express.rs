@@ -3,9 +3,8 @@
 //! Each either does the whole job or returns `None` having done nothing, and leaves the general
 //! method to wait or to explain. With no calls in it, a C entry point needs next to no stack frame.
 
-use std::sync::atomic::{Ordering, fence};
-
 use farside_core::Rank;
+use farside_core::arch::copy_racy;
 use farside_core::datatype::Element;
 
 use crate::atomics::{Operands, Update};
@@ -28,10 +27,41 @@ impl Window {
 }
 
 impl Express<'_> {
-    /// Our address for `len` bytes, more than 0, which a put or a get may copy now.
+    /// Writes `len` bytes, more than 0, that start `shift` bytes after the displacement.
+    ///
+    /// # Safety
+    /// As many are readable at `from`.
     #[inline(always)]
-    pub fn bytes(self, displacement: isize, len: usize) -> Option<*mut u8> {
-        Some(self.target.mapped(self.target.mapped_offset(displacement, 0, len)?))
+    pub unsafe fn put(
+        self,
+        from: *const u8,
+        displacement: isize,
+        shift: isize,
+        len: usize,
+    ) -> Option<()> {
+        let to = self.target.mapped(self.target.mapped_offset(displacement, shift, len)?);
+        // SAFETY: the caller vouches for one side, and the other is in the mapped window.
+        unsafe { copy_racy(to, from, len) };
+        self.target.stores.note_stores();
+        Some(())
+    }
+
+    /// The reverse of [`Self::put`].
+    ///
+    /// # Safety
+    /// `len` bytes are writable at `to`.
+    #[inline(always)]
+    pub unsafe fn get(
+        self,
+        to: *mut u8,
+        displacement: isize,
+        shift: isize,
+        len: usize,
+    ) -> Option<()> {
+        let from = self.target.mapped(self.target.mapped_offset(displacement, shift, len)?);
+        // SAFETY: the caller vouches for one side, and the other is in the mapped window.
+        unsafe { copy_racy(to, from, len) };
+        Some(())
     }
 
     /// Updates one element. Unless `result` is null, it gets the former value. Pass constants for
@@ -65,7 +95,7 @@ impl Express<'_> {
         operands: Operands,
     ) -> Option<()> {
         let offset = self.target.mapped_offset(displacement, 0, update.width())?;
-        let memory = self.target.for_cpu(self.window.rank())?;
+        let memory = self.target.for_cpu(&self.window.served.seats)?;
         // SAFETY: the element is in the memory, and the caller vouches for the operands.
         unsafe { memory.update_word_if_open(update, offset, operands) }
     }
@@ -80,7 +110,6 @@ impl Express<'_> {
     /// [`Window::flush`].
     #[inline(always)]
     pub fn flush(self) -> Option<()> {
-        // Our stores reach every CPU before any later load or store of ours.
-        self.flush_local().map(|()| fence(Ordering::SeqCst))
+        self.flush_local().map(|()| self.target.stores.fence())
     }
 }

@@ -48,7 +48,7 @@ impl Service for Handlers {
                         Kind::Get => batch.get(reply),
                         _ => {
                             let reply = (kind == Kind::FetchAndUpdate).then_some(reply);
-                            batch.update(window, origin, Update::from_codes(header.update)?, reply)
+                            batch.update(window, Update::from_codes(header.update)?, reply)
                         }
                     }
                 });
@@ -120,13 +120,7 @@ impl<'a> Batch<'a> {
         Ok(())
     }
 
-    fn update(
-        &self,
-        window: &Served,
-        origin: Rank,
-        update: Update,
-        reply: Option<&mut Vec<u8>>,
-    ) -> Result<()> {
+    fn update(&self, window: &Served, update: Update, reply: Option<&mut Vec<u8>>) -> Result<()> {
         ensure!(
             window.domain == Domain::Cpu
                 && self.data.len() == update.operand_bytes(self.bytes)
@@ -139,7 +133,7 @@ impl<'a> Batch<'a> {
             reply.as_mut_ptr()
         });
         let mut operands = Operands { operand: self.data.as_ptr(), result };
-        let memory = window.own_memory(self.base, origin);
+        let memory = window.own_memory(self.base);
         for run in self.runs() {
             // SAFETY: the run is exposed, and both buffers hold what all runs need.
             unsafe { memory.update(update, run, operands) };

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use farside_core::{Result, Settings, settings};
 use farside_fabrics::endpoint::Endpoint;
 use farside_fabrics::net::{self, Network};
+use farside_fabrics::shm::remote_fence;
 use farside_fabrics::{Job, launch};
 
 use crate::directory::Directory;
@@ -24,6 +25,8 @@ impl Runtime {
     /// Joins the job that started this process, or starts a job of one rank. The first `home_len`
     /// bytes of each rank's [`Endpoint::home`] are the caller's. Collective.
     pub fn start(home_len: usize) -> Result<Arc<Self>> {
+        // Before any library has started a thread.
+        remote_fence::enrol();
         let launcher = launch::connect()?;
         if launcher.rank() == 0 {
             let unknown = |(name, _): (String, _)| settings::warn_if_unknown(&name);

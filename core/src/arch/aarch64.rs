@@ -1,6 +1,7 @@
 //! AArch64.
 
 use std::arch::asm;
+use std::sync::atomic::{Ordering, fence};
 
 use super::DenseLoop;
 
@@ -35,3 +36,30 @@ pub(crate) unsafe fn vectorised<L: DenseLoop>(target: *mut u8, operand: *const u
 
 /// The bytes of a `long double` that are not padding.
 pub const LONG_DOUBLE_BYTES: usize = 16;
+
+/// A nonzero number that no other live thread of this process has.
+#[inline(always)]
+pub fn thread_token() -> usize {
+    let token;
+    // SAFETY: it only reads the thread pointer.
+    unsafe {
+        asm!("mrs {}, tpidr_el0", out(reg) token, options(nostack, preserves_flags, nomem, pure))
+    };
+    token
+}
+
+/// A full fence. This CPU may reorder any two accesses, so it can never be left out.
+#[derive(Debug, Default)]
+pub struct LazyFence(());
+
+impl LazyFence {
+    /// Follows plain stores that the next [`Self::fence`] must cover.
+    #[inline(always)]
+    pub fn note_stores(&self) {}
+
+    /// Orders this thread's loads, read-modify-writes and noted stores before all that follows.
+    #[inline(always)]
+    pub fn fence(&self) {
+        fence(Ordering::SeqCst);
+    }
+}

@@ -6,7 +6,7 @@ use std::ffi::c_void;
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 mod native;
 
-pub use native::LONG_DOUBLE_BYTES;
+pub use native::{LONG_DOUBLE_BYTES, LazyFence, thread_token};
 pub(crate) use native::{copy_fixed, vectorised};
 
 /// A loop over two arrays that is worth compiling once for each width of SIMD register.

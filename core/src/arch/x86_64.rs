@@ -1,6 +1,7 @@
 //! x86-64.
 
 use std::arch::asm;
+use std::sync::atomic::{AtomicBool, Ordering, compiler_fence, fence};
 
 use super::DenseLoop;
 
@@ -47,3 +48,42 @@ pub(crate) unsafe fn vectorised<L: DenseLoop>(target: *mut u8, operand: *const u
 
 /// The bytes of a `long double` that are not padding.
 pub const LONG_DOUBLE_BYTES: usize = 10;
+
+/// A nonzero number that no other live thread of this process has.
+#[inline(always)]
+pub fn thread_token() -> usize {
+    let token;
+    // SAFETY: the ABI keeps the thread pointer in the first word of the thread's own block.
+    unsafe {
+        asm!("mov {}, fs:0", out(reg) token, options(nostack, preserves_flags, readonly, pure))
+    };
+    token
+}
+
+/// A full fence that costs nothing here unless plain stores have been noted since the last.
+///
+/// This CPU reorders only a plain store with a later load, and makes stores visible in order. So a
+/// thread that finds the note clear, whoever cleared it, knows that its own note has left its store
+/// buffer, and so have the stores before that.
+#[derive(Debug, Default)]
+pub struct LazyFence(AtomicBool);
+
+impl LazyFence {
+    /// Follows plain stores that the next [`Self::fence`] must cover.
+    #[inline(always)]
+    pub fn note_stores(&self) {
+        // Release: keeps the compiler from moving those stores after it.
+        self.0.store(true, Ordering::Release);
+    }
+
+    /// Orders this thread's loads, read-modify-writes and noted stores before all that follows.
+    #[inline(always)]
+    pub fn fence(&self) {
+        compiler_fence(Ordering::SeqCst);
+        // Acquire: keeps the compiler from moving later loads before it.
+        if self.0.load(Ordering::Acquire) {
+            self.0.store(false, Ordering::Relaxed);
+            fence(Ordering::SeqCst);
+        }
+    }
+}

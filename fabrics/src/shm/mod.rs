@@ -9,6 +9,7 @@ mod free_list;
 mod headroom;
 mod mailbox;
 mod neighbour;
+pub mod remote_fence;
 mod segments;
 
 use std::sync::Arc;

@@ -1,8 +1,9 @@
 //! Updates in the CPUs' domain: by the origin where the memory is mapped, else by the agent.
 
 use std::convert::Infallible;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use farside_core::Rank;
+use farside_core::arch::thread_token;
 use farside_core::datatype::Run;
 use farside_fabrics::contract::Atomic;
 
@@ -12,6 +13,43 @@ use super::route::{Executor, Route, route};
 use super::{Operands, Update};
 use crate::control::{Geometry, SLOTS_PER_RANK};
 
+/// Which of this rank's threads has which of its announcement slots, at every target of a window.
+/// The first threads to ask keep them, and any others take the stripe's lock.
+pub(crate) struct Seats {
+    first_slot: usize,
+    /// Relaxed: a thread finds only its own token, which it stored itself.
+    threads: [AtomicUsize; SLOTS_PER_RANK],
+}
+
+impl Seats {
+    /// For the rank with this index among the window's ranks on its node.
+    pub(crate) fn new(index: usize) -> Self {
+        Self { first_slot: index * SLOTS_PER_RANK, threads: Default::default() }
+    }
+
+    #[inline(always)]
+    fn find(&self) -> Option<usize> {
+        let token = thread_token();
+        let seat = self.threads.iter().position(|it| it.load(Ordering::Relaxed) == token)?;
+        Some(self.first_slot + seat)
+    }
+
+    #[inline(always)]
+    fn find_or_take(&self) -> Option<usize> {
+        self.find().or_else(|| self.take())
+    }
+
+    #[cold]
+    fn take(&self) -> Option<usize> {
+        let relaxed = Ordering::Relaxed;
+        let take = |it: &AtomicUsize| {
+            it.load(relaxed) == 0
+                && it.compare_exchange(0, thread_token(), relaxed, relaxed).is_ok()
+        };
+        self.threads.iter().position(take).map(|seat| self.first_slot + seat)
+    }
+}
+
 /// A target's memory, and the gate to it, as this process maps them.
 #[derive(Clone, Copy)]
 pub(crate) struct MappedMemory<'a> {
@@ -20,8 +58,7 @@ pub(crate) struct MappedMemory<'a> {
     /// What offsets count from here, and in the target's process. They agree within a page.
     pub(crate) base: *mut u8,
     pub(crate) address: u64,
-    /// For whom we work, which picks the announcement slot.
-    pub(crate) origin: Rank,
+    pub(crate) seats: &'a Seats,
 }
 
 impl MappedMemory<'_> {
@@ -39,7 +76,7 @@ impl MappedMemory<'_> {
         let Some(route) = self.word_route(update, offset) else { return false };
         // SAFETY: the caller vouches for the element, which is a word, and for the operands.
         let atomic = || unsafe { self.execute(update, route, offset, operands) };
-        self.gate.word(self.geometry.stripe_of(offset), self.slot(), atomic);
+        self.gate.word(self.geometry.stripe_of(offset), self.seats.find_or_take(), atomic);
         true
     }
 
@@ -57,7 +94,7 @@ impl MappedMemory<'_> {
         let route = self.word_route(update, offset)?;
         self.gate.word_if_open(
             self.geometry.stripe_of(offset),
-            self.slot(),
+            self.seats.find()?,
             // SAFETY: the caller vouches for the element, which is a word, and for the operands.
             #[inline(always)]
             || unsafe { self.execute(update, route, offset, operands) },
@@ -108,14 +145,5 @@ impl MappedMemory<'_> {
             }
             Ok(())
         });
-    }
-
-    /// Tells threads apart by their stacks, which lie megabytes from each other. That costs less
-    /// than a thread-local, and two that meet in one slot are slower but still right.
-    #[inline(always)]
-    fn slot(self) -> usize {
-        let on_stack = 0u8;
-        let megabytes = std::ptr::from_ref(&on_stack).addr() >> 21;
-        self.origin * SLOTS_PER_RANK + (megabytes ^ megabytes >> 2) % SLOTS_PER_RANK
     }
 }

@@ -17,11 +17,19 @@ mod update;
 /// What the model checker replaces in [`gate`] and [`tenure`].
 mod sync {
     pub(super) use std::sync::atomic::AtomicU32;
+    use std::sync::atomic::{Ordering, compiler_fence};
 
     pub(super) use farside_core::progress::Backoff;
+    pub(super) use farside_fabrics::shm::remote_fence::fence as heavy_fence;
 
-    /// Closing the gate reads every slot, so it should not happen at each turn from small to bulk.
-    pub(super) const REOPEN_AFTER: u32 = 32;
+    /// Closing the gate takes microseconds, so a long run of small updates must pay for it.
+    pub(super) const OPEN_AFTER: u32 = 512;
+
+    /// A full fence as far as any [`heavy_fence`] is concerned.
+    #[inline(always)]
+    pub(super) fn light_fence() {
+        compiler_fence(Ordering::SeqCst);
+    }
 }
 
 use farside_core::datatype::{Cursor, Datatype, Element, Run};
@@ -260,7 +268,7 @@ impl Window {
         operands: Operands,
         done: Option<&Completion>,
     ) -> Result<()> {
-        if let Some(memory) = target.area_for_cpu(area, self.rank())
+        if let Some(memory) = target.area_for_cpu(area, &self.served.seats)
             // SAFETY: passed on from the caller.
             && unsafe { memory.update_word(update, offset, operands) }
         {
@@ -285,10 +293,11 @@ impl Window {
         done: Option<&Completion>,
     ) -> Result<()> {
         let (area, len, fetches) = (section.area, section.len, !operands.result.is_null());
-        if let Some(memory) = target.area_for_cpu(area, self.rank()) {
+        if let Some(memory) = target.area_for_cpu(area, &self.served.seats) {
             return section.for_each_run(|run, before| {
                 // SAFETY: passed on from the caller.
                 unsafe { memory.update(update, run, operands.after(before)) };
+                target.stores.note_stores();
                 Ok(())
             });
         }

@@ -102,7 +102,10 @@ impl Heap {
         let [base, control] = [mapped, control].map(std::ptr::with_exposed_provenance_mut);
         // SAFETY: this is our mapping of the control block, which lasts until the heap is freed.
         let gate = unsafe { Control::gate(control, geometry) };
-        Some((MappedMemory { gate, geometry, base, address: heap, origin: self.rank }, offset))
+        Some((
+            MappedMemory { gate, geometry, base, address: heap, seats: &self.window.served.seats },
+            offset,
+        ))
     }
 
     pub(super) fn span(&self, address: *const u8, len: usize, rank: Rank) -> Result<Span<'_>> {

@@ -4,7 +4,6 @@ mod local;
 mod packed;
 mod walk;
 
-use farside_core::arch::copy_racy;
 use farside_core::datatype::{self, Cursor, Datatype};
 use farside_core::{Rank, Result, ensure, error};
 use farside_fabrics::contract::{ALWAYS_COPIED, Completion, Piece};
@@ -56,13 +55,13 @@ impl Window {
     /// The items stay readable and unchanged until the operation has completed locally.
     #[inline(always)]
     pub unsafe fn put(&self, origin: Buffer, place: Place) -> Result<()> {
-        match self.mapped_pair(origin, place) {
-            // SAFETY: the caller vouches for one side, and the other is in the mapped window.
-            Some((local, remote, len)) => unsafe { copy_racy(remote, local, len) },
-            // SAFETY: passed on from the caller.
-            None => return unsafe { self.put_slowly(origin, place) },
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let express = one_block(origin, place).and_then(|(local, shift, len)| {
+                self.express(place.rank)?.put(local, place.displacement, shift, len)
+            });
+            express.map_or_else(|| self.put_slowly(origin, place), Ok)
         }
-        Ok(())
     }
 
     /// Reads the items at `place` into `origin`, which must have room for them.
@@ -71,21 +70,13 @@ impl Window {
     /// The items stay writable and unread until the operation has completed locally.
     #[inline(always)]
     pub unsafe fn get(&self, origin: Buffer, place: Place) -> Result<()> {
-        match self.mapped_pair(origin, place) {
-            // SAFETY: the caller vouches for one side, and the other is in the mapped window.
-            Some((local, remote, len)) => unsafe { copy_racy(local, remote, len) },
-            // SAFETY: passed on from the caller.
-            None => return unsafe { self.get_slowly(origin, place) },
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let express = one_block(origin, place).and_then(|(local, shift, len)| {
+                self.express(place.rank)?.get(local, place.displacement, shift, len)
+            });
+            express.map_or_else(|| self.get_slowly(origin, place), Ok)
         }
-        Ok(())
-    }
-
-    /// Both sides and their length, if they are equal blocks that one copy may join now.
-    #[inline(always)]
-    fn mapped_pair(&self, origin: Buffer, place: Place) -> Option<(*mut u8, *mut u8, usize)> {
-        let (local, shift, len) = one_block(origin, place)?;
-        let target = self.targets.get(place.rank)?;
-        Some((local, target.mapped(target.mapped_offset(place.displacement, shift, len)?), len))
     }
 
     #[inline(never)]
@@ -96,7 +87,9 @@ impl Window {
             let posted = unsafe {
                 self.endpoint().put(&target.memory, offset, &[Piece { start, len }], None)
             };
-            if len > ALWAYS_COPIED && !target.synchronous {
+            if target.synchronous {
+                target.stores.note_stores();
+            } else if len > ALWAYS_COPIED {
                 target.note_borrowing();
             }
             return posted;
@@ -150,6 +143,7 @@ impl Window {
         if let Some(base) = section.mapped() {
             // SAFETY: passed on from the caller.
             unsafe { datatype::copy(base, section.cursor, local.base, &mut local.cursor, len) };
+            target.stores.note_stores();
             return Ok(());
         }
         let direct = self.goes_block_by_block(area, section.cursor);

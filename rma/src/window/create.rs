@@ -6,10 +6,11 @@ use std::sync::Arc;
 use bytemuck::Zeroable;
 use farside_core::{Error, ErrorClass, Group, Rank, Result, ensure, error};
 use farside_fabrics::endpoint::{Audience, Descriptor, Domain, Endpoint, Exposure, Remote};
-use farside_fabrics::shm::Block;
+use farside_fabrics::shm::{Block, remote_fence};
 
 use super::{Flavour, Hints, Served, Window};
 use crate::Runtime;
+use crate::atomics::cpu::Seats;
 use crate::control::Geometry;
 use crate::directory::Card;
 
@@ -200,12 +201,18 @@ impl<'a> Creation<'a> {
     ) -> Result<Window> {
         let (team, runtime, job) = (self.team, self.team.runtime(), self.endpoint.job());
         let domain = if self.on_one_node { Domain::Cpu } else { self.endpoint.far_domain() };
+        let neighbours = |among_first: usize| match (self.on_one_node, domain) {
+            (true, _) => among_first,
+            (false, Domain::Nic) => 0,
+            (false, Domain::Cpu) => {
+                team.group().iter().take(among_first).filter(|&it| job.is_neighbour(it)).count()
+            }
+        };
         let prepared = memory.and_then(|mut memory| {
             let fits = (1..=isize::MAX as usize).contains(&unit);
             ensure!(fits, Disp, "the displacement unit is {}, and must be positive", unit as isize);
             let size = (flavour != Flavour::Dynamic).then_some(memory.size);
-            let geometry =
-                Geometry::new(domain, size, team.group().size().min(job.ranks_on_machine));
+            let geometry = Geometry::new(domain, size, neighbours(team.group().size()));
             let block = self.endpoint.allocate_zeroed(geometry.control_size())?;
             // SAFETY: the window keeps the block for as long as its exposure.
             let exposure = unsafe { self.expose(block.start(), block.size()) }?;
@@ -213,12 +220,15 @@ impl<'a> Creation<'a> {
             memory.library.push((exposure, block));
             Ok((memory, geometry, control))
         });
-        let mut id = [if team.rank() == 0 { runtime.directory.new_id(job.rank) } else { 0 }];
-        let (memory, geometry, control) = self.agree(prepared, &mut id)?;
+        let id = if team.rank() == 0 { runtime.directory.new_id(job.rank) } else { 0 };
+        let mut agreed = [id, (!remote_fence::enrol()).into()];
+        let (memory, geometry, control) = self.agree(prepared, &mut agreed)?;
+        let [id, fence_denied] = agreed;
+        let geometry = if fence_denied == 0 { geometry } else { geometry.without_slots() };
 
         let (source, owner, offset) = memory.source.unwrap_or((Descriptor::zeroed(), job.rank, 0));
         let card = Card {
-            window: id[0],
+            window: id,
             unit: unit as u64,
             geometry,
             control,
@@ -228,7 +238,8 @@ impl<'a> Creation<'a> {
             size: memory.size as u64,
         };
         let (posts, regions, leases) = Default::default();
-        let served = Arc::new(Served { card, domain, posts, regions, leases });
+        let seats = Seats::new(neighbours(team.rank()));
+        let served = Arc::new(Served { card, domain, seats, posts, regions, leases });
         runtime.handlers.windows.write().insert(card.window, Arc::clone(&served));
         runtime.directory.publish(self.endpoint, &card);
         let window = Window {

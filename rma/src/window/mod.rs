@@ -14,7 +14,7 @@ use farside_fabrics::endpoint::{Domain, Endpoint, Exposure};
 use farside_fabrics::shm::Block;
 
 use crate::Runtime;
-use crate::atomics::cpu::MappedMemory;
+use crate::atomics::cpu::{MappedMemory, Seats};
 use crate::atomics::lease::Leases;
 use crate::control::Control;
 use crate::directory::Card;
@@ -85,6 +85,7 @@ pub struct Window {
 pub(crate) struct Served {
     pub(crate) card: Card,
     pub(crate) domain: Domain,
+    pub(crate) seats: Seats,
     pub(crate) posts: Posts,
     pub(crate) regions: Regions,
     /// Our leases on each target, in the NIC's domain.
@@ -103,12 +104,12 @@ impl Served {
         unsafe { AtomicU64::from_ptr(self.control().add(offset).cast()) }
     }
 
-    /// This rank's memory at `base`, for updates on behalf of `origin`.
-    pub(crate) fn own_memory(&self, base: *mut u8, origin: Rank) -> MappedMemory<'_> {
+    /// This rank's memory at `base`, for updates on behalf of others.
+    pub(crate) fn own_memory(&self, base: *mut u8) -> MappedMemory<'_> {
         let geometry = self.card.geometry;
         // SAFETY: the control block outlives the window's service.
         let gate = unsafe { Control::gate(self.control(), geometry) };
-        MappedMemory { gate, geometry, base, address: base.addr() as u64, origin }
+        MappedMemory { gate, geometry, base, address: base.addr() as u64, seats: &self.seats }
     }
 }
 

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering};
 
+use farside_core::arch::LazyFence;
 use farside_core::{Lock, Rank, Result, ensure};
 use farside_fabrics::endpoint::{Domain, Remote};
 
 use super::{Flavour, Portion, Window};
-use crate::atomics::cpu::MappedMemory;
+use crate::atomics::cpu::{MappedMemory, Seats};
 use crate::control::{Control, Geometry};
 use crate::epoch::{Flushes, Grace};
 
@@ -33,6 +34,8 @@ pub(crate) struct Target {
     /// domain.
     pub(crate) synchronous: bool,
     pub(crate) flushes: Flushes,
+    /// Covers the plain stores of operations on it, if it is synchronous.
+    pub(crate) stores: LazyFence,
     unit: isize,
     /// Our addresses for its memory and its control block, and the size of the first; all 0
     /// unless the memory is mapped.
@@ -124,10 +127,10 @@ impl Target {
         std::ptr::with_exposed_provenance_mut(self.mapped_memory + offset)
     }
 
-    /// The whole memory, for atomics by `origin`, if it is [`Self::synchronous`].
+    /// The whole memory, for atomics, if it is [`Self::synchronous`].
     #[inline(always)]
-    pub(crate) fn for_cpu(&self, origin: Rank) -> Option<MappedMemory<'_>> {
-        Some(self.gated(self.control_for_cpu()?, self.mapped(0), self.memory.address(), origin))
+    pub(crate) fn for_cpu<'a>(&'a self, seats: &'a Seats) -> Option<MappedMemory<'a>> {
+        Some(self.gated(self.control_for_cpu()?, self.mapped(0), self.memory.address(), seats))
     }
 
     /// Our address for its control block, if it is [`Self::synchronous`].
@@ -136,22 +139,26 @@ impl Target {
         self.synchronous.then_some(std::ptr::with_exposed_provenance_mut(self.mapped_control))
     }
 
-    /// `area` of this target, for atomics by `origin`, if our CPU may execute them.
-    pub(crate) fn area_for_cpu(&self, area: &Remote, origin: Rank) -> Option<MappedMemory<'_>> {
-        Some(self.gated(self.control.mapped()?, area.mapped_for_atomics()?, area.address(), origin))
+    /// `area` of this target, for atomics, if our CPU may execute them.
+    pub(crate) fn area_for_cpu<'a>(
+        &'a self,
+        area: &Remote,
+        seats: &'a Seats,
+    ) -> Option<MappedMemory<'a>> {
+        Some(self.gated(self.control.mapped()?, area.mapped_for_atomics()?, area.address(), seats))
     }
 
     #[inline(always)]
-    fn gated(
-        &self,
+    fn gated<'a>(
+        &'a self,
         control: *mut u8,
         base: *mut u8,
         address: u64,
-        origin: Rank,
-    ) -> MappedMemory<'_> {
+        seats: &'a Seats,
+    ) -> MappedMemory<'a> {
         // SAFETY: both callers pass our mapping of the control block, which lasts until the free.
         let gate = unsafe { Control::gate(control, self.geometry) };
-        MappedMemory { gate, geometry: self.geometry, base, address, origin }
+        MappedMemory { gate, geometry: self.geometry, base, address, seats }
     }
 
     pub(super) fn portion(&self) -> Portion {
@@ -183,6 +190,7 @@ impl Window {
             access: AtomicU8::new(Access::Closed as u8),
             synchronous: mapped.is_some() && domain == Domain::Cpu,
             flushes: Flushes::default(),
+            stores: LazyFence::default(),
             unit: card.unit as isize,
             mapped_memory: mapped.map_or(0, |(memory, _)| memory.expose_provenance()),
             mapped_control: mapped.map_or(0, |(_, control)| control.expose_provenance()),

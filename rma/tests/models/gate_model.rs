@@ -5,11 +5,20 @@ use loom::sync::atomic::AtomicU32;
 use crate::explore;
 use crate::gate::{Gate, Slot, Stripe};
 
-#[derive(Default)]
 struct Target {
     stripes: [Stripe; 1],
     slots: [Slot; 2],
     element: AtomicU32,
+}
+
+impl Default for Target {
+    /// With the gate open.
+    fn default() -> Self {
+        let (stripes, slots, element) = Default::default();
+        let target = Self { stripes, slots, element };
+        target.gate().word(0, None, || ());
+        target
+    }
 }
 
 impl Target {
@@ -17,7 +26,7 @@ impl Target {
         Gate { stripes: &self.stripes, slots: &self.slots }
     }
 
-    fn fetch_add(&self, slot: usize) {
+    fn fetch_add(&self, slot: Option<usize>) {
         self.gate().word(0, slot, || self.element.fetch_add(1, Relaxed));
     }
 
@@ -38,28 +47,29 @@ impl Target {
 
 #[test]
 fn a_bulk_update_loses_no_atomic() {
-    explore::<Target>(&[|it| it.fetch_add(0), Target::bulk_add], |it| it.holds(101));
+    explore::<Target>(&[|it| it.fetch_add(Some(0)), Target::bulk_add], |it| it.holds(101));
 }
 
 #[test]
 fn the_gate_reopens_and_closes_again() {
     explore::<Target>(
-        &[|it| (0..2).for_each(|_| it.fetch_add(0)), |it| (0..2).for_each(|_| it.bulk_add())],
+        &[|it| (0..2).for_each(|_| it.fetch_add(Some(0))), |it| (0..2).for_each(|_| it.bulk_add())],
         |it| it.holds(202),
     );
 }
 
 #[test]
-fn threads_that_meet_in_one_slot_lose_nothing() {
-    explore::<Target>(&[|it| it.fetch_add(0), |it| it.fetch_add(2), Target::bulk_add], |it| {
-        it.holds(102)
-    });
+fn a_thread_without_a_slot_loses_nothing() {
+    explore::<Target>(
+        &[|it| it.fetch_add(Some(0)), |it| it.fetch_add(None), Target::bulk_add],
+        |it| it.holds(102),
+    );
 }
 
 #[test]
 fn a_read_never_sees_half_a_bulk_update() {
     let read: fn(&Target) = |it| {
-        let seen = it.gate().word(0, 1, || it.element.load(Relaxed));
+        let seen = it.gate().word(0, Some(1), || it.element.load(Relaxed));
         assert!(matches!(seen, 0 | 100), "the read saw {seen}");
     };
     explore::<Target>(Vec::leak(vec![read, Target::bulk_add]), |it| it.holds(100));

@@ -3,7 +3,6 @@
 
 use std::ptr::null_mut;
 
-use farside_core::arch::copy_racy;
 use farside_core::datatype::Element;
 use farside_core::reduce::Op;
 use farside_rma::{Action, Express, LockKind};
@@ -32,20 +31,9 @@ fn address(pointer: *const u8) -> Option<*mut u8> {
     (pointer.addr() > MPI_IN_PLACE.addr()).then_some(pointer.cast_mut())
 }
 
-/// Copies between the program's buffer and the window, in the direction that `order` gives.
+/// Passes `copy` the length as a constant, if one move covers it.
 #[inline(always)]
-fn copy(
-    lane: Express,
-    displacement: isize,
-    len: usize,
-    order: impl Fn(*mut u8) -> (*mut u8, *mut u8),
-) -> Option<()> {
-    let copy = |len| {
-        let (to, from) = order(lane.bytes(displacement, len)?);
-        // SAFETY: one side is in the window, and the other is the program's buffer.
-        unsafe { copy_racy(to, from, len) };
-        Some(())
-    };
+fn as_one_move(len: usize, copy: impl Fn(usize) -> Option<()>) -> Option<()> {
     match len {
         8 => copy(8),
         4 => copy(4),
@@ -65,7 +53,13 @@ pub fn MPI_Put(
     win: MPI_Win,
 ) -> Option<()> {
     let (len, origin) = (length((count, datatype), (target_count, target_type))?, address(origin)?);
-    copy(lane(win, rank)?, displacement, len, |target| (target, origin))
+    let lane = lane(win, rank)?;
+    // SAFETY: the program's buffer has that many bytes.
+    as_one_move(
+        len,
+        #[inline(always)]
+        |len| unsafe { lane.put(origin, displacement, 0, len) },
+    )
 }
 
 #[inline(always)]
@@ -80,7 +74,13 @@ pub fn MPI_Get(
     win: MPI_Win,
 ) -> Option<()> {
     let (len, origin) = (length((count, datatype), (target_count, target_type))?, address(origin)?);
-    copy(lane(win, rank)?, displacement, len, |target| (origin, target))
+    let lane = lane(win, rank)?;
+    // SAFETY: the program's buffer has that many bytes.
+    as_one_move(
+        len,
+        #[inline(always)]
+        |len| unsafe { lane.get(origin, displacement, 0, len) },
+    )
 }
 
 /// Sums, swaps and reads do the same to the bits of a signed integer as to an unsigned one.

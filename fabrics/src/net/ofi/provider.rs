@@ -15,7 +15,7 @@ const NIC_WRITES: [&str; 2] = ["cxi", "verbs;ofi_rxm"];
 /// Providers that never leave the machine, and would let pretend nodes share memory.
 const SHARED_MEMORY: [&str; 2] = ["shm", "sm2"];
 /// Providers over the kernel's sockets, best first.
-const OVER_SOCKETS: [&str; 4] = ["tcp", "sockets", "net", "udp"] ;
+const OVER_SOCKETS: [&str; 4] = ["tcp", "sockets", "net", "udp"];
 
 /// Asks for every provider that can carry the contract.
 pub(super) fn offers(api: &'static Api) -> Result<Offers> {
@@ -65,7 +65,9 @@ impl<'a> Provider<'a> {
         all.retain(|it| {
             !SHARED_MEMORY.contains(&&*it.name) && (it.ip.is_some() || !it.uses_sockets())
         });
-        all.sort_by_key(|it| (!it.is_hardware(), it.socket_rank(), it.ip.is_some_and(|ip| ip.is_ipv6())));
+        all.sort_by_key(|it| {
+            (!it.is_hardware(), it.socket_rank(), it.ip.is_some_and(|ip| ip.is_ipv6()))
+        });
         all
     }
 
