@@ -1,6 +1,8 @@
 //! State per peer, made on first use.
 
-use std::sync::OnceLock;
+use std::marker::PhantomData;
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicPtr, Ordering};
 
 use crate::Rank;
 
@@ -13,7 +15,38 @@ pub struct PeerTable<T> {
     roots: [Link<T>; ROOTS],
 }
 
-type Link<T> = OnceLock<Box<Node<T>>>;
+/// An `OnceLock<Box<Node<T>>>` that is one word, and so one load.
+struct Link<T>(AtomicPtr<Node<T>>, PhantomData<std::sync::OnceLock<Box<Node<T>>>>);
+
+impl<T> Link<T> {
+    const fn new() -> Self {
+        Self(AtomicPtr::new(null_mut()), PhantomData)
+    }
+
+    #[inline(always)]
+    fn get(&self) -> Option<&Node<T>> {
+        // SAFETY: a node that has been set lives as long as the link. Acquire: pairs with `set`.
+        unsafe { self.0.load(Ordering::Acquire).as_ref() }
+    }
+
+    /// Hands `node` back if the link has one already.
+    fn set(&self, node: Box<Node<T>>) -> Option<Box<Node<T>>> {
+        let node = Box::into_raw(node);
+        // AcqRel and Acquire: publishes our node, or lets the next `get` see the other.
+        let taken = self.0.compare_exchange(null_mut(), node, Ordering::AcqRel, Ordering::Acquire);
+        // SAFETY: if the exchange failed, the box is still ours.
+        taken.is_err().then(|| unsafe { Box::from_raw(node) })
+    }
+}
+
+impl<T> Drop for Link<T> {
+    fn drop(&mut self) {
+        if !self.0.get_mut().is_null() {
+            // SAFETY: `set` gave the link this box.
+            drop(unsafe { Box::from_raw(*self.0.get_mut()) });
+        }
+    }
+}
 
 /// A node of a trie in which successive digits of the rank choose the child.
 struct Node<T> {
@@ -24,7 +57,7 @@ struct Node<T> {
 
 impl<T> Default for PeerTable<T> {
     fn default() -> Self {
-        Self { roots: [const { OnceLock::new() }; ROOTS] }
+        Self { roots: [const { Link::new() }; ROOTS] }
     }
 }
 
@@ -35,6 +68,7 @@ impl<T> PeerTable<T> {
         let mut node = self.roots[rank % ROOTS].get()?;
         let mut digits = rank / ROOTS;
         while node.rank != rank {
+            std::hint::cold_path();
             node = node.children[digits % FANOUT].get()?;
             digits /= FANOUT;
         }
@@ -63,12 +97,13 @@ impl<T> PeerTable<T> {
 
     #[cold]
     fn insert(&self, rank: Rank, value: T) -> &T {
-        let children = [const { OnceLock::new() }; FANOUT];
+        let children = [const { Link::new() }; FANOUT];
         let mut new = Some(Box::new(Node { rank, value, children }));
         let mut link = &self.roots[rank % ROOTS];
         let mut digits = rank / ROOTS;
         loop {
-            let node = link.get_or_init(|| new.take().expect("placing the node ends the walk"));
+            new = new.and_then(|node| link.set(node));
+            let node = link.get().expect("the link has our node or another");
             if node.rank == rank {
                 return &node.value;
             }
@@ -79,11 +114,11 @@ impl<T> PeerTable<T> {
 
     /// Every peer and its value, in no particular order.
     pub fn iter(&self) -> impl Iterator<Item = (Rank, &T)> {
-        let mut roots = self.roots.iter().filter_map(OnceLock::get);
+        let mut roots = self.roots.iter().filter_map(Link::get);
         let mut below = Vec::new();
         std::iter::from_fn(move || {
             let node = below.pop().or_else(|| roots.next())?;
-            below.extend(node.children.iter().filter_map(OnceLock::get));
+            below.extend(node.children.iter().filter_map(Link::get));
             Some((node.rank, &node.value))
         })
     }

@@ -36,34 +36,35 @@ pub fn entry_points(functions: &[Function], written: &Implementations, express: 
         let declare =
             |parameter: &Parameter| format!("{}: {}", parameter.name, raw_type(parameter));
         let parameters: Vec<_> = function.parameters.iter().map(declare).collect();
-        let mut body = match written.get(function.row) {
+        let body = match written.get(function.row) {
             Some(module) => implemented(function, module),
             None if name.starts_with("T_") => format!("tools::refuse({})", refusal(function)),
             None => format!("unsupported(\"MPI_{name}\", {})", scope(function)),
         };
-        if express.contains(&function.row) {
-            body = behind_express_lane(function, &parameters.join(", "), &body);
-        }
         text += &format!(
-            "unsafe extern \"C\" fn shim_{name}({}) -> {} {{ unsafe {{ {body} }} }}\n",
+            "#[inline(never)] unsafe extern \"C\" fn shim_{name}({}) -> {} {{ unsafe {{ {body} }} }}\n",
             parameters.join(", "),
             returns(function)
         );
-        text += &export(&format!("shim_{name}"), [&format!("MPI_{name}"), &format!("PMPI_{name}")]);
+        let exported = [&*format!("MPI_{name}"), &format!("PMPI_{name}")];
+        text += &match express.contains(&function.row) {
+            true => exported.map(|it| express_entry(function, it, &parameters.join(", "))).concat(),
+            false => export(&format!("shim_{name}"), exported),
+        };
     }
     text
 }
 
-/// `body` becomes a function of its own, so that the lane need not set up its stack frame.
-fn behind_express_lane(function: &Function, parameters: &str, body: &str) -> String {
+/// Each name gets its own copy of the lane, which is short, rather than a jump to it.
+fn express_entry(function: &Function, exported: &str, parameters: &str) -> String {
     let list =
         |form: fn(&Parameter) -> String| Vec::from_iter(function.parameters.iter().map(form));
     let (converted, raw) = (list(argument).join(", "), list(|it| it.name.into()).join(", "));
     format!(
-        "#[inline(never)] unsafe extern \"C\" fn general({parameters}) -> c_int {{ unsafe {{ {body} }} }} \
-         match crate::mpi::window::express::MPI_{}({converted}) \
-         {{ Some(()) => MPI_SUCCESS, None => general({raw}) }}",
-        function.row
+        "#[unsafe(no_mangle)] unsafe extern \"C\" fn {exported}({parameters}) -> c_int {{ \
+         match crate::mpi::window::express::MPI_{}({converted}) {{ Some(()) => MPI_SUCCESS, \
+         None => {{ std::hint::cold_path(); unsafe {{ shim_{}({raw}) }} }} }} }}\n",
+        function.row, function.name
     )
 }
 

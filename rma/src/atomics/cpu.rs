@@ -30,8 +30,12 @@ impl Seats {
     #[inline(always)]
     fn find(&self) -> Option<usize> {
         let token = thread_token();
-        let seat = self.threads.iter().position(|it| it.load(Ordering::Relaxed) == token)?;
-        Some(self.first_slot + seat)
+        let is_ours = |it: &AtomicUsize| it.load(Ordering::Relaxed) == token;
+        if is_ours(&self.threads[0]) {
+            return Some(self.first_slot);
+        }
+        std::hint::cold_path();
+        self.threads.iter().position(is_ours).map(|seat| self.first_slot + seat)
     }
 
     #[inline(always)]

@@ -121,13 +121,6 @@ impl<T: Object> Handle<T> {
         Ok(unsafe { &*self.pointer()? })
     }
 
-    /// [`Self::get`] for an object that has been used before, without the reason for a failure.
-    #[inline(always)]
-    pub fn find<'call>(self) -> Option<&'call T> {
-        // SAFETY: as in `get`.
-        slots::find(self.0, T::KIND as usize).map(|object| unsafe { &*object.cast() })
-    }
-
     /// A reference that keeps the object alive after the handle is freed.
     #[inline]
     pub fn share(self) -> Result<Arc<T>> {

@@ -2,18 +2,57 @@
 //! target. Any doubt, an error too, returns `None` with nothing done.
 
 use std::ptr::null_mut;
+use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 
 use farside_core::datatype::Element;
 use farside_core::reduce::Op;
-use farside_rma::{Action, Express, LockKind};
+use farside_rma::{Action, Express, LockKind, Window};
 
 use crate::mpi::datatype::predefined::{self, Word};
 use crate::mpi::prelude::*;
 
+/// Windows by the low bits of their handles, which is quicker than the table of all handles. A
+/// window whose place is taken has no express lane.
+static WINDOWS: [Entry; 1024] =
+    [const { Entry { handle: AtomicUsize::new(0), core: AtomicPtr::new(null_mut()) } }; _];
+
+/// The pointer owns the entry, and the handle, which is stored after it, publishes it.
+#[repr(align(16))]
+struct Entry {
+    handle: AtomicUsize,
+    core: AtomicPtr<Window>,
+}
+
+#[inline(always)]
+fn entry(win: MPI_Win) -> &'static Entry {
+    &WINDOWS[win.raw() % WINDOWS.len()]
+}
+
+/// Gives a new window its lane. [`close`] must come before the handle is freed.
+pub(super) fn open(win: MPI_Win, core: &Window) {
+    let (entry, core) = (entry(win), std::ptr::from_ref(core).cast_mut());
+    // Acquire: pairs with `close`. Release: pairs with `lane`.
+    if entry.core.compare_exchange(null_mut(), core, Ordering::Acquire, Ordering::Relaxed).is_ok() {
+        entry.handle.store(win.raw(), Ordering::Release);
+    }
+}
+
+pub(super) fn close(win: MPI_Win) {
+    let entry = entry(win);
+    if entry.handle.compare_exchange(win.raw(), 0, Ordering::Relaxed, Ordering::Relaxed).is_ok() {
+        entry.core.store(null_mut(), Ordering::Release);
+    }
+}
+
 #[inline(always)]
 fn lane<'call>(win: MPI_Win, rank: c_int) -> Option<Express<'call>> {
+    let entry = entry(win);
+    // A handle of 0 matches an empty entry.
+    let live = entry.handle.load(Ordering::Acquire) == win.raw() && win.raw() != 0;
+    // SAFETY: the entry points to the window for as long as the program may pass its handle.
+    let window = live.then(|| unsafe { &*entry.core.load(Ordering::Relaxed) })?;
     // A negative rank becomes one that no window has.
-    win.find()?.core.express(rank as usize)
+    window.express(rank as u32 as usize)
 }
 
 /// The bytes that both sides describe in the same words, if they are few.

@@ -131,7 +131,9 @@ fn create(
         },
         core,
     };
-    win.set(Handle::new(object)?);
+    let handle = Handle::new(object)?;
+    express::open(handle, &handle.get()?.core);
+    win.set(handle);
     Ok(base)
 }
 
@@ -195,6 +197,7 @@ pub fn MPI_Win_free(win: Out<MPI_Win>) -> Result<()> {
     object.core.free()?;
     let deleted = attribute::delete_all(win.get());
     let recipient = object.handler.recipient(win.get());
+    express::close(win.get());
     win.free()?;
     deleted.map_err(|error| error.to(recipient))
 }
