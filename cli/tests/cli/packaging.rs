@@ -36,7 +36,7 @@ fn cargo_install_brings_the_c_library() {
     let Some(shell) = with_clone() else { return };
     let output = shell.run(&format!(
         "export CARGO_TARGET_DIR=target
-         cargo install -q --locked --git file://$PWD/clone --root . farside-cli
+         cargo install -q --debug --locked --git file://$PWD/clone --root . farside-cli
          rm -rf clone target
          bin/farside install --prefix prefix >&2
          {BUILD_AND_RUN}"

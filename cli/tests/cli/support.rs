@@ -74,6 +74,7 @@ impl Shell {
             .env("PATH", path)
             .env("PROGRAMS", PROGRAMS)
             .env("TESTS", env::current_exe().unwrap())
+            .env("CARGO_PROFILE_DEV_DEBUG", "0")
             .env_remove("LD_LIBRARY_PATH")
             .stdin(Stdio::null())
             .output()
