@@ -59,8 +59,13 @@ impl Runtime {
         self.endpoint.finish()
     }
 
-    /// Ends the whole job with this exit status.
+    /// Ends the whole job as a failure: with this exit status, or 1 in place of 0.
     pub fn abort(&self, status: i32) -> ! {
+        self.exit(if status == 0 { 1 } else { status })
+    }
+
+    /// Ends the whole job with this exit status, which may be success.
+    pub fn exit(&self, status: i32) -> ! {
         self.endpoint.job().launcher.abort(status)
     }
 }

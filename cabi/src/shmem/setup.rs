@@ -140,7 +140,7 @@ pub fn global_exit(call: Call, status: c_int) {
     let runtime = call.library().world.engine().runtime();
     // SAFETY: a null stream asks for all of them to be flushed.
     unsafe { libc::fflush(null_mut()) };
-    runtime.abort(status)
+    runtime.exit(status)
 }
 
 pub unsafe fn query_initialized(call: Call, initialized: *mut c_int) {

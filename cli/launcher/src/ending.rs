@@ -35,10 +35,10 @@ impl Ending {
         *self == Self::Success
     }
 
-    /// The launcher's exit status, by the shell's conventions. Only success is 0.
+    /// The launcher's exit status, by the shell's conventions. It is 0 only if no rank failed.
     pub fn status(&self) -> u8 {
         match *self {
-            Self::Success => 0,
+            Self::Success | Self::Aborted { code: 0, .. } => 0,
             Self::Failed { status, .. } | Self::Unfinalized { status, .. } => status.max(1),
             Self::Aborted { code, .. } => (code as u8).max(1),
             Self::Killed { signal, .. } | Self::Interrupted { signal } => 128 + signal as u8,
@@ -56,6 +56,7 @@ impl fmt::Display for Ending {
             Self::Killed { rank, signal } => {
                 write!(f, "rank {rank} was killed by {}", Name(*signal))
             }
+            Self::Aborted { rank, code: 0 } => write!(f, "rank {rank} ended the job"),
             Self::Aborted { rank, code } => {
                 write!(f, "rank {rank} aborted the job with code {code}")
             }

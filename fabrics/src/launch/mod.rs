@@ -100,7 +100,7 @@ fn number_machines(names: impl Iterator<Item = Result<Vec<u8>>>) -> Result<Vec<u
         .collect()
 }
 
-/// Ends this process without running exit handlers, which may call the library again. A status
+/// Ends this process without running exit handlers, which may call the library again. A failure
 /// that the shell would read as success becomes 1.
 fn exit_aborted(status: i32) -> ! {
     // SAFETY: `_exit` has no preconditions.
@@ -108,5 +108,5 @@ fn exit_aborted(status: i32) -> ! {
 }
 
 fn failing(status: i32) -> i32 {
-    if status as u8 == 0 { 1 } else { status }
+    if status != 0 && status as u8 == 0 { 1 } else { status }
 }
