@@ -48,6 +48,7 @@ class Library:
     binding: list[str] = field(default_factory=list)
     variables: dict[str, str] = field(default_factory=dict)
     tcp: dict[str, str] | None = None
+    has_shmem: bool = False
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class Case:
     row: str
     ranks: int = 2
     tcp: bool = False
+    shmem: bool = False
 
 
 def build_farside(scratch: Path) -> Path:
@@ -82,36 +84,47 @@ def find_library(name: str, options: argparse.Namespace, scratch: Path) -> Libra
     if name == "farside":
         tcp = {"FARSIDE_RANKS_PER_NODE": "1", "FARSIDE_FABRIC": options.tcp_fabric}
         tcp["UCX_TLS"] = MPICH_TCP["UCX_TLS"]
-        return Library(name, options.farside or build_farside(scratch), tcp=tcp)
+        return Library(name, options.farside or build_farside(scratch), tcp=tcp, has_shmem=True)
     binding = ["--bind-to", "core"]
     if name == "mpich":
         return Library(name, options.mpich or fetch_peer("mpich"), [], binding, tcp=MPICH_TCP)
     variables = UCX_VARIABLES if name == "openmpi-ucx" else {}
     prefix = options.openmpi or fetch_peer("openmpi")
-    return Library(name, prefix, OPENMPI_FLAGS, binding, variables)
+    # Open MPI's OpenSHMEM always runs on UCX.
+    return Library(name, prefix, OPENMPI_FLAGS, binding, variables, has_shmem=bool(variables))
 
 
 def compile_benchmark(library: Library, program: Path) -> None:
     sources = [BENCHES / "bench.c", BENCHES / "rows.c"]
-    same_compiler = {**os.environ, "MPICH_CC": "cc", "OMPI_CC": "cc"}
+    same_compiler = {**os.environ, "MPICH_CC": "cc", "OMPI_CC": "cc", "OSHMEM_CC": "cc"}
     mpicc = library.prefix / "bin/mpicc"
     flags = ["-O2", f"-Wl,-rpath,{library.prefix.resolve() / 'lib'}"]
     subprocess.run([mpicc, *flags, *sources, "-o", program], env=same_compiler, check=True)
+    if library.has_shmem:
+        oshcc = [library.prefix / "bin/oshcc", *flags, BENCHES / "shmem.c"]
+        subprocess.run([*oshcc, "-o", program.with_suffix(".shmem")], env=same_compiler, check=True)
+
+
+def rows_of(program: Path | None) -> list[str]:
+    return subprocess.check_output([program, "--list"], text=True).split() if program else []
 
 
 def all_cases(program: Path) -> list[Case]:
-    rows = subprocess.check_output([program, "--list"], text=True).split()
+    rows, shmem_rows = rows_of(program), rows_of(next(program.parent.glob("*.shmem"), None))
     return [
         *(Case(row, row) for row in rows if not row.startswith("sum-fence")),
         Case("sum-fence/8-ranks-2-cores", "sum-fence/allocated", ranks=8),
         Case("start-up", "start-up"),
         *(Case(f"{row}/tcp", f"{row}/allocated", tcp=True) for row in TCP_ROWS),
+        *(Case(row, row, shmem=True) for row in shmem_rows),
     ]
 
 
 def run_once(library: Library, program: Path, case: Case) -> float | None:
     """One job's nanoseconds for the case, or None after saying why it failed."""
-    job = [str(library.prefix / "bin/mpiexec"), *library.flags, "-n", str(case.ranks)]
+    starter = "oshrun" if case.shmem else "mpiexec"
+    program = program.with_suffix(".shmem") if case.shmem else program
+    job = [str(library.prefix / "bin" / starter), *library.flags, "-n", str(case.ranks)]
     if case.ranks == 2:
         job += library.binding
     else:
@@ -150,6 +163,7 @@ def measure(
 ) -> dict[str, list[float]]:
     """Each library's times, or none if it failed. They alternate, so that drift hits all alike."""
     running = [library for library in libraries if not case.tcp or library.tcp]
+    running = [library for library in running if not case.shmem or library.has_shmem]
     times: dict[str, list[float]] = {library.name: [] for library in running}
     for _ in range(rounds):
         for library in list(running):
