@@ -6,3 +6,4 @@
 mod abi;
 mod harness;
 mod mpi;
+mod shmem;
