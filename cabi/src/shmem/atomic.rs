@@ -3,7 +3,9 @@
 
 use std::ptr::null_mut;
 
+use farside_core::datatype::Element;
 use farside_core::reduce::Op;
+use farside_rma::Action;
 
 use super::prelude::*;
 
@@ -19,35 +21,64 @@ const READ: usize = Op::NoOp as usize;
 pub trait Counter: Scalar + From<u8> {}
 impl<T: Scalar + From<u8>> Counter for T {}
 
-/// Unless `result` is null, it is writable until `finish`.
-#[inline(never)]
-unsafe fn apply<T: Scalar, const OP: usize>(
+/// An operation on one element. For a compare-and-swap, `operand` is the new value and then the
+/// expected one. Unless `result` is null, it is writable until `finish`.
+#[inline(always)]
+unsafe fn apply<T: Scalar>(
     call: Call,
+    action: Action,
+    (dest, pe): (*mut T, c_int),
+    operand: *const T,
     result: *mut T,
-    dest: *mut T,
-    value: T,
-    pe: c_int,
+    finish: Finish,
+) {
+    let (at, operand, result) = (dest.cast(), operand.cast(), result.cast());
+    // SAFETY: passed on from the caller.
+    unsafe {
+        if let Some((heap, rank)) = call.express(pe)
+            && heap.update_express((action, T::ELEMENT), at, operand, result, rank).is_some()
+        {
+            return;
+        }
+        apply_anywhere(call, (action, T::ELEMENT), (at, pe), operand, result, finish);
+    }
+}
+
+#[inline(never)]
+unsafe fn apply_anywhere(
+    call: Call,
+    (action, element): (Action, Element),
+    (at, pe): (*mut u8, c_int),
+    operand: *const u8,
+    result: *mut u8,
     finish: Finish,
 ) {
     let (heap, rank) = call.target(pe);
-    let (what, operand) = (const { (Op::ALL[OP], T::ELEMENT) }, (&raw const value).cast());
-    // SAFETY: the operand is one element, and the caller vouches for the result.
+    // SAFETY: passed on from the caller of `apply`.
     call.check(unsafe {
-        heap.fetch_and_op(what, dest.cast(), operand, result.cast(), rank, finish)
+        match action {
+            Action::Reduce(op) => {
+                heap.fetch_and_op((op, element), at, operand, result, rank, finish)
+            }
+            Action::CompareSwap => {
+                heap.compare_and_swap(element, at, operand, result, rank, finish)
+            }
+        }
     });
 }
 
-#[inline]
+#[inline(never)]
 pub fn op<T: Scalar, const OP: usize>(call: Call, dest: *mut T, value: T, pe: c_int) {
+    let action = const { Action::Reduce(Op::ALL[OP]) };
     // SAFETY: there is no result.
-    unsafe { apply::<T, OP>(call, null_mut(), dest, value, pe, Finish::Now) }
+    unsafe { apply(call, action, (dest, pe), &value, null_mut(), Finish::Now) }
 }
 
-#[inline]
+#[inline(never)]
 pub fn fetch_op<T: Scalar, const OP: usize>(call: Call, dest: *mut T, value: T, pe: c_int) -> T {
-    let mut old = T::default();
+    let (action, mut old) = (const { Action::Reduce(Op::ALL[OP]) }, T::default());
     // SAFETY: the result lasts until the operation has filled it.
-    unsafe { apply::<T, OP>(call, &mut old, dest, value, pe, Finish::Now) };
+    unsafe { apply(call, action, (dest, pe), &value, &mut old, Finish::Now) };
     old
 }
 
@@ -60,8 +91,9 @@ pub unsafe fn fetch_op_nbi<T: Scalar, const OP: usize>(
     pe: c_int,
 ) {
     call.require(fetch, 1, "fetch");
+    let (what, operand) = ((Action::Reduce(Op::ALL[OP]), T::ELEMENT), (&raw const value).cast());
     // SAFETY: the caller's promise.
-    unsafe { apply::<T, OP>(call, fetch, dest, value, pe, Finish::ByQuiet) }
+    unsafe { apply_anywhere(call, what, (dest.cast(), pe), operand, fetch.cast(), Finish::ByQuiet) }
 }
 
 #[inline]
@@ -109,17 +141,7 @@ pub unsafe fn compare_swap_into<T: Scalar>(
     pe: c_int,
     finish: Finish,
 ) {
-    let ((heap, rank), pair) = (call.target(pe), [new, expected]);
     call.require(fetch, 1, "fetch");
-    // SAFETY: the pair is two elements, and the caller vouches for the result.
-    call.check(unsafe {
-        heap.compare_and_swap(
-            T::ELEMENT,
-            dest.cast(),
-            pair.as_ptr().cast(),
-            fetch.cast(),
-            rank,
-            finish,
-        )
-    });
+    // SAFETY: the caller's promise.
+    unsafe { apply(call, Action::CompareSwap, (dest, pe), [new, expected].as_ptr(), fetch, finish) }
 }

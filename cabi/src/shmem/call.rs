@@ -2,7 +2,6 @@
 
 use std::fmt::Display;
 
-use farside_core::Error;
 use farside_rma::Heap;
 
 use super::prelude::*;
@@ -25,7 +24,7 @@ impl Call {
 
     #[inline(always)]
     pub fn check<T>(self, result: Result<T>) -> T {
-        result.unwrap_or_else(|error: Error| self.fail(error))
+        result.unwrap_or_else(|error| self.fail(error))
     }
 
     #[inline(always)]
@@ -39,6 +38,16 @@ impl Call {
         let library = self.library();
         let is_plain = self.context == Handle::DEFAULT && (pe as usize) < library.size;
         (&library.heap, if is_plain { pe as Rank } else { self.translate(library, pe) })
+    }
+
+    /// [`Self::target`] as code that calls nothing, for the heap's own such paths. They need no
+    /// check of the PE, since they know only ranks that exist.
+    #[inline(always)]
+    pub fn express(self, pe: c_int) -> Option<(&'static Heap, Rank)> {
+        let library = setup::library()?;
+        let is_on_world = self.context == Handle::DEFAULT
+            || library.contexts.get(self.context)?.team == Handle::WORLD;
+        is_on_world.then_some((&library.heap, pe as Rank))
     }
 
     #[inline(never)]

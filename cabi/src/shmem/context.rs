@@ -85,12 +85,16 @@ pub fn session_stop(call: Call, handle: Handle<Context>) {
 
 #[inline]
 pub fn fence(call: Call) {
-    call.check(call.heap_to_complete().map_or(Ok(()), Heap::fence));
+    if let Some(heap) = call.heap_to_complete() {
+        call.check(heap.fence());
+    }
 }
 
 #[inline]
 pub fn quiet(call: Call) {
-    call.check(call.heap_to_complete().map_or(Ok(()), Heap::quiet));
+    if let Some(heap) = call.heap_to_complete() {
+        call.check(heap.quiet());
+    }
 }
 
 pub unsafe fn pe_quiet(call: Call, pes: *const c_int, count: usize) {

@@ -62,7 +62,7 @@ impl<T: Send + Sync> Table<T> {
         Handle(number, PhantomData)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, handle: Handle<T>) -> Option<&T> {
         // SAFETY: a slot holds null or a box, and `remove` promises that this is not in use.
         unsafe { self.slots.get(handle.0)?.load(Ordering::Acquire).as_ref() }

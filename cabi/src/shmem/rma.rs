@@ -1,5 +1,6 @@
 //! Put, get and put-with-signal.
 
+use farside_core::arch::copy_racy;
 use farside_rma::raw::{Piece, SignalOp};
 use farside_rma::{HeapSignal, Strides};
 
@@ -18,6 +19,19 @@ fn items<T>(start: *const T, count: usize) -> Piece {
     Piece { start: start.cast(), len: count.saturating_mul(size_of::<T>()) }
 }
 
+/// Our address for one item of a neighbour. A put or a get of that is one move.
+#[inline(always)]
+fn mapped<T>(
+    call: Call,
+    remote: *const T,
+    local: *const T,
+    count: usize,
+    pe: c_int,
+) -> Option<*mut u8> {
+    let (heap, rank) = call.express(pe).filter(|_| count == 1 && !local.is_null())?;
+    heap.mapped(remote.cast(), size_of::<T>(), rank)
+}
+
 #[inline]
 pub unsafe fn put<T>(
     call: Call,
@@ -27,8 +41,13 @@ pub unsafe fn put<T>(
     pe: c_int,
     finish: Finish,
 ) {
-    // SAFETY: the caller's promise.
-    unsafe { put_bytes(call, dest.cast(), items(source, count), pe, finish) }
+    // SAFETY: the caller's promise covers the source, and a mapped item is in the heap.
+    unsafe {
+        match mapped(call, dest, source, count, pe) {
+            Some(dest) => copy_racy(dest, source.cast(), size_of::<T>()),
+            None => put_bytes(call, dest.cast(), items(source, count), pe, finish),
+        }
+    }
 }
 
 #[inline(never)]
@@ -48,8 +67,13 @@ pub unsafe fn get<T>(
     pe: c_int,
     finish: Finish,
 ) {
-    // SAFETY: the caller's promise.
-    unsafe { get_bytes(call, dest.cast(), items(source, count), pe, finish) }
+    // SAFETY: the caller's promise covers the destination, and a mapped item is in the heap.
+    unsafe {
+        match mapped(call, source, dest, count, pe) {
+            Some(source) => copy_racy(dest.cast(), source, size_of::<T>()),
+            None => get_bytes(call, dest.cast(), items(source, count), pe, finish),
+        }
+    }
 }
 
 #[inline(never)]
@@ -60,18 +84,17 @@ unsafe fn get_bytes(call: Call, dest: *mut u8, source: Piece, pe: c_int, finish:
     call.check(unsafe { heap.get(dest, source, rank, finish) });
 }
 
-#[inline(never)]
+#[inline]
 pub fn p<T: Scalar>(call: Call, dest: *mut T, value: T, pe: c_int) {
-    let (heap, rank) = call.target(pe);
     // SAFETY: the value lasts until the put has finished with it.
-    call.check(unsafe { heap.put(dest.cast(), items(&value, 1), rank, Finish::Now) });
+    unsafe { put(call, dest, &value, 1, pe, Finish::Now) }
 }
 
-#[inline(never)]
+#[inline]
 pub fn g<T: Scalar>(call: Call, source: *const T, pe: c_int) -> T {
-    let ((heap, rank), mut value) = (call.target(pe), T::default());
+    let mut value = T::default();
     // SAFETY: the value lasts until the get has filled it, and any bits are a `T`.
-    call.check(unsafe { heap.get((&raw mut value).cast(), items(source, 1), rank, Finish::Now) });
+    unsafe { get(call, &mut value, source, 1, pe, Finish::Now) };
     value
 }
 

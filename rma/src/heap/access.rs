@@ -13,6 +13,7 @@ use farside_fabrics::endpoint::SignalOp;
 
 use super::Heap;
 use super::peer::Span;
+use crate::Action;
 use crate::atomics::{Operands, Update};
 use crate::signal::as_update;
 
@@ -105,6 +106,26 @@ impl Heap {
         let operands = Operands { operand: pair, result };
         // SAFETY: passed on from the caller.
         unsafe { self.update(Update::compare_swap(element)?, at, operands, rank, finish) }
+    }
+
+    /// Either of the two above as code that calls nothing, in the way of [`crate::Express::update`].
+    /// Unless it returns `Some`, it has done nothing.
+    ///
+    /// # Safety
+    /// As for those.
+    #[inline(always)]
+    pub unsafe fn update_express(
+        &self,
+        (action, element): (Action, Element),
+        at: *mut u8,
+        operand: *const u8,
+        result: *mut u8,
+        rank: Rank,
+    ) -> Option<()> {
+        let update = Update::of(action, element)?;
+        let (memory, offset) = self.for_cpu(at, element.width(), rank)?;
+        // SAFETY: the element is in the memory, and the caller vouches for the operands.
+        unsafe { memory.update_word_if_open(update, offset, Operands { operand, result }) }
     }
 
     /// [`Self::put`], and then a signal to the same rank. Whoever sees the signal sees this data.

@@ -81,9 +81,10 @@ impl Heap {
         self.statics.iter().position(holds)
     }
 
-    /// The fast path: our address for bytes of the heap of a neighbour that we have met.
+    /// Our address for bytes of the heap of a neighbour that we have met. It calls nothing, and
+    /// `rank` may be any number.
     #[inline(always)]
-    pub(super) fn mapped(&self, address: *const u8, len: usize, rank: Rank) -> Option<*mut u8> {
+    pub fn mapped(&self, address: *const u8, len: usize, rank: Rank) -> Option<*mut u8> {
         let (offset, peer) = (self.offset_of(address, len)?, self.peers.get(rank)?);
         (peer.mapped != 0).then(|| std::ptr::with_exposed_provenance_mut(peer.mapped + offset))
     }
