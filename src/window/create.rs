@@ -136,6 +136,7 @@ impl<T: Pod> Window<T> {
             parts: ManuallyDrop::new(Parts { raw, farewell, memory: Memory(Lock::default()) }),
             universe: Arc::clone(&comm.universe),
             in_epoch: false.into(),
+            locked: Lock::default(),
             is_immediate: is_on_one_node && matches!(flavour, Flavour::Allocated | Flavour::Shared),
         })
     }

@@ -1,12 +1,13 @@
 //! Opening and closing epochs.
 
+use std::fmt;
+use std::mem::{self, ManuallyDrop};
 use std::ops::Deref;
 use std::sync::atomic::Ordering;
-use std::{fmt, mem};
 
 use bytemuck::Pod;
-use farside_core::{Result, ensure, error};
-use farside_rma::{FenceHints, LockKind};
+use farside_core::{Result, ensure};
+use farside_rma::{Express, FenceHints, LockKind};
 
 use super::Window;
 
@@ -43,14 +44,15 @@ pub struct Epoch<'w, T: Pod> {
     kind: Kind,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 enum Kind {
-    Closed,
     Fence,
     PostAndStart,
     LockAll,
-    /// The locked ranks. The first is kept apart, so that a single lock allocates nothing.
-    Locks(Option<usize>, Vec<usize>),
+    /// Just this rank is locked.
+    Lock(usize),
+    /// The window lists the ranks that are locked.
+    Locks,
 }
 
 /// An [`Epoch`] that holds locks, and in which the targets take no part.
@@ -100,13 +102,13 @@ impl<T: Pod> Window<T> {
     }
 
     /// Waits until no other rank holds the lock of `rank`, and opens an epoch on it.
-    #[inline]
+    #[inline(always)]
     pub fn lock(&mut self, rank: usize) -> Result<Passive<'_, T>> {
         self.lock_as(rank, LockKind::Exclusive)
     }
 
     /// Like [`lock`](Self::lock), but other ranks may hold the lock too if they share it.
-    #[inline]
+    #[inline(always)]
     pub fn lock_shared(&mut self, rank: usize) -> Result<Passive<'_, T>> {
         self.lock_as(rank, LockKind::Shared)
     }
@@ -132,10 +134,14 @@ impl<T: Pod> Window<T> {
     #[inline(always)]
     fn lock_as(&mut self, rank: usize, kind: LockKind) -> Result<Passive<'_, T>> {
         self.begin()?;
-        // Built first, so that a refusal ends the epoch again.
-        let mut epoch = Passive(Epoch { window: self, kind: Kind::Locks(None, Vec::new()) });
-        epoch.add_lock(rank, kind)?;
-        Ok(epoch)
+        let express = self.raw().express(rank).and_then(|lane| lane.lock(kind));
+        if express.is_none()
+            && let Err(refusal) = self.raw().lock(rank, kind)
+        {
+            *self.in_epoch.get_mut() = false;
+            return Err(refusal);
+        }
+        Ok(Passive(Epoch { window: self, kind: Kind::Lock(rank) }))
     }
 
     #[inline(always)]
@@ -144,6 +150,18 @@ impl<T: Pod> Window<T> {
         let was_open = mem::replace(self.in_epoch.get_mut(), true);
         ensure!(!was_open, RmaSync, "an earlier epoch of this window was never closed");
         Ok(())
+    }
+
+    #[inline(never)]
+    fn end_epoch(&self, kind: Kind) -> Result<()> {
+        let raw = self.raw();
+        match kind {
+            Kind::Fence => raw.fence(FenceHints { no_succeed: true }),
+            Kind::PostAndStart => raw.complete().and_then(|()| raw.wait()),
+            Kind::LockAll => raw.unlock_all(),
+            Kind::Lock(rank) => raw.unlock(rank),
+            Kind::Locks => self.locked.lock().drain(..).try_for_each(|rank| raw.unlock(rank)),
+        }
     }
 }
 
@@ -155,37 +173,31 @@ impl<T: Pod> Epoch<'_, T> {
 
     /// Completes all transfers and ends the epoch. Dropping it does the same, but cannot report
     /// a lost connection.
-    #[inline]
-    pub fn close(mut self) -> Result<()> {
-        self.end()
+    #[inline(always)]
+    pub fn close(self) -> Result<()> {
+        ManuallyDrop::new(self).end()
     }
 
     /// Whether the window can complete transfers locally by flushing.
     #[inline(always)]
     pub(super) fn is_passive(&self) -> bool {
-        matches!(self.kind, Kind::LockAll | Kind::Locks(..))
+        matches!(self.kind, Kind::LockAll | Kind::Lock(_) | Kind::Locks)
     }
 
     #[inline(always)]
-    fn end(&mut self) -> Result<()> {
-        let raw = self.window.raw();
-        match mem::replace(&mut self.kind, Kind::Closed) {
-            Kind::Closed => return Ok(()),
-            Kind::Fence => raw.fence(FenceHints { no_succeed: true })?,
-            Kind::PostAndStart => raw.complete().and_then(|()| raw.wait())?,
-            Kind::LockAll => raw.unlock_all()?,
-            Kind::Locks(first, more) => {
-                more.into_iter().try_for_each(|rank| raw.unlock(rank))?;
-                first.map_or(Ok(()), |rank| raw.unlock(rank))?;
-            }
-        }
+    fn end(&self) -> Result<()> {
+        let unlocked = match self.kind {
+            Kind::Lock(rank) => self.window.raw().express(rank).and_then(Express::unlock),
+            _ => None,
+        };
+        unlocked.map_or_else(|| self.window.end_epoch(self.kind), Ok)?;
         self.window.in_epoch.store(false, Ordering::Relaxed);
         Ok(())
     }
 }
 
 impl<T: Pod> Drop for Epoch<'_, T> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         // While unwinding, nothing waits for other ranks' applications.
         if self.is_passive() || !std::thread::panicking() {
@@ -210,8 +222,8 @@ impl<T: Pod> Passive<'_, T> {
 
     /// Waits until all transfers have landed.
     pub fn flush_all(&self) -> Result<()> {
-        match &self.0.kind {
-            Kind::Locks(None, more) if more.is_empty() => Ok(()),
+        match self.0.kind {
+            Kind::Locks if self.window.locked.lock().is_empty() => Ok(()),
             _ => self.window.raw().flush_all(),
         }
     }
@@ -232,37 +244,33 @@ impl<T: Pod> Passive<'_, T> {
 
     /// Completes the transfers to one rank that was locked singly, and releases its lock.
     pub fn unlock(&mut self, rank: usize) -> Result<()> {
-        let raw = self.0.window.raw();
-        let (first, more) = self.0.kind.locks()?;
-        raw.unlock(rank)?;
-        first.take_if(|first| *first == rank);
-        more.retain(|&other| other != rank);
+        self.list_locks()?;
+        self.window.raw().unlock(rank)?;
+        self.window.locked.lock().retain(|&other| other != rank);
         Ok(())
     }
 
     /// Completes all transfers and releases all locks; see [`Epoch::close`].
-    #[inline]
+    #[inline(always)]
     pub fn close(self) -> Result<()> {
         self.0.close()
     }
 
-    #[inline(always)]
     fn add_lock(&mut self, rank: usize, kind: LockKind) -> Result<()> {
-        let raw = self.0.window.raw();
-        let (first, more) = self.0.kind.locks()?;
-        raw.lock(rank, kind)?;
-        more.extend(first.replace(rank));
+        self.list_locks()?;
+        self.window.raw().lock(rank, kind)?;
+        self.window.locked.lock().push(rank);
         Ok(())
     }
-}
 
-impl Kind {
-    #[inline(always)]
-    fn locks(&mut self) -> Result<(&mut Option<usize>, &mut Vec<usize>)> {
-        match self {
-            Self::Locks(first, more) => Ok((first, more)),
-            _ => Err(error!(RmaSync, "single ranks cannot be locked or unlocked within lock_all")),
+    /// Makes this an epoch of any number of single locks.
+    fn list_locks(&mut self) -> Result<()> {
+        let is_lock_all = matches!(self.0.kind, Kind::LockAll);
+        ensure!(!is_lock_all, RmaSync, "single ranks cannot be locked or unlocked within lock_all");
+        if let Kind::Lock(rank) = mem::replace(&mut self.0.kind, Kind::Locks) {
+            self.window.locked.lock().push(rank);
         }
+        Ok(())
     }
 }
 

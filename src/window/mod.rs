@@ -65,6 +65,8 @@ pub struct Window<T: Pod> {
     universe: Arc<Universe>,
     /// Relaxed: it is set through `&mut`, and cleared before that borrow ends.
     in_epoch: AtomicBool,
+    /// The ranks that the epoch has locked, if it has used several. Epochs stay cheap to move.
+    locked: Lock<Vec<usize>>,
     /// Whether every operation is complete when it returns.
     is_immediate: bool,
 }

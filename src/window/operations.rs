@@ -1,9 +1,11 @@
 //! Transfers whose buffers are borrowed for the call, and the steps that all forms share.
 
+use std::ptr::null_mut;
+
 use bytemuck::Pod;
 use farside_core::datatype::Datatype as Raw;
 use farside_core::{Result, ensure, reduce};
-use farside_rma::Buffer;
+use farside_rma::{Action, Buffer, Express};
 
 use super::{Epoch, Target};
 use crate::buffer::Items;
@@ -42,6 +44,12 @@ impl<T: Pod> Epoch<'_, T> {
     /// The source's memory stays borrowed until the operation has completed locally.
     #[inline(always)]
     pub(super) unsafe fn post_put(&self, from: &Source<T>, to: &Target<T>) -> Result<()> {
+        let len = from.0.len * size_of::<T>();
+        // SAFETY: the source has that many bytes.
+        let copy = |lane: Express| unsafe { lane.put(from.0.base, to.displacement, 0, len) };
+        if self.express(&from.0, to).and_then(copy).is_some() {
+            return Ok(());
+        }
         // SAFETY: passed on from the caller.
         unsafe { self.window.raw().put(buffer(&from.0, from.0.as_bytes()), to.as_bytes(&from.0)?) }
     }
@@ -50,26 +58,43 @@ impl<T: Pod> Epoch<'_, T> {
     /// The sink's memory stays borrowed until the operation has completed locally.
     #[inline(always)]
     pub(super) unsafe fn post_get(&self, into: &Sink<T>, from: &Target<T>) -> Result<()> {
+        let len = into.0.len * size_of::<T>();
+        // SAFETY: the sink has that many bytes.
+        let copy = |lane: Express| unsafe { lane.get(into.0.base, from.displacement, 0, len) };
+        if self.express(&into.0, from).and_then(copy).is_some() {
+            return Ok(());
+        }
         // SAFETY: passed on from the caller.
         unsafe {
             self.window.raw().get(buffer(&into.0, into.0.as_bytes()), from.as_bytes(&into.0)?)
         }
     }
 
+    /// The express lane to the target, if neither side has a datatype.
+    #[inline(always)]
+    fn express(&self, local: &Items<T>, target: &Target<T>) -> Option<Express<'_>> {
+        let is_plain = local.datatype.is_none() && target.datatype.is_none();
+        self.window.raw().express(target.rank).filter(|_| is_plain)
+    }
+
     /// Returns `posted`, once no operation on `rank` uses a buffer. Even one that failed may.
     #[inline(always)]
     pub(super) fn settle(&self, rank: usize, posted: Result<()>) -> Result<()> {
-        if posted.is_ok() && self.is_passive() {
-            self.insist(self.window.raw().flush_local(rank));
-        } else {
-            self.drain(rank);
+        if self.window.raw().express(rank).and_then(Express::flush_local).is_none() {
+            self.drain(rank, posted.is_ok());
         }
         posted
     }
 
-    /// Waits until no operation on `rank`, which need not be valid, uses a buffer.
-    pub(super) fn drain(&self, rank: usize) {
-        self.insist(self.window.raw().request(rank).and_then(|request| request.wait()));
+    /// Waits until no operation on `rank`, which the epoch may not even cover, uses a buffer.
+    #[inline(never)]
+    fn drain(&self, rank: usize, is_covered: bool) {
+        let raw = self.window.raw();
+        // A flush allocates nothing, and drives progress for a caller that polls.
+        self.insist(match is_covered && self.is_passive() {
+            true => raw.flush_local(rank),
+            false => raw.request(rank).and_then(|request| request.wait()),
+        });
     }
 
     /// Ends the job unless borrowed buffers are free again.
@@ -93,8 +118,15 @@ impl<T: Number> Epoch<'_, T> {
         to: impl Into<Target<'a, T>>,
         op: Op,
     ) -> Result<()> {
-        let from = from.into().0;
-        let place = to.into().as_numbers(&from)?;
+        let (from, to) = (from.into().0, to.into());
+        let action = Action::Reduce(op.raw());
+        if let Some(lane) = self.express(&from, &to).filter(|_| from.len == 1)
+            // SAFETY: the source is one element.
+            && unsafe { lane.update(action, T::ELEMENT, to.displacement, from.base, null_mut()) }.is_some()
+        {
+            return Ok(());
+        }
+        let place = to.as_numbers(&from)?;
         // SAFETY: the source is borrowed during the call, and not used after it.
         unsafe { self.window.raw().accumulate(buffer(&from, from.as_numbers()), place, op.raw()) }
     }
@@ -128,13 +160,13 @@ impl<T: Number> Epoch<'_, T> {
     /// Combines `operand` into one element, and returns its former value.
     #[inline(always)]
     pub fn fetch_and_op<'a>(&self, operand: T, at: impl Into<Target<'a, T>>, op: Op) -> Result<T> {
-        self.update_one(operand, at.into(), op.raw())
+        self.fetch_one(Action::Reduce(op.raw()), [operand; 2], at.into())
     }
 
     /// Reads one element atomically.
     #[inline(always)]
     pub fn fetch<'a>(&self, at: impl Into<Target<'a, T>>) -> Result<T> {
-        self.update_one(T::zeroed(), at.into(), reduce::Op::NoOp)
+        self.fetch_one(Action::Reduce(reduce::Op::NoOp), [T::zeroed(); 2], at.into())
     }
 
     /// Stores `new` in one element if that equals `expected`, and returns its former value.
@@ -148,32 +180,35 @@ impl<T: Number> Epoch<'_, T> {
     where
         T: Integer,
     {
-        let (new, expected) = ((&raw const new).cast(), (&raw const expected).cast());
-        // SAFETY: each pointer is to one element, and the result outlives the operation.
-        self.fetch_one(at.into(), |old, rank, displacement| unsafe {
-            self.window.raw().compare_and_swap(new, expected, old, T::ELEMENT, rank, displacement)
-        })
+        self.fetch_one(Action::CompareSwap, [new, expected], at.into())
     }
 
+    /// Updates one element, and waits for its former value. Only a swap has a second operand.
     #[inline(always)]
-    fn update_one(&self, operand: T, at: Target<T>, op: reduce::Op) -> Result<T> {
-        let operand = (&raw const operand).cast();
-        // SAFETY: each pointer is to one element, and the result outlives the operation.
-        self.fetch_one(at, |old, rank, displacement| unsafe {
-            self.window.raw().fetch_and_op(operand, old, T::ELEMENT, rank, displacement, op)
-        })
-    }
-
-    /// Has `post` start an operation that fetches one element, and waits for that.
-    #[inline(always)]
-    fn fetch_one(
-        &self,
-        at: Target<T>,
-        post: impl FnOnce(*mut u8, usize, isize) -> Result<()>,
-    ) -> Result<T> {
+    fn fetch_one(&self, action: Action, operands: [T; 2], at: Target<T>) -> Result<T> {
         at.check_single()?;
+        let (window, Target { rank, displacement, .. }) = (self.window.raw(), at);
         let mut old = T::zeroed();
-        self.settle(at.rank, post((&raw mut old).cast(), at.rank, at.displacement))?;
+        let (first, result) = (operands.as_ptr().cast::<u8>(), (&raw mut old).cast());
+        // SAFETY: the pointers are to as many elements as each call needs, and outlive `settle`.
+        let posted = unsafe {
+            if let Some(lane) = window.express(rank)
+                && lane.update(action, T::ELEMENT, displacement, first, result).is_some()
+            {
+                lane.flush_local().unwrap_or_else(|| self.drain(rank, true));
+                return Ok(old);
+            }
+            match action {
+                Action::Reduce(op) => {
+                    window.fetch_and_op(first, result, T::ELEMENT, rank, displacement, op)
+                }
+                Action::CompareSwap => {
+                    let expected = first.add(size_of::<T>());
+                    window.compare_and_swap(first, expected, result, T::ELEMENT, rank, displacement)
+                }
+            }
+        };
+        self.settle(rank, posted)?;
         Ok(old)
     }
 

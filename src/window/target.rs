@@ -22,7 +22,7 @@ use crate::{Datatype, Number};
 pub struct Target<'a, T> {
     pub(super) rank: usize,
     pub(super) displacement: isize,
-    datatype: Option<&'a Datatype<T>>,
+    pub(super) datatype: Option<&'a Datatype<T>>,
 }
 
 impl<'a, T: Pod> Target<'a, T> {
