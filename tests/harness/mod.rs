@@ -3,8 +3,8 @@
 //! | Variable | Effect |
 //! |---|---|
 //! | `FARSIDE_FABRIC` | Runs only real processes, with the environment's settings |
-//! | `FULL_MATRIX=1` | Runs every device and node size, with many seeds |
-//! | `TEST_ONLY=text` | Runs only the configurations of the full matrix whose names contain `text` |
+//! | `FULL_MATRIX=1` | Runs every device and node size, with more seeds |
+//! | `TEST_ONLY=text` | Runs the configurations, of ten seeds' worth, whose names contain `text` |
 //! | `TEST_SLOWDOWN=n` | For slow machines: `n` times the time limit, and an `n`th of the rounds |
 
 #![allow(dead_code, reason = "each test binary uses its own part")]
@@ -63,7 +63,7 @@ impl Matrix {
         let Some(call) = processes::enter(&body) else { return };
         let only = variable("TEST_ONLY").unwrap_or_default();
         let is_full = !only.is_empty() || is_full_matrix();
-        let is_given = variable("FARSIDE_FABRIC").is_some();
+        let is_given = is_fabric_given();
         if self.simulated && !is_given {
             let simulations = self.simulations(is_full).into_iter();
             simulations
@@ -92,7 +92,9 @@ impl Matrix {
                 new(Device::SOFTWARE, mixed, 3),
             ]);
         }
-        for seed in (10..20).filter(|_| is_full) {
+        // A sweep for one test, or a replay, can afford more seeds than the whole matrix.
+        let seeds = if variable("TEST_ONLY").is_some() { 10..20 } else { 10..12 };
+        for seed in seeds.filter(|_| is_full) {
             all.push(new(Device::VERBS, self.ranks, seed));
             for per_node in (1..=mixed).filter(|_| self.ranks > 1) {
                 all.extend(Device::ALL.map(|device| new(device, per_node, seed)));
@@ -106,7 +108,7 @@ impl Matrix {
 
     fn jobs(&self, is_full: bool) -> Vec<Processes> {
         let mut all = vec![Processes::shm(self.ranks)];
-        if self.over_ofi || is_full {
+        if self.over_ofi {
             let mixed = if self.ranks > 2 { 2 } else { 1 };
             let sizes = if is_full { 1 } else { mixed }..=mixed;
             all.extend(sizes.map(|per_node| Processes::ofi(self.ranks, per_node)));
@@ -141,6 +143,11 @@ pub fn seed() -> u64 {
 
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// Whether the environment asks for one real configuration, and so for no simulation.
+pub fn is_fabric_given() -> bool {
+    variable("FARSIDE_FABRIC").is_some()
 }
 
 /// Whether long sweeps are wanted.

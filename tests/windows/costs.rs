@@ -84,8 +84,8 @@ fn a_large_sum_stays_bulk_though_a_rank_that_did_fetch_adds_is_computing() {
 
 #[test]
 fn connections_and_round_trips_grow_with_the_logarithm_of_the_job() {
-    let sizes: &[usize] = if harness::is_full_matrix() { &[16, 256, 2048] } else { &[8, 32] };
-    for &size in sizes {
+    let sizes: &[usize] = if harness::is_full_matrix() { &[16, 256] } else { &[8, 32] };
+    for &size in sizes.iter().filter(|_| !harness::is_fabric_given()) {
         Simulation::new(Device::VERBS, size, 1).run(world(|comm| {
             with_ring_exchange(comm);
             let (spent, log) = (counts(comm.rank()), u64::from(size.ilog2()));

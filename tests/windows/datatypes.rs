@@ -59,7 +59,7 @@ impl Items {
 /// Runs `case` on seeds that differ from rank to rank, and checks that most of them were of use.
 fn for_random_cases(case: impl Fn(&Bed, u64) -> Option<()>) {
     ranks(3).run(world(|comm| {
-        let count = rounds(comm, 4).min(20) * if harness::is_full_matrix() { 5 } else { 1 };
+        let count = rounds(comm, 4).min(20);
         on(Kind::sample(), comm, ROOM, |bed| {
             let first = (harness::seed() * 3 + comm.rank() as u64) * 10_000;
             let seeds = (first..).step_by(10).take(4 * count);

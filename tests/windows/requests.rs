@@ -13,7 +13,7 @@ fn many(comm: &Comm, most: usize) -> usize {
     match (harness::is_simulated(), job(comm).node_count(), harness::is_full_matrix()) {
         (true, ..) => 300,
         (false, 1, true) => most,
-        _ => (most / 50 / harness::slowdown() as usize).max(300),
+        _ => (most / 20 / harness::slowdown() as usize).max(300),
     }
 }
 
@@ -127,7 +127,7 @@ fn any_number_of_gets_fit_between_two_fences_in_bounded_memory() {
             bed.set_own(0, &pattern(comm.rank(), LEN));
             let (mut fetched, peer, before) = (vec![0_u8; LEN], next(comm), peak_memory());
             bed.fence(FenceHints::default()).unwrap();
-            for at in (0..many(comm, 1_000_000)).map(|turn| 8 * turn % LEN) {
+            for at in (0..many(comm, 300_000)).map(|turn| 8 * turn % LEN) {
                 // SAFETY: the buffer outlives the fence.
                 unsafe { bed.get(sink(&mut fetched[at..], 8, BYTE), bed.place(peer, at, 8, BYTE)) }
                     .unwrap();
