@@ -127,8 +127,8 @@ fn a_network_keeps_peers_out_of_memory_that_is_no_longer_registered() {
                 let (from, done) = ([[2; 8].as_slice().into()], Completion::new());
                 let is_settled =
                     |posted: farside_core::Result<_>| !matches!(posted, Ok(Posted::Busy));
-                // SAFETY: so short a put is copied.
                 rig.poll_until(|| {
+                    // SAFETY: so short a put is copied.
                     is_settled(unsafe { rig.fabric.put(region.at(1, 0), &from, None) })
                 });
                 // SAFETY: the completion is awaited.

@@ -127,9 +127,7 @@ fn simulate(simulation: &Simulation, body: &dyn Fn(Job, Option<Network>)) {
     let what = format!("{}: {simulation}", thread::current().name().unwrap_or_default());
     thread::spawn(move || {
         if ended.recv_timeout(2 * time_limit()) == Err(mpsc::RecvTimeoutError::Timeout) {
-            // Unlike `eprintln!`, this is not held back until the test ends.
-            writeln!(std::io::stderr(), "{what}: out of time; does a loop never call `host`?")
-                .unwrap();
+            announce(format_args!("{what}: out of time; does a loop never call `host`?"));
             std::process::exit(101);
         }
     });
@@ -139,6 +137,11 @@ fn simulate(simulation: &Simulation, body: &dyn Fn(Job, Option<Network>)) {
 /// The seed of the simulation that the calling body runs in, or else 0.
 pub fn seed() -> u64 {
     SEED.get()
+}
+
+/// Unlike `eprintln!`, this is neither held back nor hidden by the test runner.
+fn announce(line: std::fmt::Arguments) {
+    std::io::stderr().write_all(format!("{line}\n").as_bytes()).unwrap();
 }
 
 fn variable(name: &str) -> Option<String> {
@@ -212,7 +215,9 @@ pub fn threads(count: usize, work: impl Fn(usize) + Sync) {
         catch_unwind(AssertUnwindSafe(|| thread.expect("a thread starts").join()))
     };
     let outcomes = Vec::from_iter(threads.into_iter().map(join));
-    outcomes.into_iter().flat_map(Result::err).for_each(|panic| resume_unwind(panic));
+    if let Some(panic) = outcomes.into_iter().find_map(Result::err) {
+        resume_unwind(panic);
+    }
 }
 
 /// `len` bytes that differ from place to place and from seed to seed.

@@ -1,7 +1,6 @@
 //! Real jobs: the test binary starts copies of itself, each of which runs just the calling test.
 
 use std::cell::Cell;
-use std::io::Write;
 use std::process::Command;
 use std::sync::LazyLock;
 use std::{env, fmt, thread};
@@ -11,7 +10,7 @@ use farside_core::settings::FabricChoice;
 use farside_fabrics::net::{self, Network};
 use farside_fabrics::{Job, launch};
 
-use super::{time_limit, variable};
+use super::{announce, time_limit, variable};
 
 /// In a rank, says which of its test's jobs it belongs to.
 const CALL: &str = "TEST_RANK_OF_CALL";
@@ -80,8 +79,7 @@ impl Processes {
             && let Err(why) = &*OFI
         {
             assert!(variable("CI").is_none_or(|it| it != "true"), "{self}: {why}");
-            // Unlike `eprintln!`, this is not hidden when the test passes.
-            return writeln!(std::io::stderr(), "{test} skips {self}: {why}").unwrap();
+            return announce(format_args!("{test} skips {self}: {why}"));
         }
         let mut command = Command::new(env::current_exe().unwrap());
         command.args([test, "--exact", "--include-ignored", "--nocapture", "--quiet"]);

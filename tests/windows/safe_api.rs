@@ -47,6 +47,7 @@ fn on_each<T: Pod + PartialEq + std::fmt::Debug>(
 #[test]
 fn each_form_of_buffer_works_in_each_kind_of_epoch() {
     type Particle = [u16; 3];
+    type Step<'a> = &'a dyn Fn(&farside::Epoch<Particle>) -> Result<()>;
     let data = Vec::from_iter((0..300).map(|index| [index, 1, 2]));
     ranks(3).also_over_ofi().run(safely(|world| {
         let (peer, previous) = (next(world), (world.rank() + 2) % 3);
@@ -77,7 +78,7 @@ fn each_form_of_buffer_works_in_each_kind_of_epoch() {
             Ok(())
         };
         on_each(world, &data, |window| {
-            let steps: [&dyn Fn(&farside::Epoch<Particle>) -> Result<()>; 2] = [&put, &get];
+            let steps: [Step; 2] = [&put, &get];
             for kind in 0..4 {
                 window.local()?.fill([0; 3]);
                 for step in steps {
