@@ -176,7 +176,11 @@ fn a_hang_or_a_panic_names_the_rank_and_the_seed() {
     fails("rank 2 (aide) panicked: oops", || {
         host::spawn("aide", || panic!("oops")).unwrap().join()
     });
-    fails("rank 2 (main) waits", || std::iter::repeat(()).for_each(|()| host::spin()));
+    fails("rank 2 (main) waits", || {
+        loop {
+            host::spin();
+        }
+    });
     fails("rank 2 (main) waits", || {
         loop {
             host::sleep_while(&AtomicU32::new(0), 0, Duration::MAX);
