@@ -1,5 +1,5 @@
-//! The gate over RDMA, on simulated NICs whose atomics are not coherent with the CPU. Each test
-//! fails under one of the faults that `.ci/mutants` plants.
+//! The gate: over RDMA, on simulated NICs whose atomics are not coherent with the CPU, and in shared
+//! memory. `.ci/mutants` plants the faults that these tests must catch.
 
 #[path = "../harness/mod.rs"]
 mod harness;
@@ -10,6 +10,7 @@ use farside_collectives::{Engine, HOME_LEN};
 use farside_core::datatype::{Datatype, Element, Scalar};
 use farside_core::reduce::Op;
 use farside_fabrics::sim::{self, Device, Simulation};
+use farside_rma::raw::{Job, Network};
 use farside_rma::{Buffer, Hints, Place, Runtime, Window};
 
 const SEEDS: u64 = 12;
@@ -48,23 +49,30 @@ impl Counters {
     }
 }
 
+fn with_counters(
+    job: Job,
+    network: Option<Network>,
+    words: usize,
+    body: impl Fn(usize, &Counters),
+) {
+    let runtime = Runtime::start_with(job, network, HOME_LEN).unwrap();
+    let engine = Engine::new(runtime.clone()).unwrap();
+    let window = Window::allocate(&engine.world(), 8 * words, 8, Hints::default()).unwrap();
+    // SAFETY: no other rank reaches the memory before the barrier.
+    unsafe { window.local().base.write_bytes(0, 8 * words) };
+    window.barrier().unwrap();
+    window.lock_all(false).unwrap();
+    let counters = Counters(window);
+    body(counters.0.rank(), &counters);
+    counters.0.unlock_all().unwrap();
+    counters.0.free().unwrap();
+    drop(counters);
+    engine.finish().unwrap();
+    runtime.finish().unwrap();
+}
+
 fn simulate(simulation: Simulation, words: usize, body: impl Fn(usize, &Counters)) {
-    simulation.run(|job, network| {
-        let runtime = Runtime::start_with(job, network, HOME_LEN).unwrap();
-        let engine = Engine::new(runtime.clone()).unwrap();
-        let window = Window::allocate(&engine.world(), 8 * words, 8, Hints::default()).unwrap();
-        // SAFETY: no other rank reaches the memory before the barrier.
-        unsafe { window.local().base.write_bytes(0, 8 * words) };
-        window.barrier().unwrap();
-        window.lock_all(false).unwrap();
-        let counters = Counters(window);
-        body(counters.0.rank(), &counters);
-        counters.0.unlock_all().unwrap();
-        counters.0.free().unwrap();
-        drop(counters);
-        engine.finish().unwrap();
-        runtime.finish().unwrap();
-    });
+    simulation.run(|job, network| with_counters(job, network, words, &body));
 }
 
 fn on_every_nic(ranks: usize, words: usize, body: impl Fn(usize, &Counters)) {
@@ -172,5 +180,36 @@ fn a_warm_atomic_is_one_operation_of_the_nic() {
             (after.puts, after.gets, after.requests),
             (before.puts, before.gets, before.requests)
         );
+    });
+}
+
+#[test]
+fn closing_an_open_gate_between_processes_loses_no_atomic() {
+    const WORDS: usize = 256;
+    const BULK: u64 = 1 << 32;
+    const CLOSINGS: u64 = 100;
+    /// More than open the gate again.
+    const CALM: u64 = 1500;
+    harness::ranks(2).only_real().run(|job, network| {
+        // Between nodes there is no such gate, and that many atomics would take long.
+        let closings = if job.node_count() == 1 { CLOSINGS } else { 1 };
+        with_counters(job, network, WORDS + 1, |rank, counters| {
+            let mut added = 0;
+            if rank == 0 {
+                while counters.read(0) < closings * BULK {
+                    (0..100).for_each(|_| counters.update(0, &[1u64], Op::Sum));
+                    added += 100;
+                }
+            } else {
+                for _ in 0..closings {
+                    let before = counters.read(0);
+                    harness::compute_until(|| counters.read(0) >= before + CALM);
+                    counters.update(0, &[BULK; WORDS], Op::Sum);
+                }
+            }
+            counters.update(WORDS, &[added], Op::Sum);
+            counters.settle();
+            assert_eq!(counters.read(0), closings * BULK + counters.read(WORDS));
+        });
     });
 }
