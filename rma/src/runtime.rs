@@ -12,7 +12,7 @@ use crate::directory::Directory;
 use crate::handlers::Handlers;
 
 /// What all ranks of a job must have in common.
-pub const BUILD: &str = env!("CARGO_PKG_VERSION");
+pub const BUILD: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("PROTOCOL_DIGEST"), ")");
 
 /// One rank's endpoint, and the windows that it serves.
 pub struct Runtime {
