@@ -123,8 +123,12 @@ impl MappedMemory<'_> {
                 update.as_atomic(op, operands.operand).execute(word)
             } else {
                 let guess = Atomic { width, ..Atomic::READ }.execute(word);
-                let execute = |atomic: Atomic| Ok::<_, Infallible>(atomic.execute(word));
-                let Ok(old) = update.by_cas_loop(operands.operand, guess, execute);
+                let Ok(old) = update.by_cas_loop::<Infallible>(
+                    operands.operand,
+                    guess,
+                    #[inline(always)]
+                    |atomic| Ok(atomic.execute(word)),
+                );
                 old
             };
             Atomic::store_value(operands.result, width, old);
