@@ -8,7 +8,7 @@ use farside_collectives::{Blocks, Buffer, Collective, Operator, Reduction, Root,
 use farside_core::datatype::{Datatype as Raw, Element};
 use farside_core::{Result, ensure};
 
-use super::{Communicator, numbers, sink, source};
+use super::{Communicator, numbers, operator, sink, source};
 use crate::{Number, Op, Sink, Source};
 
 /// Collectives that move data. Every rank passes as many elements as the others, except in the
@@ -133,7 +133,7 @@ impl Communicator {
     /// Gives every rank the combination of all ranks' elements, bit for bit the same. Collective.
     #[inline]
     pub fn all_reduce<'a, T: Number>(&self, data: impl Into<Sink<'a, T>>, op: Op) -> Result<()> {
-        self.combine(data.into(), op, |data| Collective::Allreduce(data))
+        self.combine(data.into(), &operator(op), Collective::Allreduce)
     }
 
     /// An [`Self::all_reduce`] that changes only the root's elements. Collective.
@@ -143,7 +143,7 @@ impl Communicator {
         op: Op,
         root: usize,
     ) -> Result<()> {
-        self.combine(data.into(), op, |data| {
+        self.combine(data.into(), &operator(op), |data| {
             let send = (self.rank() != root).then_some(data.receive.base.cast_const());
             Collective::Reduce { data: Reduction { send, ..data }, root: Root::Rank(root) }
         })
@@ -151,7 +151,7 @@ impl Communicator {
 
     /// Gives each rank the combination over the ranks up to its own. Collective.
     pub fn scan<'a, T: Number>(&self, data: impl Into<Sink<'a, T>>, op: Op) -> Result<()> {
-        self.combine(data.into(), op, |data| Collective::Scan(data))
+        self.combine(data.into(), &operator(op), Collective::Scan)
     }
 
     /// Gives each rank the combination over the ranks before its own. Rank 0's elements stay as
@@ -161,13 +161,13 @@ impl Communicator {
         data: impl Into<Sink<'a, T>>,
         op: Op,
     ) -> Result<()> {
-        self.combine(data.into(), op, |data| Collective::Exscan(data))
+        self.combine(data.into(), &operator(op), Collective::Exscan)
     }
 
     /// Combines all ranks' `whole`, and gives each rank its `part` of the result. Collective.
     pub fn reduce_scatter<T: Number>(&self, whole: &[T], part: &mut [T], op: Op) -> Result<()> {
         self.parts(source(whole), size_of_val(part))?;
-        let (send, operator) = (Some(whole.as_ptr().cast()), &Operator::Predefined(op.raw()));
+        let (send, operator) = (Some(whole.as_ptr().cast()), &operator(op));
         let data = Reduction { send, receive: numbers(&Sink::from(part).0), operator };
         // SAFETY: both are borrowed for the whole call, and the whole has a part for each rank.
         unsafe { self.perform(Collective::ReduceScatter { data, counts: None }) }
@@ -220,13 +220,12 @@ impl Communicator {
     }
 
     #[inline]
-    fn combine<T: Number>(
+    fn combine<'a, T: Number>(
         &self,
-        data: Sink<T>,
-        op: Op,
-        collective: impl FnOnce(Reduction<'_>) -> Collective<'_>,
+        data: Sink<'a, T>,
+        operator: &'a Operator,
+        collective: impl FnOnce(Reduction<'a>) -> Collective<'a>,
     ) -> Result<()> {
-        let operator = &Operator::Predefined(op.raw());
         // SAFETY: the sink, which is the only buffer, is borrowed for the whole call.
         unsafe {
             self.perform(collective(Reduction { send: None, receive: numbers(&data.0), operator }))

@@ -9,7 +9,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use bytemuck::Pod;
-use farside_collectives::{Buffer, Comm};
+use farside_collectives::{Buffer, Comm, Operator};
 use farside_core::Result;
 
 pub use messages::Envelope;
@@ -18,7 +18,7 @@ pub use scope::Messages;
 
 use crate::buffer::Items;
 use crate::universe::Universe;
-use crate::{Number, Sink, Source};
+use crate::{Number, Op, Sink, Source};
 
 /// An ordered group of ranks. [`run`](crate::run) provides the one of the whole job.
 pub struct Communicator {
@@ -113,4 +113,9 @@ fn source<'a, T: Pod>(from: impl Into<Source<'a, T>>) -> Buffer<'a> {
 #[inline]
 fn sink<'a, T: Pod>(into: impl Into<Sink<'a, T>>) -> Buffer<'a> {
     bytes(&into.into().0)
+}
+
+#[inline]
+fn operator(op: Op) -> Operator {
+    Operator::Predefined(op.raw())
 }

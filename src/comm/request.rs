@@ -5,11 +5,11 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use bytemuck::Pod;
-use farside_collectives::{Collective, Mode, Operator, Reduction, Request as Raw, Root, Status};
+use farside_collectives::{Collective, Mode, Reduction, Request as Raw, Root, Status};
 use farside_core::Result;
 
 use super::messages::{address, pattern};
-use super::{Communicator, Envelope, numbers, sink, source};
+use super::{Communicator, Envelope, numbers, operator, sink, source};
 use crate::{Number, Op, Sink};
 
 /// An operation under way, which gives an `R` when it has ended.
@@ -146,8 +146,7 @@ impl Communicator {
 
     /// Starts an [`Self::all_reduce`]. Collective.
     pub fn start_all_reduce<T: Number>(&self, mut data: Vec<T>, op: Op) -> Result<Request<Vec<T>>> {
-        let (receive, operator) =
-            (numbers(&Sink::from(&mut data).0), &Operator::Predefined(op.raw()));
+        let (receive, operator) = (numbers(&Sink::from(&mut data).0), &operator(op));
         let reduction = Collective::Allreduce(Reduction { send: None, receive, operator });
         // SAFETY: the request touches the vector only once the reduction has ended.
         let raw = unsafe { self.raw()?.start(&reduction) }?;

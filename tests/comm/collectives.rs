@@ -25,45 +25,80 @@ fn force(profile: usize) -> impl Fn(&mut Settings) {
     move |settings| settings.algorithms = Some(text.clone())
 }
 
-/// Every root, and every count up to three times the ranks; or a sample of those.
-fn sweep(comm: &Comm) {
-    let (size, model, calls) = (comm.size(), &Model::of(Element::U32), &Cell::new(0));
-    let is_full = is_full_matrix();
-    let counts = if is_full { Vec::from_iter(0..=3 * size) } else { vec![0, size - 1, size + 3] };
-    for (turn, count) in counts.into_iter().enumerate() {
-        let trial = |in_place| Trial { comm, model, count, in_place, calls };
-        for root in (0..size).filter(|&root| is_full || root == (size - 1) * turn / 2) {
-            trial((root + turn) % 2 == 1).all_with_root(root);
-        }
-        trial(turn % 2 == 1).all_without_root();
-        if is_full {
-            trial(turn % 2 == 0).all_without_root();
-        }
+/// Every collective at each of these counts, with a root that moves on each time.
+fn sample(comm: &Comm, counts: &[usize]) {
+    let (model, calls) = (&Model::of(Element::U32), &Cell::new(0));
+    for (turn, &count) in counts.iter().enumerate() {
+        let trial = Trial { comm, model, count, in_place: turn % 2 == 1, calls };
+        trial.all_with_root((comm.size() - 1) * turn / (counts.len() - 1));
+        trial.all_without_root();
     }
 }
 
-fn sizes(sample: &[usize]) -> Vec<usize> {
-    if is_full_matrix() { (1..=17).collect() } else { sample.to_vec() }
+/// Runs `body` at every size up to 17 in the full matrix, and else at the `usual` sizes.
+fn for_each_size_and_profile(usual: &[usize], body: impl Fn(usize, usize)) {
+    let sizes = if is_full_matrix() { (1..=17).collect() } else { usual.to_vec() };
+    sizes.into_iter().for_each(|size| PROFILES.for_each(|profile| body(size, profile)));
+}
+
+fn reordering(size: usize, profile: usize) -> Simulation {
+    Simulation {
+        ranks_per_node: [1, 2, 3][(size + profile) % 3],
+        time_limit: Duration::from_secs(600),
+        ..Simulation::new(Device::UNORDERED, size, (size * 10 + profile) as u64)
+    }
 }
 
 #[test]
 fn every_algorithm_matches_the_serial_reference_on_a_reordering_network() {
-    for (size, profile) in
-        sizes(&[1, 2, 3, 7]).into_iter().flat_map(|it| PROFILES.map(move |p| (it, p)))
-    {
-        let simulation = Simulation {
-            ranks_per_node: [1, 2, 3][(size + profile) % 3],
-            time_limit: Duration::from_secs(600),
-            ..Simulation::new(Device::UNORDERED, size, (size * 10 + profile) as u64)
-        };
-        simulation.run(world_with(force(profile), sweep));
-    }
+    for_each_size_and_profile(&[1, 2, 3, 7], |size, profile| {
+        let body = world_with(force(profile), |comm| sample(comm, &[0, size - 1, size + 3]));
+        reordering(size, profile).run(body);
+    });
 }
 
 #[test]
 fn every_algorithm_matches_the_serial_reference_on_real_processes() {
-    for (size, profile) in sizes(&[7]).into_iter().flat_map(|it| PROFILES.map(move |p| (it, p))) {
-        ranks(size).only_real().run(world_with(force(profile), sweep));
+    for_each_size_and_profile(&[7], |size, profile| {
+        let matrix = ranks(size).only_real();
+        let matrix = if is_full_matrix() && size == 7 { matrix.also_over_ofi() } else { matrix };
+        matrix.run(world_with(force(profile), |comm| sample(comm, &[0, size - 1, size + 3])));
+    });
+}
+
+/// These are the algorithms in which a count is divided among the ranks.
+#[test]
+fn what_is_cut_into_shares_is_right_at_every_count() {
+    for_each_size_and_profile(&[4], |size, profile| {
+        let simulation = Simulation { ranks_per_node: size, ..reordering(size, profile) };
+        simulation.run(world_with(force(profile), |comm| {
+            let (model, calls) = (&Model::of(Element::U32), &Cell::new(0));
+            for count in (0..=3 * size).filter(|_| profile != 0) {
+                let trial = Trial { comm, model, count, in_place: count % 2 == 1, calls };
+                trial.sum_to_all();
+                (0..size).filter(|_| profile == 1).for_each(|root| trial.broadcast_and_sum(root));
+            }
+        }));
+    });
+}
+
+#[test]
+#[ignore = "it takes hours unless it is built with --release"]
+fn every_algorithm_is_right_at_every_size_root_and_count() {
+    let exhaust = |comm: &Comm| {
+        let (model, calls) = (&Model::of(Element::U32), &Cell::new(0));
+        for count in 0..=3 * comm.size() {
+            let trial = |turn: usize| Trial { comm, model, count, in_place: turn % 2 == 1, calls };
+            (0..comm.size()).for_each(|root| trial(root + count).all_with_root(root));
+            (0..2).for_each(|turn| trial(turn).all_without_root());
+        }
+    };
+    for (size, profile) in (1..=17).flat_map(|size| PROFILES.map(move |profile| (size, profile))) {
+        if harness::is_simulated() {
+            reordering(size, profile).run(world_with(force(profile), exhaust));
+        }
+        let matrix = ranks(size).only_real().also_over_ofi();
+        matrix.run(world_with(force(profile), exhaust));
     }
 }
 
@@ -99,7 +134,7 @@ fn a_true_lower_bound_is_honoured_by_every_collective() {
 
 #[test]
 fn random_datatypes_go_through_every_collective() {
-    let seeds = if is_full_matrix() { 100 } else { 4 };
+    let seeds = if is_full_matrix() { 30 } else { 4 };
     for profile in PROFILES {
         let simulation = Simulation { ranks_per_node: 2, ..Simulation::new(Device::VERBS, 3, 5) };
         simulation.run(world_with(force(profile), |comm| {

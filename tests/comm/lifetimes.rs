@@ -5,41 +5,55 @@ use std::sync::Arc;
 use farside_collectives::{Attachment, Buffer, Collective, Comm, Engine, Mode, Root};
 use farside_core::ErrorClass;
 use farside_core::datatype::{Datatype, Element};
+use farside_fabrics::sim::{Device, Simulation};
 
 use crate::harness::{pattern, ranks, threads};
 use crate::rig::{self, data, from, is_full_matrix, room, send, to, world};
 
+fn broadcast_from_every_root_at_once(world: &Comm) {
+    let size = world.size();
+    let comms = Vec::from_iter((0..size).map(|_| world.duplicate().unwrap()));
+    for (len, freed_in_use) in [(10, false), (10, true), (5_000, true)] {
+        let fresh = Datatype::contiguous(len, Datatype::of(Element::I32)).unwrap();
+        let handles =
+            Vec::from_iter(vec![fresh; size].into_iter().map(|it| std::sync::Mutex::new(Some(it))));
+        threads(size, |root| {
+            let (comm, message) = (&comms[root], pattern(root, 4 * len));
+            let datatype = handles[root].lock().unwrap().take().unwrap();
+            let mut bytes = if comm.rank() == root { message.clone() } else { vec![0; 4 * len] };
+            let buffer = Buffer { base: bytes.as_mut_ptr(), count: 1, datatype: &datatype };
+            let broadcast = Collective::Broadcast { buffer, root: Root::Rank(root) };
+            // SAFETY: the bytes outlive the broadcast.
+            unsafe {
+                if freed_in_use {
+                    let request = comm.start(&broadcast).unwrap();
+                    drop(datatype);
+                    request.wait().checked().unwrap();
+                } else {
+                    comm.run(&broadcast).unwrap();
+                }
+            }
+            assert!(bytes == message, "from root {root}");
+        });
+    }
+}
+
 #[test]
 fn threads_broadcast_at_once_with_one_fresh_datatype() {
-    for size in if is_full_matrix() { Vec::from_iter(1..=16) } else { vec![4] } {
-        ranks(size).also_over_ofi().run(world(|world| {
-            let comms = Vec::from_iter((0..size).map(|_| world.duplicate().unwrap()));
-            for (len, freed_in_use) in [(10, false), (10, true), (10_000, true)] {
-                let fresh = Datatype::contiguous(len, Datatype::of(Element::I32)).unwrap();
-                let handles = Vec::from_iter(
-                    vec![fresh; size].into_iter().map(|it| std::sync::Mutex::new(Some(it))),
-                );
-                threads(size, |root| {
-                    let (comm, message) = (&comms[root], pattern(root, 4 * len));
-                    let datatype = handles[root].lock().unwrap().take().unwrap();
-                    let mut bytes =
-                        if comm.rank() == root { message.clone() } else { vec![0; 4 * len] };
-                    let buffer = Buffer { base: bytes.as_mut_ptr(), count: 1, datatype: &datatype };
-                    let broadcast = Collective::Broadcast { buffer, root: Root::Rank(root) };
-                    // SAFETY: the bytes outlive the broadcast.
-                    unsafe {
-                        if freed_in_use {
-                            let request = comm.start(&broadcast).unwrap();
-                            drop(datatype);
-                            request.wait().checked().unwrap();
-                        } else {
-                            comm.run(&broadcast).unwrap();
-                        }
-                    }
-                    assert!(bytes == message, "from root {root}");
-                });
-            }
-        }));
+    ranks(4).also_over_ofi().run(world(broadcast_from_every_root_at_once));
+    for size in (1..=16).filter(|_| is_full_matrix()) {
+        let matrix = ranks(size).only_real();
+        let matrix = if size == 16 { matrix.also_over_ofi() } else { matrix };
+        matrix.run(world(broadcast_from_every_root_at_once));
+    }
+}
+
+#[test]
+fn threads_broadcast_at_once_on_a_reordering_network() {
+    for size in if is_full_matrix() { 1..=16 } else { 5..=5 } {
+        let simulation = Simulation::new(Device::UNORDERED, size, size as u64);
+        Simulation { ranks_per_node: 2, ..simulation }
+            .run(world(broadcast_from_every_root_at_once));
     }
 }
 

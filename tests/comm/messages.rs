@@ -18,7 +18,7 @@ const MODES: [Mode; 3] = [Mode::Standard, Mode::Buffered, Mode::Synchronous];
 /// Sends from rank 0 to rank 1, in the form that `turn` picks: blocking, nonblocking or persistent,
 /// to a receive that is posted first or after the message has come.
 fn transmit(comm: &Comm, buffer: Buffer, mode: Mode, turn: usize) -> usize {
-    let (form, is_expected) = (turn % 3, turn / 3 % 2 == 0);
+    let (form, is_expected) = (turn % 3, turn % 6 < 3);
     // SAFETY: the caller's buffer outlives the call, which completes all that it starts.
     unsafe {
         if comm.rank() == 0 {
@@ -270,8 +270,8 @@ fn bad_arguments_are_refused_and_nobody_is_a_valid_peer() {
 fn an_attached_buffer_limits_buffered_sends_until_they_have_gone() {
     ranks(1).run(world(|comm| {
         let (buffer, message) = (comm.engine().buffer(), pattern(1, 50_000));
-        // SAFETY: the message outlives each call.
         let try_send = || {
+            // SAFETY: the message outlives each call.
             unsafe { comm.send(data(&message), to(0, 0), Mode::Buffered) }.map_err(|it| it.class())
         };
         assert_eq!(try_send(), Err(ErrorClass::Buffer));

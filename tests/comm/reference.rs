@@ -60,6 +60,16 @@ impl Trial<'_> {
         self.with_root(Root::Rank(root), is_root, true, self.comm.group().job_rank(root));
     }
 
+    pub fn broadcast_and_sum(&self, root: Rank) {
+        let is_root = self.comm.rank() == root;
+        self.broadcast(Root::Rank(root), is_root, true, self.comm.group().job_rank(root));
+        self.reduce(Root::Rank(root), is_root, &Operator::Predefined(Op::Sum), u32::wrapping_add);
+    }
+
+    pub fn sum_to_all(&self) {
+        self.allreduce(&Operator::Predefined(Op::Sum), u32::wrapping_add);
+    }
+
     /// The root is rank `root` of the group that `holds_root`.
     pub fn all_between_groups(&self, holds_root: bool, root: Rank) {
         match self.comm.remote_group().filter(|_| !holds_root) {
@@ -90,11 +100,7 @@ impl Trial<'_> {
         let (me, peers) = (self.me(), self.peers());
         let in_place = self.in_place && is_root;
 
-        let message = self.data(source, 0, self.count);
-        let cells = self.cells(self.count, if is_root { &message } else { &[] });
-        self.perform(&Collective::Broadcast { buffer: cells.all(), root });
-        cells.assert_holds(if is_leaf { &message } else { &[] }, what("broadcast"));
-
+        self.broadcast(root, is_root, is_leaf, source);
         for varied in [false, true] {
             let count_of = |rank| self.count_of(varied, rank);
             let counts = Vec::from_iter(peers.iter().map(|&rank| count_of(rank)));
@@ -127,17 +133,34 @@ impl Trial<'_> {
         }
 
         for (operator, combine) in &operators(self.model) {
-            let (input, output) = self.operands(self.count, self.count, in_place);
-            let mut data = reduction(&input, &output, operator, in_place);
-            if !is_root {
-                data.receive.base = std::ptr::null_mut();
-            }
-            self.perform(&Collective::Reduce { data, root });
-            let expected =
-                if is_root { self.reduced(&peers, self.count, *combine) } else { vec![] };
-            output.assert_holds(&expected, what("reduce"));
-            input.assert_holds(&[], what("reduce's operand"));
+            self.reduce(root, is_root, operator, *combine);
         }
+    }
+
+    fn broadcast(&self, root: Root, is_root: bool, is_leaf: bool, source: Rank) {
+        let message = self.data(source, 0, self.count);
+        let cells = self.cells(self.count, if is_root { &message } else { &[] });
+        self.perform(&Collective::Broadcast { buffer: cells.all(), root });
+        cells.assert_holds(
+            if is_leaf { &message } else { &[] },
+            format_args!("broadcast from {root:?} on {self}"),
+        );
+    }
+
+    fn reduce(&self, root: Root, is_root: bool, operator: &Operator, combine: Combine) {
+        let in_place = self.in_place && is_root;
+        let (input, output) = self.operands(self.count, self.count, in_place);
+        let mut data = reduction(&input, &output, operator, in_place);
+        if !is_root {
+            data.receive.base = std::ptr::null_mut();
+        }
+        self.perform(&Collective::Reduce { data, root });
+        let expected = is_root.then(|| self.reduced(&self.peers(), self.count, combine));
+        output.assert_holds(
+            &expected.unwrap_or_default(),
+            format_args!("reduce to {root:?} on {self}"),
+        );
+        input.assert_holds(&[], format_args!("reduce's operand on {self}"));
     }
 
     fn allgather(&self, varied: bool) {

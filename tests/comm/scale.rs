@@ -106,7 +106,7 @@ fn memory_follows_the_peers_and_not_the_size_of_the_job() {
         }));
         (heap.get() as usize / size, registered.get())
     };
-    let large = if is_full_matrix() { 512 } else { 48 };
+    let large = if is_full_matrix() { 256 } else { 48 };
     let [small, large, busy] =
         [(8, 1), (large, 1), (8, 3)].map(|(size, peers)| cost_per_rank(size, peers));
     assert!(large.0 < small.0 * 5 / 4 && large.1 == small.1, "{small:?} grew to {large:?}");

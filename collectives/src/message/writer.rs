@@ -176,10 +176,11 @@ impl Writer {
     fn read_head(&mut self, endpoint: &Endpoint) -> Result<()> {
         let (remote, offset) = (self.remote(endpoint)?, self.shape.start + wire::HEAD);
         let word = match remote.mapped() {
-            // SAFETY: the head is an aligned word of the mapping.
-            // Acquire: the reader was done with the cells before it stored this.
-            Some(at) => {
-                unsafe { AtomicU64::from_ptr(at.add(offset).cast()) }.load(Ordering::Acquire)
+            Some(memory) => {
+                // SAFETY: the head is an aligned word of the mapping.
+                let head = unsafe { AtomicU64::from_ptr(memory.add(offset).cast()) };
+                // Acquire: the reader was done with the cells before it stored this.
+                head.load(Ordering::Acquire)
             }
             None => {
                 let mut word = [0; 8];
