@@ -77,8 +77,8 @@ pub fn MPI_Finalize() -> Result<()> {
     Ok(runtime::release()?)
 }
 
-/// Makes the world model's handles stale, so that a late call fails and does not wait for ranks that
-/// have gone. The objects stay, since the program may still use a window's memory.
+/// Makes the world model's handles stale, so that a late call fails and does not wait for ranks
+/// that have gone. The objects stay, since the program may still use a window's memory.
 fn invalidate<T: Object>(session: fn(&T) -> MPI_Session) {
     let is_ours = |handle: &Handle<T>| handle.get().is_ok_and(|it| session(it) == MPI_SESSION_NULL);
     Handle::all().filter(is_ours).map(Handle::remove).for_each(std::mem::forget);

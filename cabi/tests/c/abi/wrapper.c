@@ -1,4 +1,4 @@
-/* A profiling tool. The calls that it counts as others are ones that a library might make itself. */
+/* A profiling tool. It counts as others the calls that a library might make itself. */
 #include <mpi.h>
 #include <stdio.h>
 

@@ -33,7 +33,8 @@ static void splitting(void) {
         MPI_Comm_create_group(copy, others, 5, &same);
         CHECK(compare(same, rest) == MPI_CONGRUENT && compare(same, copy) == MPI_UNEQUAL);
     }
-    MPI_Comm_split_type(WORLD, rank ? MPI_COMM_TYPE_SHARED : MPI_UNDEFINED, 0, MPI_INFO_NULL, &node);
+    int kind = rank ? MPI_COMM_TYPE_SHARED : MPI_UNDEFINED;
+    MPI_Comm_split_type(WORLD, kind, 0, MPI_INFO_NULL, &node);
     CHECK(rank == 0 ? node == MPI_COMM_NULL : ask(MPI_Comm_size, node) < size);
 }
 

@@ -30,6 +30,25 @@ static void use_a_session(void) {
     CHECK(MPI_Session_finalize(&session) == MPI_SUCCESS && session == MPI_SESSION_NULL);
 }
 
+/* MPI_Finalize must leave a session's pending and persistent requests alone. */
+static void outlive_the_world(void) {
+    MPI_Session session;
+    MPI_Group group;
+    MPI_Comm comm;
+    MPI_Request requests[2];
+    int previous = (rank + size - 1) % size, got = -1;
+    MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session);
+    MPI_Group_from_session_pset(session, "mpi://WORLD", &group);
+    MPI_Comm_create_from_group(group, "survivor", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &comm);
+    MPI_Irecv(&got, 1, MPI_INT, previous, 0, comm, &requests[0]);
+    MPI_Send_init(&rank, 1, MPI_INT, (rank + 1) % size, 0, comm, &requests[1]);
+    MPI_Finalize();
+    MPI_Start(&requests[1]);
+    MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
+    CHECK_EQ(got, previous);
+    MPI_Session_finalize(&session);
+}
+
 int main(void) {
     int flag;
     use_a_session();
@@ -38,7 +57,7 @@ int main(void) {
     CHECK(!flag);
     start();
     use_a_session();
-    MPI_Finalize();
+    outlive_the_world();
     MPI_Finalized(&flag);
     CHECK(flag);
     use_a_session();

@@ -41,7 +41,8 @@ static void grid(void) {
 
 static void graphs(void) {
     int nodes[8], ones[8], nexts[8], ends[8], previous = (rank + size - 1) % size;
-    for (int i = 0; i < size; i++) nodes[i] = i, ones[i] = 1, nexts[i] = (i + 1) % size, ends[i] = i + 1;
+    for (int i = 0; i < size; i++)
+        nodes[i] = i, ones[i] = 1, nexts[i] = (i + 1) % size, ends[i] = i + 1;
     MPI_Comm comm, copy;
     int kind, source, destination, weights[2], got;
     MPI_Graph_create(WORLD, size, ends, nexts, 0, &comm);
@@ -51,8 +52,8 @@ static void graphs(void) {
     CHECK(kind == MPI_GRAPH && destination == rank);
 
     /* Rank 0 alone describes the ring. */
-    MPI_Dist_graph_create(WORLD, rank ? 0 : size, nodes, ones, nexts, rank ? MPI_WEIGHTS_EMPTY : ends,
-                          MPI_INFO_NULL, 0, &comm);
+    MPI_Dist_graph_create(WORLD, rank ? 0 : size, nodes, ones, nexts,
+                          rank ? MPI_WEIGHTS_EMPTY : ends, MPI_INFO_NULL, 0, &comm);
     MPI_Dist_graph_neighbors(comm, 1, &source, &weights[0], 1, &destination, &weights[1]);
     CHECK(source == previous && weights[0] == previous + 1);
     CHECK(destination == nexts[rank] && weights[1] == rank + 1);
