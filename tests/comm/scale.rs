@@ -4,8 +4,10 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
 use farside_collectives::{Collective, Comm, Mode, Operator, Reduction, Root};
+use farside_core::datatype::{Datatype, Element};
 use farside_core::reduce::Op;
 use farside_fabrics::sim::{self, Device, Simulation};
+use farside_rma::{FenceHints, Hints, Place, Window};
 
 use crate::harness::ranks;
 use crate::rig::{Pending, data, from, is_full_matrix, receive, room, send, to, world};
@@ -114,17 +116,17 @@ fn memory_follows_the_peers_and_not_the_size_of_the_job() {
 }
 
 #[test]
-fn counts_above_two_to_the_31_work_in_a_message_and_a_broadcast() {
-    if !is_full_matrix() {
-        return eprintln!("skipped: it takes 4 GiB and runs with FULL_MATRIX=1");
+fn counts_above_two_to_the_31_work_in_a_message_a_broadcast_and_a_put() {
+    if !is_full_matrix() && std::env::var_os("CI").is_none() {
+        return eprintln!("skipped: it takes 4 GiB, and runs in CI or with FULL_MATRIX=1");
     }
     const LEN: usize = (1 << 31) + 4099;
     ranks(2).only_real().run(world(|comm| {
         let mut bytes = vec![0; LEN];
         let marks = || (0..LEN).step_by(4093).chain([LEN - 1]);
         let value = |at: usize, round: usize| (at % 251 + round + 1) as u8;
-        for round in 0..2 {
-            if comm.rank() == round {
+        for round in 0..3 {
+            if comm.rank() == round % 2 {
                 marks().for_each(|at| bytes[at] = value(at, round));
             }
             // SAFETY: the bytes outlive each call.
@@ -134,9 +136,19 @@ fn counts_above_two_to_the_31_work_in_a_message_and_a_broadcast() {
                     (0, _) => {
                         assert_eq!(comm.receive(room(&mut bytes), from(0, 0)).unwrap().bytes, LEN)
                     }
-                    _ => {
+                    (1, _) => {
                         let buffer = room(&mut bytes);
                         comm.run(&Collective::Broadcast { buffer, root: Root::Rank(1) }).unwrap();
+                    }
+                    (_, rank) => {
+                        let (base, datatype) = (bytes.as_mut_ptr(), Datatype::of(Element::Byte));
+                        let window = Window::create(comm, base, LEN, 1, Hints::default()).unwrap();
+                        window.fence(FenceHints::default()).unwrap();
+                        let count = if rank == 0 { LEN } else { 0 };
+                        let place = Place { rank: 1, displacement: 0, count, datatype };
+                        window.put(farside_rma::Buffer { base, count, datatype }, place).unwrap();
+                        window.fence(FenceHints::default()).unwrap();
+                        window.free().unwrap();
                     }
                 }
             }
