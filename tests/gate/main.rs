@@ -5,6 +5,7 @@
 mod harness;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use farside_collectives::{Engine, HOME_LEN};
 use farside_core::datatype::{Datatype, Element, Scalar};
@@ -109,6 +110,44 @@ fn atomics_and_bulk_updates_of_one_word_lose_nothing() {
 }
 
 #[test]
+fn a_lease_outlasts_atomics_that_straggle_behind_its_holders_own_bulk_update() {
+    const ROUNDS: u64 = 150;
+    const WORDS: usize = 32;
+    simulate(Simulation::new(Device::UNORDERED, 2, 1), WORDS, |rank, counters| {
+        for _ in (0..ROUNDS).filter(|_| rank == 1) {
+            counters.update(0, &[1u64; WORDS / 2], Op::Sum);
+            counters.update(0, &[1u64; WORDS], Op::Sum);
+        }
+        counters.settle();
+        assert!((0..WORDS / 2).all(|word| counters.read(word) == 2 * ROUNDS));
+    });
+}
+
+#[test]
+fn a_lease_outlasts_atomics_that_straggle_behind_its_recall() {
+    const ROUNDS: u64 = 400;
+    const WORDS: usize = 32;
+    simulate(Simulation::new(Device::UNORDERED, 2, 1), WORDS, |rank, counters| {
+        for round in 0..ROUNDS {
+            if rank == 1 {
+                counters.read(0);
+            }
+            counters.settle();
+            if rank == 1 {
+                // The atomics leave at about the time when the recall arrives.
+                harness::sleep(Duration::from_micros(2 + round % 8));
+                counters.update(0, &[1u64; WORDS / 2], Op::Sum);
+            } else {
+                counters.update(0, &[1u64; WORDS], Op::Sum);
+            }
+            counters.0.barrier().unwrap();
+        }
+        counters.settle();
+        assert!((0..WORDS / 2).all(|word| counters.read(word) == 2 * ROUNDS));
+    });
+}
+
+#[test]
 fn a_read_never_sees_half_a_bulk_update() {
     const ONES: u64 = u64::MAX / 255;
     const WORDS: usize = 24;
@@ -156,7 +195,7 @@ fn an_idle_lease_is_recalled_while_its_holder_computes() {
                 summed.store(true, Relaxed);
             }
             while !summed.load(Relaxed) {
-                harness::sleep(std::time::Duration::from_micros(200));
+                harness::sleep(Duration::from_micros(200));
             }
             assert_eq!(counters.read(0), ranks as u64 + 1);
         });
