@@ -16,12 +16,14 @@ const FIRST_PAUSE: Duration = Duration::from_millis(5);
 /// With pauses that double seven times, this is about a minute.
 const MOST_CALLS: u32 = 100;
 
-/// 4.096 µs times two to this power, about a second. A silent peer gets eight such tries.
+/// 4.096 µs times two to this power, about a second. A silent peer gets seven such tries.
 const ACKNOWLEDGEMENT_TIMEOUT: u8 = 18;
 /// The code for 0.12 ms: how long a sender waits when all our receive buffers are full.
 const NOT_READY_PAUSE: u8 = 7;
-/// As many as the field holds. For a receiver that is not ready, it means without end.
-const RETRIES: u8 = 7;
+/// One less than the field holds, since Soft-RoCE takes that to mean without end.
+const RETRIES: u8 = 6;
+/// For a receiver that is not ready, every device takes this to mean without end.
+const ENDLESS_RETRIES: u8 = 7;
 
 /// The parts of a rank's fabric that connections use.
 pub(super) struct Local {
@@ -140,7 +142,7 @@ impl Connection {
             min_rnr_timer: NOT_READY_PAUSE,
             timeout: ACKNOWLEDGEMENT_TIMEOUT,
             retry_cnt: RETRIES,
-            rnr_retry: RETRIES,
+            rnr_retry: ENDLESS_RETRIES,
             ..Default::default()
         };
         let to_receive = sys::IBV_QP_AV
