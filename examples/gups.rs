@@ -68,5 +68,6 @@ fn changed_here(table: &GlobalArray<u64>) -> farside::Result<usize> {
 
 fn random(seed: usize) -> impl Iterator<Item = u64> {
     let step = |state: &u64| Some(state.wrapping_mul(6364136223846793005).wrapping_add(1));
-    std::iter::successors(Some(seed as u64), step).skip(2)
+    // Far apart, so that no rank repeats, and so undoes, the updates of another.
+    std::iter::successors(Some((seed as u64) << 40), step).skip(2)
 }

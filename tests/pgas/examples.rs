@@ -9,7 +9,7 @@ use crate::harness;
 fn passes(example: &str) {
     let program = std::env::current_exe().unwrap().with_file_name(format!("../examples/{example}"));
     let limit = Duration::from_secs(120) * harness::slowdown();
-    for ranks in [1, 3] {
+    for ranks in 1..=3 {
         let job = farside_launcher::Job::new(ranks, Command::new(&program));
         let output = job.timeout(limit).output().unwrap();
         assert!(output.ending.success() && output.stdout.contains("all are right"), "{output}");
