@@ -119,8 +119,9 @@ impl Matrix {
 
 thread_local!(static SEED: Cell<u64> = const { Cell::new(0) });
 
+/// Runs one simulation, with a limit in real time.
 #[track_caller]
-fn simulate(simulation: &Simulation, body: &dyn Fn(Job, Option<Network>)) {
+pub fn simulate(simulation: &Simulation, body: &dyn Fn(Job, Option<Network>)) {
     SEED.set(simulation.seed);
     // Virtual time stands still while a rank spins without giving way, so real time needs a limit too.
     let (_running, ended) = mpsc::channel::<()>();
