@@ -1,254 +1,182 @@
 #!/usr/bin/env python3
-"""Builds the benchmark for Farside, MPICH and Open MPI, runs them in turn and compares them.
+"""Builds the benchmarks for Farside, MPICH and Open MPI, runs them in turn and compares them.
 
 A cell is the median over the rounds, and half their range as a share of it. The ratio is the
-fastest peer's time over Farside's, so above 1 Farside is faster.
+fastest peer's figure over Farside's, so above 1 Farside is better. docs/performance.md has the method.
 """
 
 from __future__ import annotations
 
 import argparse
-import ctypes
 import fnmatch
+import itertools
 import os
-import shutil
-import statistics
-import subprocess
 import sys
 import tempfile
-import threading
-import time
-from dataclasses import dataclass, field
+from dataclasses import replace
 from pathlib import Path
 
-BENCHES = Path(__file__).resolve().parent
-CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "farside" / "peers"
-NAMES = ["farside", "mpich", "openmpi", "openmpi-ucx"]
-TCP_ROWS = ["get-8", "fetch-add-8", "put-1m", "sum-1m", "strided-put", "put-fence"]
-JOB_SECONDS = 30
+import libraries
+import plot
+import report
+from libraries import Library
+from report import Results
+from tables import EVERY, SWEEPS, TABLES, Column, Row, Table
 
-OPENMPI_FLAGS = ["--allow-run-as-root", "--oversubscribe"]
-UCX_VARIABLES = {
-    "OMPI_MCA_pml": "ucx",
-    "OMPI_MCA_osc": "ucx",
-    # Otherwise Open MPI declines UCX on a machine with no RDMA device.
-    "OMPI_MCA_opal_common_ucx_tls": "any",
-    "OMPI_MCA_opal_common_ucx_devices": "any",
-}
-MPICH_TCP = {"MPIR_CVAR_NOLOCAL": "1", "UCX_TLS": "tcp,self", "FI_PROVIDER": "tcp"}
+PAGE = libraries.BENCHES.parent / "docs/performance.md"
+# Few enough that the libraries' turns come close together, and drift hits them alike.
+ROWS_PER_JOB = 7
 
 
-@dataclass(frozen=True)
-class Library:
-    """One column: an MPI installation and the way to run it."""
+def select(table: Table, patterns: list[str], names: list[str]) -> Table:
+    """The wanted rows and columns of a table. A sweep is wanted whole, by its name."""
 
-    name: str
-    prefix: Path
-    flags: list[str] = field(default_factory=list)
-    binding: list[str] = field(default_factory=list)
-    variables: dict[str, str] = field(default_factory=dict)
-    tcp: dict[str, str] | None = None
-    has_shmem: bool = False
+    def wanted(name: str) -> bool:
+        return any(fnmatch.fnmatch(name, p) or name.startswith(f"{p}/") for p in patterns)
 
-
-@dataclass(frozen=True)
-class Case:
-    """One line: a row of the benchmark and the job that it runs in."""
-
-    name: str
-    row: str
-    ranks: int = 2
-    tcp: bool = False
-    shmem: bool = False
-
-
-def build_farside(scratch: Path) -> Path:
-    prefix = scratch / "prefix"
-    cargo = ["cargo", "run", "--release", "--package", "farside-cli", "--"]
-    install = [*cargo, "install", "--prefix", str(prefix)]
-    subprocess.run(install, cwd=BENCHES.parent, stdout=subprocess.DEVNULL, check=True)
-    return prefix
-
-
-def fetch_peer(package: str) -> Path:
-    prefix = CACHE / package
-    if not (prefix / "bin/mpicc").exists():
-        if not shutil.which("micromamba"):
-            sys.exit(f"install micromamba, or say where {package} is with --{package}")
-        create = ["micromamba", "create", "-qy", "-c", "conda-forge", "-p", str(prefix)]
-        subprocess.run([*create, f"{package}=5"], stdout=sys.stderr, check=True)
-    return prefix
-
-
-def find_library(name: str, options: argparse.Namespace, scratch: Path) -> Library:
-    if name == "farside":
-        tcp = {"FARSIDE_RANKS_PER_NODE": "1", "FARSIDE_FABRIC": options.tcp_fabric}
-        tcp["UCX_TLS"] = MPICH_TCP["UCX_TLS"]
-        return Library(name, options.farside or build_farside(scratch), tcp=tcp, has_shmem=True)
-    binding = ["--bind-to", "core"]
-    if name == "mpich":
-        return Library(name, options.mpich or fetch_peer("mpich"), [], binding, tcp=MPICH_TCP)
-    variables = UCX_VARIABLES if name == "openmpi-ucx" else {}
-    prefix = options.openmpi or fetch_peer("openmpi")
-    # Open MPI's OpenSHMEM always runs on UCX.
-    return Library(name, prefix, OPENMPI_FLAGS, binding, variables, has_shmem=bool(variables))
-
-
-def compile_benchmark(library: Library, program: Path) -> None:
-    sources = [BENCHES / "bench.c", BENCHES / "rows.c"]
-    same_compiler = {**os.environ, "MPICH_CC": "cc", "OMPI_CC": "cc", "OSHMEM_CC": "cc"}
-    mpicc = library.prefix / "bin/mpicc"
-    flags = ["-O2", f"-Wl,-rpath,{library.prefix.resolve() / 'lib'}"]
-    subprocess.run([mpicc, *flags, *sources, "-o", program], env=same_compiler, check=True)
-    if library.has_shmem:
-        oshcc = [library.prefix / "bin/oshcc", *flags, BENCHES / "shmem.c"]
-        subprocess.run([*oshcc, "-o", program.with_suffix(".shmem")], env=same_compiler, check=True)
-
-
-def rows_of(program: Path | None) -> list[str]:
-    return subprocess.check_output([program, "--list"], text=True).split() if program else []
-
-
-def all_cases(program: Path) -> list[Case]:
-    rows, shmem_rows = rows_of(program), rows_of(next(program.parent.glob("*.shmem"), None))
-    return [
-        *(Case(row, row) for row in rows if not row.startswith("sum-fence")),
-        Case("sum-fence/8-ranks-2-cores", "sum-fence/allocated", ranks=8),
-        Case("start-up", "start-up"),
-        *(Case(f"{row}/tcp", f"{row}/allocated", tcp=True) for row in TCP_ROWS),
-        *(Case(row, row, shmem=True) for row in shmem_rows),
-    ]
-
-
-def run_once(library: Library, program: Path, case: Case) -> float | None:
-    """One job's nanoseconds for the case, or None after saying why it failed."""
-    starter = "oshrun" if case.shmem else "mpiexec"
-    program = program.with_suffix(".shmem") if case.shmem else program
-    job = [str(library.prefix / "bin" / starter), *library.flags, "-n", str(case.ranks)]
-    if case.ranks == 2:
-        job += library.binding
+    if table in SWEEPS:
+        asked = any(pattern.startswith("sweep") for pattern in patterns) and wanted(table.name)
+        rows = table.rows if asked or not patterns else []
     else:
-        cpus = ",".join(map(str, sorted(os.sched_getaffinity(0))[:2]))
-        job = ["taskset", "-c", cpus, *job, "--bind-to", "none"]
-    variables = {**os.environ, **library.variables, **(case.tcp and library.tcp or {})}
-    start = time.perf_counter_ns()
-    with subprocess.Popen(
-        [*job, str(program), case.row],
-        env=variables,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    ) as launcher:
-        # Not Popen's own time limit, whose polling would blur the time of start-up.
-        alarm = threading.Timer(JOB_SECONDS, launcher.terminate)
-        alarm.start()
-        output = launcher.communicate()[0]
-        elapsed = time.perf_counter_ns() - start
-        alarm.cancel()
-    if launcher.returncode == 0:
-        if case.row == "start-up":
-            return elapsed
-        for words in map(str.split, output.splitlines()):
-            if words[:1] == [case.row]:
-                return float(words[1])
-    late = elapsed > JOB_SECONDS * 1e9
-    cause = f"no end in {JOB_SECONDS} s" if late else " ".join(output.split())[:200]
-    print(f"{library.name} failed {case.name}: {cause}", file=sys.stderr)
-    return None
+        rows = [row for row in table.rows if not patterns or wanted(table.row_name(row))]
+    columns = [column for column in table.columns if column.library in names]
+    return replace(table, columns=columns, rows=rows if columns else [])
 
 
-def measure(
-    case: Case, libraries: list[Library], scratch: Path, rounds: int
-) -> dict[str, list[float]]:
-    """Each library's times, or none if it failed. They alternate, so that drift hits all alike."""
-    running = [library for library in libraries if not case.tcp or library.tcp]
-    running = [library for library in running if not case.shmem or library.has_shmem]
-    times: dict[str, list[float]] = {library.name: [] for library in running}
-    for _ in range(rounds):
-        for library in list(running):
-            nanoseconds = run_once(library, scratch / library.name, case)
-            if nanoseconds is None:
-                running.remove(library)
-                times[library.name].clear()
+def sample(library: Library, column: Column, rows: list[Row], results: Results) -> None:
+    """Adds one figure for each row. After a failure, another job takes the rows that remain."""
+    rows = [row for row in rows if results.samples.get((column.title, row.stem)) != []]
+    while rows:
+        outcome = library.run(column.job, [row.stem + column.suffix for row in rows])
+        missing = []
+        for row in rows:
+            figure = outcome.figures.get(row.stem + column.suffix)
+            if row.is_whole_job and not outcome.failure:
+                figure = outcome.nanoseconds
+            if figure is None:
+                missing.append(row)
             else:
-                times[library.name].append(nanoseconds)
-    return times
+                results.samples.setdefault((column.title, row.stem), []).append(figure)
+        if not missing and outcome.failure and library.name == "farside":
+            missing = rows[-1:]
+        if not missing or (library.name == "bare" and not outcome.failure):
+            return
+        failed, *rows = missing
+        results.samples[column.title, failed.stem] = []
+        name, cause = results.table.row_name(failed), outcome.failure or "it printed no figure"
+        print(f"{column.title} failed {name}: {cause}", file=sys.stderr)
 
 
-def cell(times: list[float] | None) -> str:
-    if not times:
-        return "-" if times is None else "failed"
-    median = statistics.median(times)
-    spread = (max(times) - min(times)) / 2 / median
-    return f"{median:,.{1 if median < 100 else 0}f} ±{spread:3.0%}"
+def measure(table: Table, installed: dict[str, Library], rounds: int, is_sweep: bool) -> Results:
+    results = Results(table, {})
+    step = len(table.rows) if is_sweep else ROWS_PER_JOB
+    for first in range(0, len(table.rows), step):
+        rows = table.rows[first : first + step]
+        for turn, column in itertools.product(range(rounds), table.columns):
+            # Sweeps are long, and only Farside's are searched for cliffs.
+            if turn == 0 or not is_sweep or column.library == "farside":
+                sample(installed[column.library], column, rows, results)
+        for row in rows:
+            print(report.terminal_line(table.row_name(row), results.cells(row)), flush=True)
+    return results
 
 
-def ratio(times: dict[str, list[float]]) -> str:
-    medians = {name: statistics.median(each) for name, each in times.items() if each}
-    ours = medians.pop("farside", None)
-    return f"{min(medians.values()) / ours:.2f}x" if ours and medians else "-"
+def write_manual(tables: list[Results], sweeps: list[Results]) -> None:
+    page = PAGE.read_text()
+    for name, parts in itertools.groupby(tables, lambda results: results.table.name):
+        page = report.replace_section(page, name, report.markdown(list(parts)))
+    if len(sweeps) == len(SWEEPS):
+        cliffs = [f"- {each.table.title}: {cliff}." for each in sweeps for cliff in each.cliffs()]
+        page = report.replace_section(page, "cliffs", "\n".join(cliffs) or "This run found none.")
+    PAGE.write_text(page)
 
 
-def print_line(name: str, cells: list[str], last: str) -> None:
-    print(f"{name:32}{''.join(f'{text:>19}' for text in cells)}{last:>9}", flush=True)
+def draw(sweeps: list[Results], folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for results in sweeps:
+        name = results.table.name.removeprefix("sweep/").replace("/", "-")
+        if any(results.samples.values()):
+            (folder / f"{name}.svg").write_text(plot.svg(results))
 
 
-def leave_only_loopback() -> None:
-    """Moves this process to a network namespace of its own."""
-    libc = ctypes.CDLL(None, use_errno=True)
-    new_network, new_user = 0x4000_0000, 0x1000_0000
-    user, group = os.geteuid(), os.getegid()
-    if libc.unshare(new_network | (new_user if user else 0)) != 0:
-        sys.exit(f"cannot make a network namespace: {os.strerror(ctypes.get_errno())}")
-    if user:
-        Path("/proc/self/setgroups").write_text("deny")
-        Path("/proc/self/uid_map").write_text(f"0 {user} 1")
-        Path("/proc/self/gid_map").write_text(f"0 {group} 1")
-    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+def install(name: str, options: argparse.Namespace, scratch: Path) -> Library:
+    if name == "farside":
+        return libraries.farside(scratch, options.farside, options.tcp_fabric)
+    if name == "bare":
+        return Library(name, scratch)
+    return libraries.peer(name, scratch, options.mpich if name == "mpich" else options.openmpi)
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("rows", nargs="*", default=["*"], help="such as put-8, '*/heap' or '*-1m*' (default: all)")
-    add("--farside", type=Path, metavar="PREFIX", help="default: build this checkout")
-    for peer in ["mpich", "openmpi"]:
-        add(
-            f"--{peer}",
-            type=Path,
-            metavar="PREFIX",
-            help=f"default: install it in {CACHE}",
-            default=os.environ.get(f"{peer.upper()}_PREFIX"),
-        )
-    add("--only", action="append", choices=NAMES, help="run this library; may be repeated")
+    add("rows", nargs="*", help="such as put-8, '*/heap', sweep or sweep/get/tcp (default: all)")
+    add("--list", action="store_true", help="name the rows and sweeps, and time nothing")
+    add("--only", action="append", choices=EVERY, help="run this library; may be repeated")
     add("--rounds", type=int, default=3, help="jobs for each cell (default: 3)")
+    add("--plots", type=Path, metavar="FOLDER", help="draw the sweeps there")
+    add("--write", action="store_true", help="put the tables and plots into the manual")
     add("--tcp-fabric", choices=["ofi", "ucx"], default="ofi", help="Farside's, in the TCP rows")
-    return parser.parse_args()
+    add("--farside", type=Path, metavar="PREFIX", help="leaves out the Rust rows (default: build it)")
+    for peer in ["mpich", "openmpi"]:
+        default, where = os.environ.get(f"{peer.upper()}_PREFIX"), libraries.CACHE / peer
+        add(f"--{peer}", type=Path, metavar="PREFIX", default=default, help=f"default: {where}")
+    options = parser.parse_args()
+    if options.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    if options.write and options.only:
+        parser.error("the manual shows every library, so --write cannot go with --only")
+    return options
 
 
 def main() -> int:
     options = parse_options()
-    names = [name for name in NAMES if name in (options.only or NAMES)]
-    with tempfile.TemporaryDirectory() as folder:
-        scratch = Path(folder)
-        libraries = [find_library(name, options, scratch) for name in names]
-        for library in libraries:
-            compile_benchmark(library, scratch / library.name)
-        patterns = [*options.rows, *(f"{pattern}/*" for pattern in options.rows)]
-        cases = all_cases(scratch / names[0])
-        cases = [case for case in cases if any(fnmatch.fnmatch(case.name, p) for p in patterns)]
-        if not cases:
-            sys.exit(f"no row matches {' '.join(options.rows)}")
 
-        leave_only_loopback()
-        print_line("nanoseconds", names, "ratio")
-        farside_failed = False
-        for case in cases:
-            times = measure(case, libraries, scratch, options.rounds)
-            print_line(case.name, [cell(times.get(name)) for name in names], ratio(times))
-            farside_failed |= times.get("farside") == []
-    return int(farside_failed)
+    def selected(tables: list[Table]) -> list[Table]:
+        # The Rust rows are always built from this checkout.
+        tables = [table for table in tables if not (options.farside and table.name == "rust")]
+        parts = [select(table, options.rows, options.only or EVERY) for table in tables]
+        if options.write:
+            # A table of the manual is measured whole.
+            touched = {part.name for part in parts if part.rows}
+            return [table for table in tables if table.name in touched]
+        return [part for part in parts if part.rows]
+
+    tables, sweeps = selected(TABLES), selected(SWEEPS)
+    if not tables and not sweeps:
+        sys.exit(f"no row matches {' '.join(options.rows)}; try --list")
+    if options.list:
+        rows = [table.row_name(row) for table in tables for row in table.rows]
+        print(*rows, *(sweep.name for sweep in sweeps), sep="\n")
+        return 0
+
+    with tempfile.TemporaryDirectory() as scratch:
+        columns = [column for table in tables + sweeps for column in table.columns]
+        names = sorted({column.library for column in columns})
+        installed = {name: install(name, options, Path(scratch)) for name in names}
+        for column in columns:
+            installed[column.library].build(column.job.program)
+        libraries.leave_only_loopback()
+
+        measured: list[Results] = []
+        for table in tables + sweeps:
+            if not measured or measured[-1].table.name != table.name:
+                print(f"\n{report.terminal_line(table.title, report.headings(table))}", flush=True)
+            measured.append(measure(table, installed, options.rounds, table in sweeps))
+            for cliff in measured[-1].cliffs() if table in sweeps else []:
+                print(f"Cliff: {cliff}")
+
+    if options.plots or options.write:
+        draw(measured[len(tables) :], options.plots or PAGE.parent / "plots")
+    if options.write:
+        write_manual(measured[: len(tables)], measured[len(tables) :])
+    return any(
+        results.samples.get((column.title, row.stem)) == []
+        for results in measured
+        for column in results.table.columns
+        for row in results.table.rows
+        if column.library == "farside"
+    )
 
 
 if __name__ == "__main__":

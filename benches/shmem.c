@@ -2,19 +2,16 @@
 
      oshcc -O2 shmem.c -o shmem
      oshrun -n 2 ./shmem               every row
-     oshrun -n 2 ./shmem put-8/shmem   some rows
-     ./shmem --list
+     oshrun -n 2 ./shmem put-8         some rows
 
    Each line of output is a row's name and its median time in nanoseconds. PE 0 works on the
    symmetric heap of PE 1, which waits in a barrier. */
-#include <shmem.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <time.h>
+#include "mpi/timing.h"
 
-enum { TARGET = 1, WORDS = (1 << 20) / 8, BATCHES = 21 };
-static const double BATCH_SECONDS = 0.004;
+#include <shmem.h>
+#include <string.h>
+
+enum { TARGET = 1, WORDS = (1 << 20) / 8 };
 
 /* Word i of both starts as i. */
 static long *remote, source[WORDS];
@@ -62,39 +59,27 @@ static const struct Row {
     void (*run)(long from, long to);
     int writes;
 } ROWS[] = {
-    {"put-8/shmem", put_8, 1},
-    {"get-8/shmem", get_8, 0},
-    {"fetch-add-8/shmem", fetch_add_8, 1},
-    {"put-1m/shmem", put_1m, 1},
+    {"put-8", put_8, 1},
+    {"get-8", get_8, 0},
+    {"fetch-add-8", fetch_add_8, 1},
+    {"put-1m", put_1m, 1},
 };
 static const struct Row *const END = ROWS + sizeof ROWS / sizeof *ROWS;
 
-static double time_batch(const struct Row *row, long *done, long iterations) {
-    struct timespec start, end;
-    clock_gettime(CLOCK_MONOTONIC, &start);
-    row->run(*done, *done + iterations);
-    clock_gettime(CLOCK_MONOTONIC, &end);
-    *done += iterations;
-    return (end.tv_sec - start.tv_sec) + (end.tv_nsec - start.tv_nsec) * 1e-9;
-}
+static long done;
 
-static int ascending(const void *a, const void *b) {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+static double time_batch(void *row, long iterations) {
+    double start = now();
+    ((const struct Row *)row)->run(done, done + iterations);
+    done += iterations;
+    return now() - start;
 }
 
 static void measure(const struct Row *row) {
-    /* Finding the batch size warms up. One slow batch may be a hiccup, so it takes two. */
-    long done = 0, iterations = 1;
-    while (time_batch(row, &done, iterations) < BATCH_SECONDS ||
-           time_batch(row, &done, iterations) < BATCH_SECONDS)
-        iterations *= 2;
-
-    double times[BATCHES];
-    for (int i = 0; i < BATCHES; i++) times[i] = time_batch(row, &done, iterations);
+    done = 0;
+    Timing timing = time_batches(time_batch, (void *)row, BATCH_SECONDS);
     expect(shmem_long_g(remote, TARGET), row->writes ? done : 0);
-    qsort(times, BATCHES, sizeof *times, ascending);
-    printf("%-32s %12.1f\n", row->name, times[BATCHES / 2] / iterations * 1e9);
-    fflush(stdout);
+    print_timing(row->name, timing, 0);
 }
 
 static void run(const struct Row *row) {
@@ -105,10 +90,6 @@ static void run(const struct Row *row) {
 }
 
 int main(int argc, char **argv) {
-    if (argc == 2 && !strcmp(argv[1], "--list")) {
-        for (const struct Row *row = ROWS; row < END; row++) puts(row->name);
-        return 0;
-    }
     shmem_init();
     remote = shmem_malloc(sizeof source);
     if (shmem_n_pes() < 2 || !remote) {
@@ -120,7 +101,7 @@ int main(int argc, char **argv) {
         const struct Row *row = ROWS;
         while (row < END && strcmp(row->name, argv[i])) row++;
         if (row == END) {
-            fprintf(stderr, "no row is called %s; try --list\n", argv[i]);
+            fprintf(stderr, "no row is called %s\n", argv[i]);
             shmem_global_exit(1);
         }
         run(row);
