@@ -18,8 +18,6 @@ use super::port::Port;
 const STANDBY: Duration = Duration::from_millis(1);
 /// The pause between tries at work that waits for room in a fabric.
 const RETRY: Duration = Duration::from_micros(100);
-/// The longest sleep on a network. Providers have timers, and do not always wake us for them.
-const NETWORK_NAP: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub(super) struct Agents {
@@ -73,7 +71,7 @@ impl Endpoint {
 
     fn serve_node(&self) {
         while !self.agents.is_stopping() {
-            self.serve_or_sleep(&self.near, Duration::MAX);
+            self.serve_or_sleep(&self.near);
         }
     }
 
@@ -87,11 +85,11 @@ impl Endpoint {
                     continue;
                 }
             }
-            self.serve_or_sleep(port, NETWORK_NAP);
+            self.serve_or_sleep(port);
         }
     }
 
-    fn serve_or_sleep(&self, port: &Port, limit: Duration) {
+    fn serve_or_sleep(&self, port: &Port) {
         if self.announce(port.poll(self) | self.resume_parked_work()) {
             return;
         }
@@ -101,7 +99,7 @@ impl Endpoint {
                 host::sleep_while(&0.into(), 0, RETRY);
             }
         } else {
-            port.fabric.sleep(limit);
+            port.fabric.sleep(Duration::MAX);
         }
     }
 }

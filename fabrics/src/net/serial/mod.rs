@@ -27,6 +27,10 @@ pub(super) const MAX_REQUEST: usize = MESSAGE - size_of::<Secret>();
 /// Without an alarm, sleeps double from the first of these to the second while nothing happens.
 const SHORTEST_NAP: Duration = Duration::from_micros(50);
 const LONGEST_NAP: Duration = Duration::from_millis(10);
+/// The same with an alarm. Libraries have timers that ring none, and some releases of UCX ring none
+/// for the last step of making a connection.
+const SHORTEST_SLEEP: Duration = Duration::from_millis(16);
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 /// How soon to look again after the library has refused an operation.
 const RETRY: Duration = Duration::from_millis(1);
 
@@ -171,7 +175,11 @@ impl<D: Driver> Fabric for Serial<D> {
         let engine = &mut inside.engine;
         let descriptor = match engine.arm() {
             Alarm::Rung => return,
-            Alarm::On(descriptor) => Some(descriptor),
+            Alarm::On(descriptor) => {
+                let sleep = SHORTEST_SLEEP * (1 << engine.idle_sleeps.min(16));
+                limit = limit.min(sleep).min(LONGEST_SLEEP);
+                Some(descriptor)
+            }
             Alarm::Missing => {
                 let nap = SHORTEST_NAP * (1 << (engine.idle_sleeps / 8).min(16));
                 limit = limit.min(nap).min(LONGEST_NAP);
@@ -186,6 +194,9 @@ impl<D: Driver> Fabric for Serial<D> {
         let sleep = || self.gate.sleeper.sleep(descriptor.as_slice(), limit);
         inside.engine.stirred = MutexGuard::unlocked(&mut inside, sleep);
         inside.armed = false;
+        if inside.engine.stirred {
+            inside.engine.idle_sleeps = 0;
+        }
     }
 
     fn wake(&self) {

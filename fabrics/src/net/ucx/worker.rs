@@ -299,6 +299,8 @@ impl Driver for Worker {
         }
         // SAFETY: the worker is open.
         match unsafe { (self.context.api.ucp_worker_arm)(self.handle) } {
+            // Only some devices raise an event for a completion that came just before the arming.
+            UCS_OK if self.progress() => Alarm::Rung,
             UCS_OK => Alarm::On(wait),
             UCS_ERR_BUSY => Alarm::Rung,
             _ => Alarm::Missing,
