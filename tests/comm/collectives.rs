@@ -83,7 +83,7 @@ fn what_is_cut_into_shares_is_right_at_every_count() {
 }
 
 #[test]
-#[ignore = "it takes hours unless it is built with --release"]
+#[ignore = "too slow without optimisation: `.ci/run --full` runs it"]
 fn every_algorithm_is_right_at_every_size_root_and_count() {
     let exhaust = |comm: &Comm| {
         let (model, calls) = (&Model::of(Element::U32), &Cell::new(0));

@@ -20,7 +20,7 @@ use std::time::Duration;
 
 use farside_core::host;
 use farside_core::progress::Backoff;
-use farside_core::settings::AtomicsChoice;
+use farside_core::settings::{AtomicsChoice, FabricChoice};
 use farside_fabrics::Job;
 use farside_fabrics::net::Network;
 use farside_fabrics::sim::{Device, Simulation};
@@ -175,10 +175,11 @@ pub fn is_simulated() -> bool {
 }
 
 /// How often to repeat something that the simulator would repeat `usual` times. Real races are far
-/// rarer than simulated ones, and on one node far cheaper to run.
+/// rarer than simulated ones, and over shared memory far cheaper to run.
 pub fn rounds(job: &Job, usual: usize) -> usize {
     let on_one_node = if is_full_matrix() { 20 } else { 4 };
-    let factor = if is_simulated() || job.node_count() > 1 { 1 } else { on_one_node };
+    let has_network = !matches!(job.settings.fabric, FabricChoice::Auto | FabricChoice::Shm);
+    let factor = if is_simulated() || has_network || job.node_count() > 1 { 1 } else { on_one_node };
     (usual * factor).div_ceil(slowdown() as usize)
 }
 
