@@ -1,5 +1,6 @@
 //! Generates the C headers, the entry points and the coverage page from the tables in `table/`.
 
+mod bench;
 mod export;
 mod mpi;
 mod shmem;
@@ -20,4 +21,5 @@ fn main() {
     for (name, text) in mpi::generate().into_iter().chain(shmem::generate()).chain([extension]) {
         fs::write(out.join(name), text).expect("OUT_DIR is writable");
     }
+    bench::compile(&out);
 }

@@ -10,15 +10,15 @@ use clap::{ArgMatches, Command, arg, value_parser};
 
 use crate::{Result, TOOLS, VERSION, answer};
 
-static LIBRARY: &[u8] = farside_embed::library!();
+pub static LIBRARY: &[u8] = farside_embed::library!();
 static HEADERS: &[(&str, &[u8])] = &[
-    ("mpi.h", farside_embed::header!("mpi.h")),
-    ("mpi-ext.h", farside_embed::header!("mpi-ext.h")),
-    ("shmem.h", farside_embed::header!("shmem.h")),
-    ("shmemx.h", farside_embed::header!("shmemx.h")),
-    ("pshmem.h", farside_embed::header!("pshmem.h")),
-    ("mpp/shmem.h", farside_embed::header!("mpp/shmem.h")),
-    ("mpp/shmemx.h", farside_embed::header!("mpp/shmemx.h")),
+    ("mpi.h", farside_embed::generated!("include/mpi.h")),
+    ("mpi-ext.h", farside_embed::generated!("include/mpi-ext.h")),
+    ("shmem.h", farside_embed::generated!("include/shmem.h")),
+    ("shmemx.h", farside_embed::generated!("include/shmemx.h")),
+    ("pshmem.h", farside_embed::generated!("include/pshmem.h")),
+    ("mpp/shmem.h", farside_embed::generated!("include/mpp/shmem.h")),
+    ("mpp/shmemx.h", farside_embed::generated!("include/mpp/shmemx.h")),
 ];
 
 /// Our own name for pkg-config, and those under which build systems look for any MPI or OpenSHMEM.

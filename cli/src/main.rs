@@ -1,6 +1,7 @@
 //! The `farside` command. Under the names that `farside install` links to it, it is also the
 //! compiler wrappers and `mpiexec`.
 
+mod bench;
 mod compiler;
 mod info;
 mod install;
@@ -54,10 +55,11 @@ fn farside(arguments: Vec<OsString>) -> Result {
         .no_binary_name(true)
         .subcommand_required(true)
         .arg_required_else_help(true)
-        .subcommands([run::command(), install::command(), info::command()])
+        .subcommands([run::command(), install::command(), info::command(), bench::command()])
         .get_matches_from(arguments);
     match matches.subcommand() {
         Some(("run", matches)) => run::main(matches),
+        Some(("bench", matches)) => bench::main(matches),
         Some(("info", _)) => info::main(),
         Some(("install", matches)) => install::main(matches),
         _ => unreachable!("clap insists on a known subcommand"),

@@ -23,11 +23,11 @@ pub fn library(_: TokenStream) -> TokenStream {
     bytes_of(Build::find().map(|build| build.library))
 }
 
-/// Expands to the bytes of a header that was generated with the library, as in `header!("mpi.h")`.
+/// Expands to a file from the library's build script, as in `generated!("include/mpi.h")`.
 #[proc_macro]
-pub fn header(name: TokenStream) -> TokenStream {
+pub fn generated(name: TokenStream) -> TokenStream {
     let name = name.to_string();
-    bytes_of(Build::find().and_then(|build| build.header(name.trim_matches('"'))))
+    bytes_of(Build::find().and_then(|build| build.generated(name.trim_matches('"'))))
 }
 
 fn bytes_of(file: Option<PathBuf>) -> TokenStream {
@@ -65,9 +65,9 @@ impl Build {
         Some(Self { library, inputs })
     }
 
-    fn header(&self, name: &str) -> Option<PathBuf> {
+    fn generated(&self, name: &str) -> Option<PathBuf> {
         let out = self.inputs.lines().find_map(|line| line.strip_prefix("# env-dep:OUT_DIR="))?;
-        Some(Path::new(out).join("include").join(name))
+        Some(Path::new(out).join(name))
     }
 }
 

@@ -1,5 +1,6 @@
 //! The `farside` command, its installations and other launchers, driven as a user would.
 
+mod bench;
 mod death;
 mod install;
 mod launchers;
