@@ -46,6 +46,7 @@ fn run_in<T, E: From<Error>>(
     let world = engine.world();
     // The application's collectives, if they do not match, must not match those of the ending.
     let private = world.duplicate()?;
+    private.dedicate_to("the end of the job".into());
     let outcome = body(&Communicator::new(world, &universe));
     universe.has_ended.store(true, Ordering::Relaxed);
     let value = outcome?;

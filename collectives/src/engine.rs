@@ -7,9 +7,10 @@ use std::sync::{Arc, Weak};
 use farside_core::progress::{Backoff, Hook};
 use farside_core::{Error, Group, Rank, Result, ensure, error};
 use farside_rma::Runtime;
-use farside_rma::raw::Endpoint;
+use farside_rma::raw::{Endpoint, Stall};
 
 use crate::collective::Forced;
+use crate::comm::Roster;
 use crate::message::{Context, Post};
 use crate::task::{self, Advance, Chores, Task};
 use crate::{Comm, HOME_LEN, SendBuffer, Session};
@@ -32,10 +33,15 @@ fn id(maker: Rank, serial: u64) -> u64 {
     (maker as u64) << SERIAL_BITS | serial
 }
 
+pub(crate) fn is_for_finishing(comm_id: u64) -> bool {
+    [Reserved::FinishWorld, Reserved::Finish].map(|it| id(0, it as u64)).contains(&comm_id)
+}
+
 /// One rank's messages and collectives.
 pub struct Engine {
     tasks: Chores<Task>,
     pub(crate) forced: Forced,
+    pub(crate) roster: Arc<Roster>,
     next_serial: AtomicU64,
     buffer: SendBuffer,
     /// Relaxed throughout: the flag guards no other memory.
@@ -55,6 +61,7 @@ impl Engine {
         let engine = Arc::new_cyclic(|engine| Self {
             tasks: Chores::default(),
             forced,
+            roster: Arc::default(),
             next_serial: AtomicU64::new(Reserved::FirstFree as u64),
             buffer: SendBuffer::new(engine.clone()),
             world_finished: AtomicBool::new(false),
@@ -62,6 +69,7 @@ impl Engine {
             post: unsafe { Post::new(runtime.clone()) },
         });
         endpoint.hooks().register(Arc::downgrade(&engine) as Weak<dyn Hook>);
+        endpoint.swear_in(engine.roster.clone());
         Ok(engine)
     }
 
@@ -117,9 +125,11 @@ impl Engine {
 
     fn settle(self: &Arc<Self>, serial: Reserved) -> Result<()> {
         let all = self.of_all_ranks(serial);
+        all.dedicate_to("the end of the job (finalize)".into());
         let take_in = || {
             let has_arrived = self.post.watch_arrivals();
-            self.endpoint().wait(|| has_arrived() && self.post.is_idle())?;
+            let describe = || Stall::new("its last messages to be delivered");
+            self.endpoint().wait(|| has_arrived() && self.post.is_idle(), describe)?;
             self.post.flush()
         };
         // After the first barrier every envelope has landed, and after the second all data has.
@@ -146,8 +156,8 @@ impl Engine {
     /// Makes progress until `done`, which depends only on this rank's transfers and tasks. If a
     /// connection is lost, they end with that error.
     #[inline]
-    pub(crate) fn wait(&self, mut done: impl FnMut() -> bool) {
-        if let Err(lost) = self.endpoint().wait(&mut done) {
+    pub(crate) fn wait(&self, mut done: impl FnMut() -> bool, describe: impl Fn() -> Stall) {
+        if let Err(lost) = self.endpoint().wait(&mut done, describe) {
             self.give_up(&lost, &mut done);
         }
     }
@@ -164,8 +174,12 @@ impl Engine {
 
     /// Runs a schedule to its end.
     #[inline]
-    pub(crate) fn block_on(&self, mut schedule: Pin<&mut impl Future<Output = ()>>) {
-        self.wait(|| task::poll(schedule.as_mut()).is_ready());
+    pub(crate) fn block_on(
+        &self,
+        mut schedule: Pin<&mut impl Future<Output = ()>>,
+        describe: impl Fn() -> Stall,
+    ) {
+        self.wait(|| task::poll(schedule.as_mut()).is_ready(), describe);
     }
 
     /// Takes a task as far as it goes now, and leaves the rest to the hook.

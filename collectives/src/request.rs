@@ -3,8 +3,10 @@
 use std::sync::{Arc, OnceLock};
 
 use farside_core::{Result, ensure, error};
+use farside_rma::raw::Stall;
 use parking_lot::Mutex;
 
+use crate::comm::Occasion;
 use crate::message::{Sent, Transfer};
 use crate::{Comm, Engine, Status};
 
@@ -33,7 +35,7 @@ pub(crate) enum Work {
     },
     /// The last transfer gives the status.
     All(Vec<Arc<Transfer>>),
-    Task(Arc<OnceLock<Status>>),
+    Task(Arc<OnceLock<Status>>, Occasion),
 }
 
 impl Work {
@@ -63,7 +65,7 @@ impl Work {
                 }
                 Some(status)
             }
-            Self::Task(outcome) => outcome.get(),
+            Self::Task(outcome, _) => outcome.get(),
         }
     }
 }
@@ -98,11 +100,29 @@ impl Request {
 
     fn wait_for_status(&self) -> Status {
         let mut status = None;
-        self.engine().wait(|| {
+        let has_ended = || {
             status = self.status();
             status.is_some()
-        });
+        };
+        self.engine().wait(has_ended, || self.stall());
         status.expect("the wait ended")
+    }
+
+    /// What a wait for it is for.
+    pub fn stall(&self) -> Stall {
+        let Owner::Comm(comm) = &self.owner else {
+            return Stall::new("its buffered sends to be received");
+        };
+        let transfers = match &self.work {
+            Work::Task(_, occasion) => return comm.stalled_collective(*occasion),
+            Work::Receive(transfer) => std::slice::from_ref(transfer),
+            Work::Send { transfer, .. } => transfer.as_slice(),
+            Work::All(transfers) => transfers,
+            Work::Done(_) => &[],
+        };
+        let pending = transfers.iter().find(|transfer| !transfer.is_done());
+        pending
+            .map_or_else(|| Stall::new("the cancelling of a send"), |it| comm.stalled_transfer(it))
     }
 
     /// Withdraws a send or a receive unless it has been matched. The status tells which, and for a
@@ -159,7 +179,8 @@ impl Orphans {
     /// Waits for all of it.
     pub fn complete(&self, engine: &Engine) {
         let list = std::mem::take(&mut *self.0.lock());
-        list.iter().for_each(|work| engine.wait(|| work.status().is_some()));
+        let describe = || Stall::new("its freed requests and buffered sends to complete");
+        list.iter().for_each(|work| engine.wait(|| work.status().is_some(), describe));
     }
 }
 

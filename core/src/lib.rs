@@ -12,6 +12,7 @@ mod peer_table;
 pub mod progress;
 pub mod reduce;
 pub mod settings;
+pub mod words;
 
 pub use error::{Error, ErrorClass, Result};
 pub use group::{Group, IndexRange, Similarity};

@@ -113,7 +113,7 @@ impl<T> PeerTable<T> {
     }
 
     /// Every peer and its value, in no particular order.
-    pub fn iter(&self) -> impl Iterator<Item = (Rank, &T)> {
+    pub fn iter(&self) -> impl Iterator<Item = (Rank, &T)> + Clone {
         let mut roots = self.roots.iter().filter_map(Link::get);
         let mut below = Vec::new();
         std::iter::from_fn(move || {

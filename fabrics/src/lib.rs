@@ -12,3 +12,12 @@ pub mod shm;
 pub mod sim;
 
 pub use job::{Job, Secret};
+
+/// Prints a message for the user in one write, so that those of several ranks do not mingle.
+pub fn say(message: &str) {
+    // A closed stream is no reason to disturb the program.
+    _ = std::io::Write::write_all(
+        &mut std::io::stderr(),
+        format!("farside: {message}\n").as_bytes(),
+    );
+}

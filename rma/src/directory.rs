@@ -100,6 +100,11 @@ impl Directory {
     }
 }
 
+/// The rank that made up an id, and which of its ids that is.
+pub(crate) fn parts_of(window: WindowId) -> (u64, u64) {
+    (window >> 40, window % (1 << 40))
+}
+
 fn slot_of(window: WindowId) -> usize {
     (window + (window >> 40) * 7) as usize % SLOTS
 }

@@ -31,9 +31,9 @@ pub mod raw {
         ALWAYS_COPIED, Abilities, Atomic, AtomicOp, AtomicSet, Completion, Piece, Ticket,
     };
     pub use farside_fabrics::endpoint::{
-        Audience, Awaiting, Descriptor, Domain, Endpoint, Exposure, Remote, Signal, SignalOp,
-        Waiter,
+        Audience, Awaiting, Descriptor, Domain, Endpoint, Exposure, Question, Remote, Signal,
+        SignalOp, Stall, Waiter, Witness,
     };
     pub use farside_fabrics::net::Network;
-    pub use farside_fabrics::shm::Block;
+    pub use farside_fabrics::shm::{Block, remote_fence};
 }

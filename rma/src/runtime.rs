@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use farside_core::{Result, Settings, settings};
 use farside_fabrics::endpoint::Endpoint;
+use farside_fabrics::launch::Launcher;
 use farside_fabrics::net::{self, Network};
 use farside_fabrics::shm::remote_fence;
 use farside_fabrics::{Job, launch};
@@ -27,16 +28,19 @@ impl Runtime {
     pub fn start(home_len: usize) -> Result<Arc<Self>> {
         // Before any library has started a thread.
         remote_fence::enrol();
-        let launcher = launch::connect()?;
+        let launcher = Arc::<dyn Launcher>::from(launch::connect()?);
         if launcher.rank() == 0 {
             let unknown = |(name, _): (String, _)| settings::warn_if_unknown(&name);
             for warning in settings::environment().filter_map(unknown) {
                 eprintln!("farside: {warning}");
             }
         }
-        let job = Job::join(launcher.into(), Settings::from_env()?, BUILD)?;
-        let network = net::open(&job)?;
-        Self::start_with(job, network, home_len)
+        let settings = Settings::from_env()?;
+        launch::watch_start(&*launcher, settings.stall_warning.0, || {
+            let job = Job::join(Arc::clone(&launcher), settings, BUILD)?;
+            let network = net::open(&job)?;
+            Self::start_with(job, network, home_len)
+        })
     }
 
     /// [`Self::start`] for a job and a network that the caller has set up.
@@ -45,6 +49,7 @@ impl Runtime {
         let endpoint = Endpoint::start(job, network, directory.end())?;
         let handlers = Arc::<Handlers>::default();
         endpoint.offer(handlers.clone());
+        endpoint.swear_in(handlers.clone());
         Ok(Arc::new(Self { endpoint, handlers, directory }))
     }
 

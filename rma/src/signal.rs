@@ -11,7 +11,7 @@ use farside_core::datatype::Element;
 use farside_core::reduce::Op;
 use farside_core::{Rank, Result, ensure, error};
 use farside_fabrics::contract::{ALWAYS_COPIED, AtomicOp, Piece};
-use farside_fabrics::endpoint::{Awaiting, Domain, Remote, SignalOp};
+use farside_fabrics::endpoint::{Awaiting, Domain, Remote, SignalOp, Stall};
 
 use crate::atomics::{Operands, Update};
 use crate::transfer::one_block;
@@ -58,6 +58,11 @@ impl Comparison {
             Self::Less => word < value,
             Self::LessOrEqual => word <= value,
         }
+    }
+
+    /// As C writes it.
+    pub fn sign(self) -> &'static str {
+        ["==", "!=", ">", ">=", "<", "<="][self as usize]
     }
 }
 
@@ -178,9 +183,15 @@ impl Window {
     ) -> Result<u64> {
         let word = self.word(self.target(self.rank())?, displacement)?;
         let mut seen = 0;
-        self.endpoint().waiter(Awaiting::Memory).until(|| {
+        let holds = || {
             seen = word.load();
             comparison.holds(seen, value)
+        };
+        self.endpoint().waiter(Awaiting::Memory).until(holds, || {
+            let (sign, now) = (comparison.sign(), word.load());
+            Stall::new(format!(
+                "its signal at {displacement} in {self} to be {sign} {value}: it is {now}"
+            ))
         })?;
         Ok(seen)
     }

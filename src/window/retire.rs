@@ -35,6 +35,7 @@ struct Retiree<M> {
 impl<M> Retiree<M> {
     fn new(parts: ManuallyDrop<Parts<M>>) -> Result<Self> {
         parts.raw.retire()?;
+        parts.farewell.dedicate_to(format!("the freeing of {}", parts.raw));
         // SAFETY: a barrier has no buffer.
         let barrier = unsafe { parts.farewell.start(&Collective::Barrier) }?;
         Ok(Self { parts, barrier })
@@ -105,7 +106,8 @@ impl<T: Pod> Window<T> {
         if after_panic {
             let deadline = host::now() + PANIC_GRACE;
             let waiter = retiree.parts.raw.runtime().endpoint().waiter(Awaiting::Bell);
-            waiter.until(|| retiree.barrier.is_complete() || host::now() > deadline)?;
+            let is_over = || retiree.barrier.is_complete() || host::now() > deadline;
+            waiter.until(is_over, || retiree.barrier.stall())?;
             ensure!(retiree.barrier.is_complete(), Other, "it panicked, and other ranks go on");
         }
         retiree.release().map(drop)

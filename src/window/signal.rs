@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 use farside_core::Result;
-use farside_rma::raw::{Awaiting, SignalOp};
+use farside_rma::raw::{Awaiting, SignalOp, Stall};
 
 use super::operations::buffer;
 use super::{Epoch, Target};
@@ -62,9 +62,13 @@ impl Signals {
     pub fn wait_until(&self, index: usize, mut done: impl FnMut(u64) -> bool) -> Result<u64> {
         self.0.window.universe.check_running()?;
         let mut seen = Ok(0);
-        self.raw().runtime().endpoint().waiter(Awaiting::Memory).until(|| {
+        let is_done = || {
             seen = self.read(index);
             seen.as_ref().map_or(true, |&value| done(value))
+        };
+        self.raw().runtime().endpoint().waiter(Awaiting::Memory).until(is_done, || {
+            let now = self.read(index).unwrap_or_default();
+            Stall::new(format!("its signal {index} in {}: it is {now}", self.raw()))
         })?;
         seen
     }

@@ -6,7 +6,9 @@ use std::sync::{Arc, Mutex};
 
 use farside_core::{ErrorClass, Rank, Result, ensure};
 use farside_fabrics::contract::{Atomic, AtomicSet, Piece, Urgency};
-use farside_fabrics::endpoint::{Audience, Domain, Endpoint, Remote, Service, Signal, SignalOp};
+use farside_fabrics::endpoint::{
+    Audience, Domain, Endpoint, Remote, Service, Signal, SignalOp, Stall,
+};
 use farside_fabrics::net::Network;
 use farside_fabrics::{Job, sim};
 
@@ -278,7 +280,9 @@ fn requests_are_served_in_order_and_answered_or_refused() {
             }
             let refusal = endpoint.call(next(endpoint), &[&[0; 8], b"bad"], &mut []).unwrap_err();
             assert!(refusal.to_string().contains("that was bad"), "{refusal}");
-            endpoint.wait(|| echo.served.load(SeqCst) == 3 * count).unwrap();
+            endpoint
+                .wait(|| echo.served.load(SeqCst) == 3 * count, || Stall::new("requests"))
+                .unwrap();
         });
     });
 }

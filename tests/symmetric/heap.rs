@@ -7,7 +7,7 @@ use farside_core::ErrorClass;
 use farside_core::datatype::Element;
 use farside_core::reduce::Op;
 use farside_fabrics::sim::{self, Device, Simulation};
-use farside_rma::raw::{Awaiting, Piece, SignalOp};
+use farside_rma::raw::{Awaiting, Piece, SignalOp, Stall};
 use farside_rma::{Finish, Heap, HeapSignal, Hints};
 
 use crate::harness::{self, assert_same_bytes, pattern};
@@ -20,7 +20,7 @@ fn await_value(world: &Comm, word: *mut u64, value: u64) {
     // SAFETY: every caller passes an aligned word of a live heap.
     let word = unsafe { AtomicU64::from_ptr(word) };
     let waiter = world.engine().runtime().endpoint().waiter(Awaiting::Memory);
-    waiter.until(|| word.load(Ordering::Acquire) == value).unwrap();
+    waiter.until(|| word.load(Ordering::Acquire) == value, || Stall::new("a word")).unwrap();
 }
 
 /// The data straddles two chunks, or is static, and the flag is in a third place.

@@ -219,6 +219,7 @@ pub fn get_name<T: HasAttributes>(owner: Handle<T>, name: Text, len: Out<c_int>)
     Ok(())
 }
 
+pub use get_name as MPI_Win_get_name;
 pub use {MPI_Comm_free_keyval as MPI_Keyval_free, create_keyval as MPI_Keyval_create};
 pub use {create_keyval as MPI_Comm_create_keyval, delete as MPI_Comm_delete_attr};
 pub use {create_keyval as MPI_Type_create_keyval, delete as MPI_Type_delete_attr};
@@ -229,4 +230,3 @@ pub use {get as MPI_Type_get_attr, set as MPI_Type_set_attr};
 pub use {get as MPI_Win_get_attr, set as MPI_Win_set_attr};
 pub use {get_name as MPI_Comm_get_name, set_name as MPI_Comm_set_name};
 pub use {get_name as MPI_Type_get_name, set_name as MPI_Type_set_name};
-pub use {get_name as MPI_Win_get_name, set_name as MPI_Win_set_name};

@@ -6,7 +6,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use farside_rma::raw::{Awaiting, SignalOp};
+use farside_rma::raw::{Awaiting, SignalOp, Stall};
 
 use super::atomic::{self, ADD};
 use super::prelude::*;
@@ -57,9 +57,12 @@ impl Lock {
     }
 
     /// Waits until a field of our copy is set, then clears it and returns what it was.
-    fn take(&self, mask: u64) -> u64 {
+    fn take(&self, mask: u64, awaited: impl Fn() -> String) -> u64 {
         let waiter = self.call.library().endpoint().waiter(Awaiting::Memory);
-        self.call.check(waiter.until(|| self.field(mask) != 0));
+        let describe = || {
+            Stall::new(format!("the lock at {:p} in {}: {}", self.word, self.call.name, awaited()))
+        };
+        self.call.check(waiter.until(|| self.field(mask) != 0, describe));
         let value = self.field(mask);
         atomic::fetch_op::<_, ADD>(self.call, self.word, value.wrapping_neg(), self.pe);
         value
@@ -76,7 +79,9 @@ pub fn set(call: Call, lock: *mut c_long) {
     let predecessor = lock.replace_tail(0, lock.name(), |_| true);
     if predecessor != 0 {
         lock.tell(predecessor, lock.name());
-        lock.take(HANDED_OVER);
+        lock.take(HANDED_OVER, || {
+            format!("rank {} holds it or is ahead in its queue", predecessor - 1)
+        });
     }
 }
 
@@ -100,5 +105,7 @@ pub fn clear(call: Call, lock: *mut c_long) {
             _ => {}
         }
     }
-    lock.tell(lock.take(SUCCESSOR), HANDED_OVER);
+    let successor =
+        lock.take(SUCCESSOR, || "the next in its queue has yet to say who it is".into());
+    lock.tell(successor, HANDED_OVER);
 }

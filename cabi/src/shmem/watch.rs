@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use farside_core::datatype::Element;
 use farside_rma::Comparison;
-use farside_rma::raw::{Atomic, Awaiting};
+use farside_rma::raw::{Atomic, Awaiting, Stall};
 
 use super::constants::{CMP_EQ, CMP_GE, CMP_GT, CMP_LE, CMP_LT, CMP_NE};
 use super::prelude::*;
@@ -82,18 +82,38 @@ impl Watch {
     }
 
     /// The bits of a variable, if they meet its condition. The load acquires what came before them.
-    fn look(&self, index: usize) -> Option<u64> {
+    /// The bits of a variable and of its bound.
+    #[inline]
+    fn read(&self, index: usize) -> (u64, u64) {
         let (width, (bounds, step)) = (self.element.width(), self.bounds);
         // SAFETY: `checked` found the variable aligned and symmetric, and the caller of `new`
         // vouches for its bound.
-        let (seen, bound) = unsafe {
+        unsafe {
             let read = Atomic { width: width as u8, ..Atomic::READ };
             let bound = Atomic::load_value(bounds.add(index * step * width), read.width);
             (read.execute(self.variables.add(index * width)), bound)
-        };
+        }
+    }
+
+    fn look(&self, index: usize) -> Option<u64> {
+        let (width, (seen, bound)) = (self.element.width(), self.read(index));
         // With the sign bit flipped, signed numbers compare as unsigned ones do.
         let sign = u64::from(self.element.is_signed_integer()) << (8 * width - 1);
         self.comparison.holds(seen ^ sign, bound ^ sign).then_some(seen)
+    }
+
+    /// Describes a wait by the first variable that is not ready.
+    fn stall(&self) -> Stall {
+        let index = self.included().find(|&index| self.look(index).is_none()).unwrap_or(0);
+        let (width, (seen, bound)) = (self.element.width(), self.read(index));
+        let spare = 64 - 8 * width;
+        let [seen, bound] = [seen, bound].map(|bits| match self.element.is_signed_integer() {
+            true => i128::from((bits << spare) as i64 >> spare),
+            false => i128::from(bits),
+        });
+        let (at, sign) = (self.variables.wrapping_add(index * width), self.comparison.sign());
+        let call = self.call.name;
+        Stall::new(format!("the variable at {at:p} to be {sign} {bound} in {call}: it is {seen}"))
     }
 
     /// Looks once, or until `find` finds something. A test that fails makes progress.
@@ -104,10 +124,11 @@ impl Watch {
             endpoint.progress_or_yield();
             self.call.check(endpoint.check_health());
         } else if found.is_none() {
-            self.call.check(endpoint.waiter(Awaiting::Memory).until(|| {
+            let is_found = || {
                 found = find();
                 found.is_some()
-            }));
+            };
+            self.call.check(endpoint.waiter(Awaiting::Memory).until(is_found, || self.stall()));
         }
         found
     }

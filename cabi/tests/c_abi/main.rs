@@ -7,3 +7,4 @@ mod abi;
 mod harness;
 mod mpi;
 mod shmem;
+mod stalls;

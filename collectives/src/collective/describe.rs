@@ -119,6 +119,22 @@ pub enum Collective<'a> {
 }
 
 impl Collective<'_> {
+    pub(super) fn name(&self) -> &'static str {
+        match self {
+            Self::Barrier => "a barrier",
+            Self::Broadcast { .. } => "a broadcast",
+            Self::Gather { .. } => "a gather",
+            Self::Scatter { .. } => "a scatter",
+            Self::Allgather { .. } => "an allgather",
+            Self::Alltoall { .. } => "an alltoall",
+            Self::Reduce { .. } => "a reduce",
+            Self::Allreduce(_) => "an allreduce",
+            Self::ReduceScatter { .. } => "a reduce-scatter",
+            Self::Scan(_) | Self::Exscan(_) => "a scan",
+            Self::Exchange { .. } => "a neighbourhood exchange",
+        }
+    }
+
     /// Refuses what this rank alone can tell is wrong.
     #[inline]
     pub(super) fn check(&self, comm: &Comm) -> Result<()> {

@@ -28,6 +28,7 @@ pub(crate) use nodes::Nodes;
 use reduce::Fold;
 pub(crate) use step::{Circle, Run};
 
+use crate::comm::Occasion;
 use crate::message::{Lane, Manner};
 use crate::{Buffer, Comm, Persistent, Request, Tag};
 
@@ -44,12 +45,22 @@ impl Comm {
     /// The buffers that matter on this rank are valid, and nothing else writes them, or reads those
     /// that receive, until the collective is complete.
     pub unsafe fn run(&self, collective: &Collective) -> Result<()> {
+        // SAFETY: passed on from the caller.
+        unsafe { self.run_as(collective.name(), collective) }
+    }
+
+    /// [`Self::run`] as a part of what the user knows by this name.
+    ///
+    /// # Safety
+    /// As for [`Self::run`].
+    pub(crate) unsafe fn run_as(&self, name: &'static str, collective: &Collective) -> Result<()> {
         collective.check(self)?;
         let (lane, engine) = (Lane::Collective, self.engine());
+        let tag = self.next_tag(lane);
         // SAFETY: the caller vouches for the buffers, and `block_on` polls to the end.
-        let run =
-            unsafe { Run::new(engine, self.context(lane), self.next_tag(lane), Manner::Waiting) };
-        engine.block_on(std::pin::pin!(self.perform(&run, collective)));
+        let run = unsafe { Run::new(engine, self.context(lane), tag, Manner::Waiting) };
+        let describe = || self.stalled_collective(Occasion { name, lane, tag });
+        engine.block_on(std::pin::pin!(self.perform(&run, collective)), describe);
         run.result()
     }
 
@@ -78,7 +89,7 @@ impl Comm {
     /// # Safety
     /// As for [`Self::run`].
     unsafe fn launch(&self, kept: Arc<Kept>, lane: Lane, tag: Tag) -> Request {
-        let comm = self.clone();
+        let (comm, name) = (self.clone(), kept.get().name());
         let schedule = async move {
             // SAFETY: the caller vouches for the buffers, and a task is polled to its end.
             let run = unsafe { Run::new(comm.engine(), comm.context(lane), tag, Manner::Detached) };
@@ -86,7 +97,7 @@ impl Comm {
             run.result().into()
         };
         // SAFETY: what the schedule captures is `Send`, and what it makes stays inside it.
-        unsafe { self.spawn(schedule) }
+        unsafe { self.spawn(Occasion { name, lane, tag }, schedule) }
     }
 
     /// The groups of an intercommunicator in `run`.

@@ -3,18 +3,20 @@
 //! A new communicator's first rank makes up its id and tells the others. Between two groups, the
 //! lesser of the two first ranks' ids is taken.
 
-use std::sync::atomic::Ordering;
-
 use farside_core::{Group, Rank, Result, ensure, error};
+use farside_rma::raw::Stall;
 
-use super::{Comm, check_tag};
+use super::{Comm, Occasion, check_tag};
 use crate::collective::{Circle, Run};
 use crate::message::{Context, Lane, Manner};
 use crate::{Blocks, Buffer, Engine, Request, Tag};
 
-/// Runs a schedule whose buffers are its own locals.
+const CREATION: &str = "the creation of a communicator";
+
+/// Runs a schedule whose buffers are its own locals. With a `parent`, it is a collective of that.
 pub(super) fn agree<T>(
     engine: &Engine,
+    parent: Option<&Comm>,
     context: Context,
     tag: Tag,
     schedule: impl AsyncFnOnce(&Run) -> T,
@@ -22,7 +24,11 @@ pub(super) fn agree<T>(
     // SAFETY: the schedule keeps its locals until their steps end, and is polled to its own end.
     let run = unsafe { Run::new(engine, context, tag, Manner::Waiting) };
     let mut value = None;
-    engine.block_on(std::pin::pin!(async { value = Some(schedule(&run).await) }));
+    engine.block_on(std::pin::pin!(async { value = Some(schedule(&run).await) }), || {
+        let occasion = Occasion { name: CREATION, lane: Lane::Collective, tag };
+        let among_some = || Stall::new(format!("the other members to begin {CREATION}"));
+        parent.map_or_else(among_some, |parent| parent.stalled_collective(occasion))
+    });
     run.result().map(|()| value.expect("the schedule ended"))
 }
 
@@ -64,12 +70,13 @@ impl Comm {
             let context = parent.context(Lane::Collective);
             // SAFETY: the buffers are the schedule's own, and a task is polled to its end.
             let run = unsafe { Run::new(parent.engine(), context, tag, Manner::Detached) };
-            // Relaxed: see `id`.
-            child.0.id.store(parent.common_id(&run).await, Ordering::Relaxed);
+            child.set_id(parent.common_id(&run).await);
             run.result().into()
         };
         // SAFETY: what the schedule captures is `Send`, and what it makes stays inside it.
-        Ok((copy, unsafe { self.spawn(schedule) }))
+        Ok((copy, unsafe {
+            self.spawn(Occasion { name: CREATION, lane: Lane::Collective, tag }, schedule)
+        }))
     }
 
     /// One communicator for each colour, ordered by key and then by rank. There is none for a rank
@@ -195,7 +202,7 @@ impl Comm {
         let mut ours: Vec<u64> =
             [id].into_iter().chain(self.group().iter().map(|it| it as _)).collect();
         let pair = Group::from_ranks(vec![engine.post.rank(), other]);
-        agree(engine, context, tag, async |run| {
+        agree(engine, None, context, tag, async |run| {
             let (leaders, mut lens) = (run.among(&pair, 0), [ours.len() as u64, 1]);
             let words = Buffer::words(&mut lens);
             leaders.exchange(1, words.part(0..1), 1, words.part(1..2)).await;
@@ -210,7 +217,7 @@ impl Comm {
         let engine = self.engine();
         let Some(rank) = group.index_of(engine.post.rank()) else { return Ok(None) };
         let schedule = async |run: &Run| first_ranks_id(engine, run.among(group, rank)).await;
-        let id = agree(engine, self.context(lane), tag, schedule)?;
+        let id = agree(engine, None, self.context(lane), tag, schedule)?;
         Ok(Some(self.derive(id, group.clone(), None)))
     }
 
@@ -227,7 +234,7 @@ impl Comm {
     /// Runs a schedule as this communicator's next collective.
     fn collectively<T>(&self, schedule: impl AsyncFnOnce(&Run) -> T) -> Result<T> {
         let lane = Lane::Collective;
-        agree(self.engine(), self.context(lane), self.next_tag(lane), schedule)
+        agree(self.engine(), Some(self), self.context(lane), self.next_tag(lane), schedule)
     }
 
     fn check_subgroup(&self, group: &Group) -> Result<()> {

@@ -83,7 +83,7 @@ impl Comm {
         let send = send.with_handshake(mode == Mode::Synchronous);
         // SAFETY: the caller vouches for the buffer, and the transfer outlasts the wait.
         unsafe { self.engine().post.send(send.lend()) };
-        self.engine().wait(|| send.is_done());
+        self.engine().wait(|| send.is_done(), || self.stalled_transfer(&send));
         send.error().map_or(Ok(()), Err)
     }
 
@@ -139,7 +139,7 @@ impl Comm {
         let receive = Transfer::receive(buffer, pattern);
         // SAFETY: the caller vouches for the buffer, and the transfer outlasts the wait.
         unsafe { self.engine().post.receive(receive.lend()) };
-        self.engine().wait(|| receive.is_done());
+        self.engine().wait(|| receive.is_done(), || self.stalled_receive(from));
         Ok(receive.status().expect("the wait ended").clone())
     }
 
@@ -216,7 +216,7 @@ impl Comm {
 
     /// Waits for a message that a receive would take, and leaves it.
     pub fn probe(&self, from: Pattern) -> Result<Status> {
-        self.look_until_found(|| self.peek(from))
+        self.look_until_found(from, || self.peek(from))
     }
 
     /// Makes progress once, and tells of a message that a receive would take.
@@ -226,7 +226,7 @@ impl Comm {
 
     /// Waits for a message, and takes it out of matching.
     pub fn claim(&self, from: Pattern) -> Result<Message> {
-        self.look_until_found(|| self.take(from))
+        self.look_until_found(from, || self.take(from))
     }
 
     /// Makes progress once, and takes a message out of matching if there is one.
@@ -254,12 +254,17 @@ impl Comm {
         look()
     }
 
-    fn look_until_found<T>(&self, look: impl Fn() -> Result<Option<T>>) -> Result<T> {
+    fn look_until_found<T>(
+        &self,
+        from: Pattern,
+        look: impl Fn() -> Result<Option<T>>,
+    ) -> Result<T> {
         let mut found = None;
-        self.engine().endpoint().wait(|| {
+        let is_found = || {
             found = look().transpose();
             found.is_some()
-        })?;
+        };
+        self.engine().endpoint().wait(is_found, || self.stalled_receive(from))?;
         found.expect("the wait ended")
     }
 

@@ -3,6 +3,7 @@
 mod create;
 mod messages;
 mod session;
+mod stall;
 mod team;
 
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
@@ -12,6 +13,8 @@ use farside_core::{Group, Rank, Result, ensure};
 
 pub use messages::{Message, Mode};
 pub use session::Session;
+use stall::Attendance;
+pub(crate) use stall::{Occasion, Roster};
 
 use crate::collective::Nodes;
 use crate::message::{Context, Lane};
@@ -30,9 +33,10 @@ struct Inner {
     rank: Rank,
     group: Group,
     remote_group: Option<Group>,
-    /// How many collectives have begun, and how many persistent ones have been prepared.
-    collectives: AtomicU32,
+    attendance: Arc<Attendance>,
+    /// How many persistent collectives have been prepared.
     persistents: AtomicU32,
+    purpose: OnceLock<String>,
     nodes: OnceLock<Option<Box<Nodes>>>,
     buffer: SendBuffer,
     orphans: Orphans,
@@ -55,8 +59,9 @@ impl Comm {
             rank: group.index_of(engine.post.rank()).expect("the caller is a member"),
             group,
             remote_group,
-            collectives: AtomicU32::new(0),
+            attendance: engine.roster.enrol(id),
             persistents: AtomicU32::new(0),
+            purpose: OnceLock::new(),
             nodes: OnceLock::new(),
             buffer: SendBuffer::new(Arc::downgrade(engine)),
             orphans: Orphans::default(),
@@ -142,6 +147,12 @@ impl Comm {
         self.0.id.load(Ordering::Relaxed)
     }
 
+    fn set_id(&self, id: u64) {
+        // Relaxed: see `id`.
+        self.0.id.store(id, Ordering::Relaxed);
+        self.0.attendance.id.store(id, Ordering::Relaxed);
+    }
+
     #[inline]
     pub(crate) fn context(&self, lane: Lane) -> Context {
         Context::new(self.id(), lane)
@@ -150,8 +161,11 @@ impl Comm {
     /// The tag of the next collective in `lane`.
     #[inline]
     pub(crate) fn next_tag(&self, lane: Lane) -> Tag {
-        let count =
-            if lane == Lane::Persistent { &self.0.persistents } else { &self.0.collectives };
+        let count = if lane == Lane::Persistent {
+            &self.0.persistents
+        } else {
+            &self.0.attendance.collectives
+        };
         // Relaxed, and no read-modify-write: collectives on one communicator begin in an order.
         let tag = count.load(Ordering::Relaxed);
         count.store(tag.wrapping_add(1), Ordering::Relaxed);
@@ -180,10 +194,14 @@ impl Comm {
     ///
     /// # Safety
     /// As for [`Task::new`].
-    pub(crate) unsafe fn spawn(&self, schedule: impl Future<Output = Status> + 'static) -> Request {
+    pub(crate) unsafe fn spawn(
+        &self,
+        occasion: Occasion,
+        schedule: impl Future<Output = Status> + 'static,
+    ) -> Request {
         // SAFETY: passed on from the caller.
         let task = unsafe { Task::new(schedule) };
-        let request = Request::new(self, Work::Task(task.outcome()));
+        let request = Request::new(self, Work::Task(task.outcome(), occasion));
         self.engine().launch(task);
         request
     }

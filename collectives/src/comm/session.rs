@@ -47,7 +47,7 @@ impl Session {
         let rank = group.index_of(engine.post.rank());
         let rank = rank.ok_or_else(|| error!(Group, "the caller is not in the group"))?;
         let schedule = async |run: &Run| first_ranks_id(engine, run.among(group, rank)).await;
-        let id = agree(engine, Context::new(hashed_id(tag), Lane::Subgroup), 0, schedule)?;
+        let id = agree(engine, None, Context::new(hashed_id(tag), Lane::Subgroup), 0, schedule)?;
         Ok(Comm::new(engine, Some(self), id, group.clone(), None))
     }
 

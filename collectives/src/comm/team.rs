@@ -24,7 +24,8 @@ impl Team for Comm {
     fn combine(&self, words: &mut [u64]) -> Result<()> {
         ensure!(self.remote_group().is_none(), Comm, "a window needs an intracommunicator");
         let (receive, operator) = (Buffer::words(words), &Operator::Predefined(Op::BitOr));
+        let allreduce = Collective::Allreduce(Reduction { send: None, receive, operator });
         // SAFETY: the words are ours for the whole call.
-        unsafe { self.run(&Collective::Allreduce(Reduction { send: None, receive, operator })) }
+        unsafe { self.run_as("the creation of a window or of symmetric memory", &allreduce) }
     }
 }

@@ -151,3 +151,11 @@ impl Key {
         [self, Self { source, ..self }, Self { tag, ..self }, Self { source, tag, ..self }]
     }
 }
+
+impl From<Key> for Pattern {
+    fn from(Key { source, tag, .. }: Key) -> Self {
+        let source =
+            if source == Key::ANY_SOURCE { Source::Any } else { Source::Rank(source as Rank) };
+        Self { source, tag: (tag != Key::ANY_TAG).then_some(tag) }
+    }
+}

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use farside_core::{Error, Rank};
 
-use super::{Key, Status};
+use super::{Key, Pattern, Status};
 use crate::Buffer;
 use crate::buffer::Items;
 
@@ -105,6 +105,16 @@ impl Transfer {
     #[inline]
     pub fn buffer(&self) -> Buffer<'_> {
         self.items.buffer()
+    }
+
+    /// The job rank that a send goes to.
+    pub fn receiver(&self) -> Option<Rank> {
+        self.to
+    }
+
+    /// What a receive takes, or a send's own source and tag.
+    pub fn pattern(&self) -> Pattern {
+        self.key.into()
     }
 
     #[inline]

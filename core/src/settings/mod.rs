@@ -3,7 +3,7 @@
 mod value;
 
 use crate::{Result, error};
-pub use value::Bytes;
+pub use value::{Bytes, Delay};
 use value::{Value, choices};
 
 const PREFIX: &str = "FARSIDE_";
@@ -100,6 +100,10 @@ settings! {
         "How much data a rank stores for messages that no receive has matched yet.";
     report_leaks: bool, "FARSIDE_REPORT_LEAKS", "off",
         "Lists the MPI handles that are still alive at finalize.";
+    check: bool, "FARSIDE_CHECK", "off",
+        "Ends the job with a report at the first conflict between RMA calls, or mismatch of collectives.";
+    stall_warning: Delay, "FARSIDE_STALL_WARNING", "60s",
+        "How long a call waits before it says what for, and on whom. It goes on waiting.";
 }
 
 fn parse<T: Value>(name: &str, text: &str) -> Result<T> {
@@ -119,6 +123,11 @@ impl Settings {
             }
         }
         Ok(settings)
+    }
+
+    /// Whether something watches every operation, so that none may take an express lane.
+    pub fn is_observed(&self) -> bool {
+        self.check
     }
 
     /// The settings in this process's environment.
@@ -187,6 +196,18 @@ mod tests {
             assert!(Settings::from_vars([("FARSIDE_UNEXPECTED_BUDGET", size)]).is_err(), "{size}");
         }
         assert!(Settings::from_vars([("FARSIDE_RANKS_PER_NODE", "0")]).is_err());
+    }
+
+    #[test]
+    fn times_are_read_with_any_unit_or_turned_off() {
+        let read = |text| Settings::from_vars([("FARSIDE_STALL_WARNING", text)]).ok();
+        let millis = |text| read(text).unwrap().stall_warning.0.map(|time| time.as_millis());
+        let times = ["", "2", " 250 MS", "1.5min", "1 Hour"].map(millis);
+        assert_eq!(times, [60_000, 2000, 250, 90_000, 3_600_000].map(Some));
+        assert_eq!(["Off", "never", "0", "0s"].map(millis), [None; 4]);
+        for text in ["-1", "s", "3 parsecs", "nan", "inf", "5off", "1e400"] {
+            assert!(read(text).is_none(), "{text}");
+        }
     }
 
     #[test]

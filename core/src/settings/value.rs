@@ -1,6 +1,7 @@
 //! The kinds of value that a setting takes, and how people write them.
 
 use std::num::NonZeroUsize;
+use std::time::Duration;
 
 pub(super) trait Value: Sized {
     /// Reads trimmed text.
@@ -63,6 +64,32 @@ impl Value for Bytes {
 
     fn expects() -> String {
         "a size such as 4096, 64k or 1.5G".into()
+    }
+}
+
+/// A time, written as `90`, `500ms`, `1.5 min` or `2h`; or none, written as `off` or `0`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Delay(pub Option<Duration>);
+
+impl Value for Delay {
+    fn parse(text: &str) -> Option<Self> {
+        let text = text.to_ascii_lowercase();
+        let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+        let seconds = match unit {
+            "off" | "false" | "no" | "never" if number.is_empty() => return Some(Self(None)),
+            "ms" | "msec" => 0.001,
+            "" | "s" | "sec" | "secs" | "second" | "seconds" => 1.0,
+            "m" | "min" | "mins" | "minute" | "minutes" => 60.0,
+            "h" | "hour" | "hours" => 3600.0,
+            _ => return None,
+        };
+        let time =
+            Duration::try_from_secs_f64(number.trim().parse::<f64>().ok()? * seconds).ok()?;
+        Some(Self((!time.is_zero()).then_some(time)))
+    }
+
+    fn expects() -> String {
+        "a time such as 90, 500ms, 1.5min or 2h, or off".into()
     }
 }
 

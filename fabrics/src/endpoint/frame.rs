@@ -36,12 +36,17 @@ pub(super) enum Kind {
     PutSignal,
     /// Bytes for the [`super::Service`].
     Service,
+    /// A stalled rank's question. Nothing waits for it to be served.
+    Inquiry,
+    /// The answer to one.
+    Testimony,
 }
 
 impl Kind {
     pub(super) fn from_code(code: u32) -> Option<Self> {
         use Kind::*;
-        let all = [Reply, Refusal, Nothing, Put, Get, Atomic, PutSignal, Service];
+        let all =
+            [Reply, Refusal, Nothing, Put, Get, Atomic, PutSignal, Service, Inquiry, Testimony];
         all.get(code as usize).copied()
     }
 }

@@ -8,7 +8,7 @@ use bytemuck::{Pod, Zeroable};
 use farside_core::{Rank, Result, ensure, error};
 use parking_lot::RwLock;
 
-use super::{Awaiting, Endpoint};
+use super::{Awaiting, Endpoint, Stall};
 use crate::contract::{Fabric, Key, PackedKey, Place};
 use crate::shm::{Block, Shm};
 
@@ -271,7 +271,7 @@ impl Endpoint {
                     if let Some(key) = port.fabric.import(peer, &descriptor.network_key)? {
                         break Result::Ok((key, Arc::clone(&port.fabric)));
                     }
-                    waiter.pause()?;
+                    waiter.pause(|| Stall::new(format!("a connection to rank {peer}")))?;
                 }
             })
             .transpose()?;

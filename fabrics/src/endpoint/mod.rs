@@ -10,8 +10,10 @@ mod frame;
 mod memory;
 mod port;
 mod requests;
+mod roll_call;
 mod serve;
 mod signal;
+mod stall;
 mod transfer;
 mod wait;
 
@@ -33,8 +35,12 @@ pub use memory::{Audience, Descriptor, Domain, Exposed, Exposure, Remote};
 use port::Port;
 pub use requests::Answer;
 use requests::Line;
+use roll_call::Inquiries;
+pub use roll_call::{Question, Witness};
 pub use serve::Service;
 pub use signal::{Signal, SignalOp};
+pub use stall::Stall;
+use stall::Stalls;
 pub use wait::{Awaiting, Waiter};
 
 const HOME: &str = "home";
@@ -51,6 +57,8 @@ pub struct Endpoint {
     /// The first loss of a connection. It ends every wait from then on.
     failure: OnceLock<Error>,
     agents: Agents,
+    stalls: Stalls,
+    inquiries: Inquiries,
     lines: PeerTable<Line>,
     homes: PeerTable<Remote>,
     exposures: Arc<Exposures>,
@@ -83,6 +91,8 @@ impl Endpoint {
             parked: AtomicBool::new(false),
             failure: OnceLock::new(),
             agents: Agents::default(),
+            stalls: Stalls::default(),
+            inquiries: Inquiries::default(),
             lines: PeerTable::default(),
             homes: PeerTable::default(),
             exposures: Arc::default(),

@@ -147,6 +147,14 @@ impl Sender {
                 endpoint.accept_reply(from, Err(error!(RmaRange, "rank {from} refused: {why}")));
                 return None;
             }
+            Kind::Inquiry => {
+                let bytes = endpoint.inquiries.answer(frame)?;
+                return Some(Reply { to: from, kind: Kind::Testimony, bytes });
+            }
+            Kind::Testimony => {
+                endpoint.inquiries.hear(from, frame);
+                return None;
+            }
             request => request,
         };
         let awaited = header.awaited != 0;

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::frame::{Header, Kind};
-use super::{Awaiting, Endpoint};
+use super::{Awaiting, Endpoint, Stall};
 use crate::contract::{Completion, Posted, Ticket, Urgency};
 
 /// Bounds the replies that a peer may have to store for us.
@@ -44,6 +44,12 @@ pub(super) struct Line {
     sending: Lock<Sending>,
     /// Never held across a call to the fabric, so that a poll can take it.
     awaited: Mutex<VecDeque<Awaited>>,
+}
+
+impl Line {
+    pub(super) fn awaits_reply(&self) -> bool {
+        !self.awaited.lock().is_empty()
+    }
 }
 
 #[derive(Default)]
@@ -112,16 +118,35 @@ impl Endpoint {
         sequel: Sequel,
     ) -> Result<()> {
         // SAFETY: passed on from the caller.
-        self.persist(|| unsafe { self.try_send(peer, kind, parts, sequel) }).map(drop)
+        self.persist_to(peer, || unsafe { self.try_send(peer, kind, parts, sequel) }).map(drop)
     }
 
     /// Posts until the fabric is no longer busy.
     #[inline]
-    pub(super) fn persist(&self, mut post: impl FnMut() -> Result<Posted>) -> Result<Posted> {
+    pub(super) fn persist(&self, post: impl FnMut() -> Result<Posted>) -> Result<Posted> {
+        self.persist_as(|| Stall::new("room in a queue of the fabric"), post)
+    }
+
+    /// [`Self::persist`] for posts to `peer`.
+    #[inline]
+    pub(super) fn persist_to(
+        &self,
+        peer: Rank,
+        post: impl FnMut() -> Result<Posted>,
+    ) -> Result<Posted> {
+        self.persist_as(|| Stall::new(format!("room in the queue to rank {peer}")), post)
+    }
+
+    #[inline]
+    fn persist_as(
+        &self,
+        describe: impl Fn() -> Stall,
+        mut post: impl FnMut() -> Result<Posted>,
+    ) -> Result<Posted> {
         let mut waiter = self.waiter(Awaiting::Fabric);
         loop {
             match post()? {
-                Posted::Busy => waiter.pause()?,
+                Posted::Busy => waiter.pause(&describe)?,
                 taken => return Ok(taken),
             }
         }

@@ -69,7 +69,7 @@ impl Endpoint {
         reply: &mut Vec<u8>,
     ) -> Result<()> {
         match kind {
-            Kind::Reply | Kind::Refusal | Kind::Nothing => Ok(()),
+            Kind::Reply | Kind::Refusal | Kind::Inquiry | Kind::Testimony | Kind::Nothing => Ok(()),
             Kind::Put => self.serve_put(request),
             Kind::Get => self.serve_get(origin, take(&mut request)?, reply),
             Kind::Atomic => {

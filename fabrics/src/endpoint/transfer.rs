@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::frame::{Kind, Span, WordUpdate};
 use super::requests::Sequel;
-use super::{Answer, Domain, Endpoint, Remote};
+use super::{Answer, Domain, Endpoint, Remote, Stall};
 use crate::contract::{Atomic, AtomicOp, Completion, Piece, Posted};
 
 /// Who carried a put.
@@ -77,7 +77,7 @@ impl Endpoint {
         in_batches(from, offset, max_pieces, max_len, |batch, offset| {
             if let Some(place) = to.nearest(offset)
                 // SAFETY: passed on from the caller.
-                && self.persist(|| unsafe { port.fabric.put(place, batch, done) })? == Posted::Yes
+                && self.persist_to(place.peer, || unsafe { port.fabric.put(place, batch, done) })? == Posted::Yes
             {
                 return Ok(());
             }
@@ -140,7 +140,7 @@ impl Endpoint {
             let mut step = (len - copied).min(port.abilities.max_transfer);
             let posted = from.nearest(at).map_or(Ok(Posted::Unable), |place| {
                 // SAFETY: passed on from the caller.
-                self.persist(|| unsafe { port.fabric.get(place, to, step, done) })
+                self.persist_to(place.peer, || unsafe { port.fabric.get(place, to, step, done) })
             })?;
             if posted == Posted::Unable {
                 step = step.min(self.max_request(from.peer()));
@@ -159,8 +159,9 @@ impl Endpoint {
     /// # Safety
     /// The owner still exposes the memory.
     pub unsafe fn read(&self, from: &Remote, offset: usize, to: &mut [u8]) -> Result<()> {
-        // SAFETY: the buffer and the completion outlive `completing`.
-        self.completing(|done| unsafe {
+        let describe = || Stall::new(format!("a read of the memory of rank {}", from.peer()));
+        // SAFETY: the buffer and the completion outlive the wait.
+        self.completing_as(describe, |done| unsafe {
             self.get(from, offset, to.as_mut_ptr(), to.len(), Some(done))
         })
     }
@@ -180,7 +181,8 @@ impl Endpoint {
         done: Option<&Completion>,
     ) -> Result<()> {
         // SAFETY: passed on from the caller.
-        self.persist(|| unsafe { self.try_atomic(at, offset, atomic, old, done) }).map(drop)
+        self.persist_to(at.peer(), || unsafe { self.try_atomic(at, offset, atomic, old, done) })
+            .map(drop)
     }
 
     /// [`Self::atomic`], except that it answers [`Posted::Busy`] instead of waiting.
@@ -232,8 +234,9 @@ impl Endpoint {
     /// The owner still exposes the memory.
     pub unsafe fn fetch(&self, at: &Remote, offset: usize, atomic: Atomic) -> Result<u64> {
         let mut old = [0; 8];
-        // SAFETY: the buffer and the completion outlive `completing`.
-        self.completing(|done| unsafe {
+        let describe = || Stall::new(format!("an atomic on the memory of rank {}", at.peer()));
+        // SAFETY: the buffer and the completion outlive the wait.
+        self.completing_as(describe, |done| unsafe {
             self.atomic(at, offset, atomic, old.as_mut_ptr(), Some(done))
         })?;
         // SAFETY: the buffer holds the widest word.
@@ -250,7 +253,7 @@ impl Endpoint {
         // SAFETY: passed on from the caller.
         unsafe { self.confirm_requests(peer, done) }?;
         // SAFETY: passed on from the caller.
-        self.persist(|| unsafe { self.try_flush_network(peer, done) }).map(drop)
+        self.persist_to(peer, || unsafe { self.try_flush_network(peer, done) }).map(drop)
     }
 
     /// The part of [`Self::start_flush`] that covers the NIC's operations, without waiting.
@@ -269,8 +272,9 @@ impl Endpoint {
 
     /// Waits until all that any thread has posted to `peer` is complete at both ends.
     pub fn flush(&self, peer: Rank) -> Result<()> {
-        // SAFETY: the completion outlives `completing`.
-        self.completing(|done| unsafe { self.start_flush(peer, done) })?;
+        let describe = || Stall::new(format!("a flush of rank {peer}"));
+        // SAFETY: the completion outlives the wait.
+        self.completing_as(describe, |done| unsafe { self.start_flush(peer, done) })?;
         self.check_health()
     }
 }

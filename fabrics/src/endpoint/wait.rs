@@ -6,7 +6,8 @@ use farside_core::Result;
 use farside_core::host;
 use farside_core::progress::{Backoff, Patience};
 
-use super::Endpoint;
+use super::stall::Watch;
+use super::{Endpoint, Stall};
 use crate::Job;
 use crate::contract::Completion;
 
@@ -23,20 +24,25 @@ pub enum Awaiting {
 }
 
 /// One wait. Call [`Self::pause`] between looks at the condition.
+///
+/// Each way of waiting takes a `describe`, which is called only if the wait stalls.
 pub struct Waiter<'a> {
     endpoint: &'a Endpoint,
     awaiting: Awaiting,
     backoff: Backoff,
     turns: u32,
+    watch: Option<Watch>,
 }
 
 impl Waiter<'_> {
     /// A wait this short is over before telling neighbours that we poll would pay.
     const TURNS_UNANNOUNCED: u32 = 8;
+    /// A wait that is too busy to sleep looks at the clock once in this many turns.
+    const TURNS_UNWATCHED: u32 = 1 << 14;
 
     /// Makes progress, or else spins, yields or sleeps. Fails once a connection has been lost.
-    pub fn pause(&mut self) -> Result<()> {
-        self.pause_unless(|| false);
+    pub fn pause(&mut self, describe: impl Fn() -> Stall) -> Result<()> {
+        self.pause_unless(|| false, &describe);
         self.endpoint.check_health()
     }
 
@@ -47,15 +53,18 @@ impl Waiter<'_> {
 
     /// Before it sleeps it has a last look at `done`, so that no ring is missed.
     #[inline]
-    fn pause_unless(&mut self, done: impl FnOnce() -> bool) {
+    fn pause_unless(&mut self, done: impl FnOnce() -> bool, describe: &impl Fn() -> Stall) {
         let endpoint = self.endpoint;
         self.turns = self.turns.saturating_add(1);
         if self.turns == Self::TURNS_UNANNOUNCED {
             endpoint.shm.attend();
+        } else if self.turns.is_multiple_of(Self::TURNS_UNWATCHED) {
+            endpoint.keep_watch(&mut self.watch, describe);
         }
         if self.progress() {
             self.backoff.reset();
         } else if let Some(limit) = self.backoff.step() {
+            endpoint.keep_watch(&mut self.watch, describe);
             let roused = endpoint.shm.bell().sleep_unless(limit, || {
                 let news = self.progress() || done();
                 endpoint.agents.take_over();
@@ -77,14 +86,19 @@ impl Waiter<'_> {
 
     /// Pauses until `done`, or until a connection is lost.
     #[inline]
-    pub fn until(mut self, mut done: impl FnMut() -> bool) -> Result<()> {
+    pub fn until(
+        mut self,
+        mut done: impl FnMut() -> bool,
+        describe: impl Fn() -> Stall,
+    ) -> Result<()> {
         let mut finished = done();
         while !finished {
             self.endpoint.check_health()?;
-            self.pause_unless(|| {
+            let look = || {
                 finished = done();
                 finished
-            });
+            };
+            self.pause_unless(look, &describe);
             finished = finished || done();
         }
         Ok(())
@@ -94,7 +108,13 @@ impl Waiter<'_> {
 impl Drop for Waiter<'_> {
     #[inline]
     fn drop(&mut self) {
-        if self.turns >= Self::TURNS_UNANNOUNCED && self.endpoint.shm.leave() {
+        if self.turns < Self::TURNS_UNANNOUNCED {
+            return;
+        }
+        if let Some(notice) = self.watch.and_then(|watch| watch.notice) {
+            self.endpoint.inquiries.take_down(notice);
+        }
+        if self.endpoint.shm.leave() {
             self.endpoint.hand_over_mail();
         }
     }
@@ -108,23 +128,28 @@ impl Endpoint {
             Awaiting::Bell => self.patience,
             Awaiting::Fabric | Awaiting::Memory => self.patience.unannounced(),
         };
-        Waiter { endpoint: self, awaiting, backoff: Backoff::new(patience), turns: 0 }
+        Waiter { endpoint: self, awaiting, backoff: Backoff::new(patience), turns: 0, watch: None }
     }
 
     /// Drives the hooks until `done`. Whoever makes it true rings our bell, or is a hook or a
     /// request. It is not called again once it has said yes.
     #[inline]
-    pub fn wait(&self, done: impl FnMut() -> bool) -> Result<()> {
-        self.waiter(Awaiting::Bell).until(done)
+    pub fn wait(&self, done: impl FnMut() -> bool, describe: impl Fn() -> Stall) -> Result<()> {
+        self.waiter(Awaiting::Bell).until(done, describe)
     }
 
     /// Waits, running no hook, until every ticket of `completion` has finished. It never returns
     /// before that, since the fabric still holds the buffers.
     #[inline]
     pub fn complete(&self, completion: &Completion) -> Result<()> {
+        self.complete_as(completion, || self.awaited_operations())
+    }
+
+    #[inline]
+    fn complete_as(&self, completion: &Completion, describe: impl Fn() -> Stall) -> Result<()> {
         let mut waiter = self.waiter(Awaiting::Fabric);
         while !completion.is_done() {
-            waiter.pause_unless(|| completion.is_done());
+            waiter.pause_unless(|| completion.is_done(), &describe);
         }
         completion.result()
     }
@@ -132,9 +157,19 @@ impl Endpoint {
     /// Lets `post` start operations on a completion, and waits for them even if it fails.
     #[inline]
     pub fn completing(&self, post: impl FnOnce(&Completion) -> Result<()>) -> Result<()> {
+        self.completing_as(|| self.awaited_operations(), post)
+    }
+
+    /// [`Self::completing`] for a caller that can say what the operations are.
+    #[inline]
+    pub fn completing_as(
+        &self,
+        describe: impl Fn() -> Stall,
+        post: impl FnOnce(&Completion) -> Result<()>,
+    ) -> Result<()> {
         let done = Completion::new();
         let posted = post(&done);
-        posted.and(self.complete(&done))
+        posted.and(self.complete_as(&done, describe))
     }
 
     /// Serves the fabrics and runs the hooks, once. Says whether anything happened.

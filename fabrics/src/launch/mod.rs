@@ -4,6 +4,7 @@ mod claim;
 mod pmi;
 mod pmix;
 mod singleton;
+mod stall;
 
 use std::collections::BTreeMap;
 use std::env;
@@ -12,6 +13,7 @@ use farside_core::{Rank, Result, ensure, error};
 
 pub use pmi::wire as pmi_wire;
 pub use singleton::Singleton;
+pub use stall::watch_start;
 
 /// One rank's line to whatever started the job. Any thread may call it.
 pub trait Launcher: Send + Sync {
@@ -27,6 +29,10 @@ pub trait Launcher: Send + Sync {
     fn put(&self, key: &str, value: &[u8]) -> Result<()>;
     /// Waits for every rank, after which all that they have published can be read.
     fn fence(&self) -> Result<()>;
+    /// The ranks that are not in a fence now, if the launcher can tell.
+    fn absent_from_fence(&self) -> Option<Vec<Rank>> {
+        None
+    }
     /// Fetches what `rank` published under `key` before an earlier fence.
     fn get(&self, rank: Rank, key: &str) -> Result<Vec<u8>>;
     /// Tells the launcher that this rank ends in good order.

@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use bytemuck::bytes_of;
 use farside_core::{Lock, Rank, Result};
 use farside_fabrics::contract::{Atomic, Completion, Posted};
-use farside_fabrics::endpoint::{Awaiting, Endpoint, Remote};
+use farside_fabrics::endpoint::{Awaiting, Endpoint, Remote, Stall};
 use parking_lot::Mutex;
 
 use super::tenure::{Entry, Tenure};
@@ -96,7 +96,8 @@ impl Leases {
     /// Gives back every lease, and waits for those that the agent is giving back.
     pub(crate) fn surrender_all(&self, endpoint: &Endpoint) -> Result<()> {
         self.surrender(endpoint, ..)?;
-        endpoint.waiter(Awaiting::Fabric).until(|| self.stripes.iter().all(Tenure::is_vacant))
+        let are_vacant = || self.stripes.iter().all(Tenure::is_vacant);
+        endpoint.waiter(Awaiting::Fabric).until(are_vacant, || Stall::new("its atomics to land"))
     }
 
     fn give_back(&self, endpoint: &Endpoint, mask: u64) -> Result<()> {

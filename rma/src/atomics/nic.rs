@@ -7,7 +7,7 @@ use bytemuck::{bytes_of, cast_slice_mut};
 use farside_core::datatype::Run;
 use farside_core::{Rank, Result};
 use farside_fabrics::contract::{Atomic, Completion, Piece as Bytes, Urgency};
-use farside_fabrics::endpoint::{Awaiting, Endpoint, Remote};
+use farside_fabrics::endpoint::{Awaiting, Endpoint, Remote, Stall};
 use smallvec::SmallVec;
 
 use super::lease::{CLOSED, LEASES, LOCKED, Leases, class_of};
@@ -167,20 +167,24 @@ impl<'a> NicMemory<'a> {
         }
 
         let mut waiter = endpoint.waiter(Awaiting::Fabric);
+        let describe = || {
+            let owner = self.target.peer();
+            Stall::new(format!("other ranks' atomic updates of the memory of rank {owner} to end"))
+        };
         let mut leases = 0;
         loop {
             let found = fetch(Atomic::compare_swap(leases, leases | bits))?;
             if found == leases {
                 break;
             } else if found & LOCKED != 0 {
-                waiter.pause()?;
+                waiter.pause(describe)?;
             }
             leases = found & LEASES;
         }
         if words && leases != 0 {
             self.recall_leases(stripe)?;
             while fetch(Atomic::READ)? & LEASES != 0 {
-                waiter.pause()?;
+                waiter.pause(describe)?;
             }
         }
         drop(waiter);

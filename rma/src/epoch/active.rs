@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use bytemuck::bytes_of;
 use farside_core::{Group, Rank, Result, ensure, error};
 use farside_fabrics::contract::Urgency;
-use farside_fabrics::endpoint::{Signal, SignalOp};
+use farside_fabrics::endpoint::{Signal, SignalOp, Stall};
 use parking_lot::Mutex;
 
 use super::Mode;
@@ -34,6 +34,10 @@ impl Posts {
         posts.insert(place, target);
     }
 
+    pub(crate) fn has(&self, target: Rank) -> bool {
+        self.0.lock().binary_search(&target).is_ok()
+    }
+
     fn take(&self, target: Rank) -> bool {
         let mut posts = self.0.lock();
         posts.binary_search(&target).map(|place| posts.remove(place)).is_ok()
@@ -48,7 +52,7 @@ impl Window {
         }
         self.check_no_exposure_epoch("fence")?;
         self.close_opened(|_| Ok(()))?;
-        self.barrier()?;
+        self.barrier_in("a fence")?;
         self.epochs.set_mode(if hints.no_succeed { Mode::Idle } else { Mode::Fence });
         Ok(())
     }
@@ -63,7 +67,7 @@ impl Window {
             self.epochs.set_mode(Mode::Idle);
         }
         let mut state = self.epochs.state.lock();
-        state.exposed = true;
+        state.exposed = Some(origins.clone());
         state.completions += origins.size() as u64;
         drop(state);
         let header = Header::new(Kind::Posted, self.served.card.window, self.rank() as u64);
@@ -101,8 +105,9 @@ impl Window {
 
     /// Ends the epoch that [`Self::post`] began, once every origin has completed.
     pub fn wait(&self) -> Result<()> {
-        self.endpoint().wait(self.all_completed("wait")?)?;
-        self.epochs.state.lock().exposed = false;
+        let origins = || self.epochs.state.lock().exposed.clone().unwrap_or(Group::empty());
+        self.endpoint().wait(self.all_completed("wait")?, || self.stalled_exposure(&origins()))?;
+        self.epochs.state.lock().exposed = None;
         Ok(())
     }
 
@@ -114,13 +119,13 @@ impl Window {
             self.endpoint().check_health()?;
         }
         let ended = all_completed();
-        self.epochs.state.lock().exposed = !ended;
+        self.epochs.state.lock().exposed.take_if(|_| ended);
         Ok(ended)
     }
 
     fn all_completed(&self, call: &str) -> Result<impl Fn() -> bool> {
         let state = self.epochs.state.lock();
-        ensure!(state.exposed, RmaSync, "{call} needs a post before it");
+        ensure!(state.exposed.is_some(), RmaSync, "{call} needs a post before it");
         let (count, expected) = (self.served.word(Control::COMPLETIONS), state.completions);
         // Acquire: pairs with the origins' signals, so we see what they wrote.
         Ok(move || count.load(Ordering::Acquire) >= expected)
@@ -131,7 +136,8 @@ impl Window {
         let named = (self.epochs.state.lock().started.as_ref())
             .is_some_and(|targets| targets.contains(target.peer()));
         ensure!(named, RmaSync, "rank {rank} is not in the group that was given to start");
-        self.endpoint().wait(|| self.served.posts.take(rank))
+        let describe = || Stall::new(format!("a post from rank {} in {self}", target.peer()));
+        self.endpoint().wait(|| self.served.posts.take(rank), describe)
     }
 
     fn check_members(&self, group: &Group) -> Result<()> {

@@ -144,7 +144,7 @@ impl Window {
     #[inline]
     pub(crate) fn flush_targets<'a>(
         &self,
-        targets: impl Iterator<Item = &'a Target>,
+        targets: impl Iterator<Item = &'a Target> + Clone,
     ) -> Result<()> {
         // Our stores reach every CPU before any later load or store of ours.
         fence(Ordering::SeqCst);
@@ -152,9 +152,11 @@ impl Window {
             return Ok(());
         }
         let endpoint = self.endpoint();
-        endpoint.completing(|done| {
-            targets.filter(|target| !target.synchronous).try_for_each(|target| {
-                // SAFETY: the completion outlives `completing`.
+        let targets = targets.filter(|target| !target.synchronous);
+        let describe = || self.stalled_flush(targets.clone());
+        endpoint.completing_as(describe, |done| {
+            targets.clone().try_for_each(|target| {
+                // SAFETY: the completion outlives the wait.
                 unsafe { endpoint.start_flush(target.peer(), done) }
             })
         })?;

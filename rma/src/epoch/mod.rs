@@ -58,8 +58,8 @@ struct State {
     opened: Vec<Rank>,
     /// The targets of the start epoch.
     started: Option<Group>,
-    /// Whether an exposure epoch is open, and the count of completions that ends the last one.
-    exposed: bool,
+    /// The origins of the open exposure epoch, and the count of completions that ends the last one.
+    exposed: Option<Group>,
     completions: u64,
 }
 
@@ -178,7 +178,7 @@ impl Window {
     }
 
     fn check_no_exposure_epoch(&self, call: &str) -> Result<()> {
-        let exposed = self.epochs.state.lock().exposed;
+        let exposed = self.epochs.state.lock().exposed.is_some();
         ensure!(!exposed, RmaSync, "{call} is not allowed between a post and its wait");
         Ok(())
     }

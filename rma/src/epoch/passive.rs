@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use farside_core::{Rank, Result, ensure, host};
 use farside_fabrics::contract::Atomic;
-use farside_fabrics::endpoint::{Awaiting, Endpoint, Remote, Waiter};
+use farside_fabrics::endpoint::{Awaiting, Waiter};
 
 use super::Mode;
 use super::rwlock::{self, Word};
@@ -115,7 +115,7 @@ impl Window {
 
     #[inline(always)]
     fn lock_word<'a>(&'a self, target: &'a Target) -> LockWord<'a> {
-        LockWord { endpoint: self.endpoint(), control: &target.control, wait: None }
+        LockWord { window: self, target, wait: None }
     }
 }
 
@@ -160,8 +160,8 @@ impl Express<'_> {
 
 /// A target's lock word. Its control block stays exposed until every rank has freed the window.
 struct LockWord<'a> {
-    endpoint: &'a Endpoint,
-    control: &'a Remote,
+    window: &'a Window,
+    target: &'a Target,
     /// The wait, and the value that it saw last.
     wait: Option<(Waiter<'a>, u64)>,
 }
@@ -169,11 +169,12 @@ struct LockWord<'a> {
 impl LockWord<'_> {
     #[inline(always)]
     fn fetch(&self, atomic: Atomic) -> Result<u64> {
+        let control = &self.target.control;
         // SAFETY: the word is aligned, and exposed as the type says.
         unsafe {
-            match self.control.mapped_for_atomics() {
+            match control.mapped_for_atomics() {
                 Some(control) => Ok(atomic.execute(control.add(Control::LOCK))),
-                None => self.endpoint.fetch(self.control, Control::LOCK, atomic),
+                None => self.window.endpoint().fetch(control, Control::LOCK, atomic),
             }
         }
     }
@@ -191,9 +192,9 @@ impl Word for LockWord<'_> {
     }
 
     fn look_again(&mut self) -> Result<u64> {
-        let fresh = || (self.endpoint.waiter(Awaiting::Memory), 0);
+        let fresh = || (self.window.endpoint().waiter(Awaiting::Memory), 0);
         let (mut waiter, last) = self.wait.take().unwrap_or_else(fresh);
-        waiter.pause()?;
+        waiter.pause(|| self.window.stalled_lock(self.target))?;
         let seen = self.fetch(Atomic::READ)?;
         if seen != last {
             // The queue is moving. Asleep, we would hold it up when our turn comes.
@@ -205,14 +206,13 @@ impl Word for LockWord<'_> {
 
     #[inline(always)]
     fn add(&mut self, value: u64) -> Result<()> {
-        if self.control.mapped_for_atomics().is_some() {
+        let (endpoint, control) = (self.window.endpoint(), &self.target.control);
+        if control.mapped_for_atomics().is_some() {
             return self.fetch_add(value).map(drop);
         }
         let no_result = std::ptr::null_mut();
         // SAFETY: there is no result, and freeing the window flushes this.
-        unsafe {
-            self.endpoint.atomic(self.control, Control::LOCK, Atomic::add(value), no_result, None)
-        }
+        unsafe { endpoint.atomic(control, Control::LOCK, Atomic::add(value), no_result, None) }
     }
 
     fn now(&mut self) -> Duration {

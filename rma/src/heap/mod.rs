@@ -73,6 +73,7 @@ impl Heap {
     ) -> Result<Self> {
         let endpoint = team.runtime().endpoint();
         let window = Window::create_dynamic(team, hints)?;
+        window.set_name("symmetric heap");
         let cards = Window::allocate(team, size_of::<Card>(), 1, Hints::default())?;
         let prepared = reserve(endpoint).and_then(|reservation| {
             let size = reservation.size() / 2;

@@ -49,7 +49,7 @@ impl Heap {
     }
 
     /// [`Self::quiet`] for just these ranks.
-    pub fn flush(&self, ranks: impl IntoIterator<Item = Rank>) -> Result<()> {
+    pub fn flush(&self, ranks: impl IntoIterator<Item = Rank, IntoIter: Clone>) -> Result<()> {
         // A rank that we have never met has nothing to complete.
         self.window.flush_targets(ranks.into_iter().filter_map(|it| self.window.targets.get(it)))
     }

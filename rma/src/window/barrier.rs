@@ -14,9 +14,14 @@ impl Window {
     /// A round's two flags are used in turn. A rank can be only one barrier ahead of another, so
     /// a signal never overtakes one that is meant for the same flag.
     pub fn barrier(&self) -> Result<()> {
+        self.barrier_in("a barrier")
+    }
+
+    /// [`Self::barrier`] as a part of `call`.
+    pub(crate) fn barrier_in(&self, call: &str) -> Result<()> {
         // Relaxed: collective calls on one window never run at once.
-        let generation = self.barriers.load(Ordering::Relaxed) + 1;
-        self.barriers.store(generation, Ordering::Relaxed);
+        let generation = self.served.barriers.load(Ordering::Relaxed) + 1;
+        self.served.barriers.store(generation, Ordering::Relaxed);
         let (endpoint, size) = (self.endpoint(), self.group.size());
         for round in 0..size.next_power_of_two().ilog2() {
             let at = &self.target((self.rank + (1 << round)) % size)?.control;
@@ -26,7 +31,8 @@ impl Window {
             unsafe { endpoint.signal(signal) }?;
             let flag = self.served.word(offset);
             // Acquire: pairs with the signal, so we see what its sender did before the barrier.
-            endpoint.wait(|| flag.load(Ordering::Acquire) == generation)?;
+            let is_raised = || flag.load(Ordering::Acquire) == generation;
+            endpoint.wait(is_raised, || self.stalled_barrier(call, generation))?;
         }
         Ok(())
     }

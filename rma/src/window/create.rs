@@ -237,9 +237,10 @@ impl<'a> Creation<'a> {
             offset: offset as u64,
             size: memory.size as u64,
         };
-        let (posts, regions, leases) = Default::default();
+        let (posts, regions, leases, barriers, met) = Default::default();
         let seats = Seats::new(neighbours(team.rank()));
-        let served = Arc::new(Served { card, domain, seats, posts, regions, leases });
+        let served =
+            Arc::new(Served { card, domain, seats, posts, regions, leases, barriers, met });
         runtime.handlers.windows.write().insert(card.window, Arc::clone(&served));
         runtime.directory.publish(self.endpoint, &card);
         let window = Window {
@@ -254,7 +255,7 @@ impl<'a> Creation<'a> {
             base: memory.base,
             synchronous: self.on_one_node
                 && matches!(flavour, Flavour::Allocated | Flavour::Shared),
-            barriers: 0.into(),
+            name: Default::default(),
             freed: false.into(),
             _user_memory: memory.user,
             library_memory: ManuallyDrop::new(memory.library),

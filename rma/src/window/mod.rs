@@ -3,8 +3,10 @@
 mod barrier;
 mod create;
 mod dynamic;
+mod stall;
 mod target;
 
+use std::fmt;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -12,15 +14,17 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use farside_core::{Group, PeerTable, Rank, Result, ensure};
 use farside_fabrics::endpoint::{Domain, Endpoint, Exposure};
 use farside_fabrics::shm::Block;
+use parking_lot::Mutex;
 
 use crate::Runtime;
 use crate::atomics::cpu::{MappedMemory, Seats};
 use crate::atomics::lease::Leases;
 use crate::control::Control;
-use crate::directory::Card;
+use crate::directory::{self, Card};
 use crate::epoch::{Epochs, Posts};
 pub use create::Team;
 use dynamic::Regions;
+use stall::Met;
 pub(crate) use target::{Access, Target};
 
 /// How a window came by its memory.
@@ -74,7 +78,7 @@ pub struct Window {
     base: usize,
     /// Whether every operation on every target is complete when it returns.
     pub(crate) synchronous: bool,
-    barriers: AtomicU64,
+    name: Mutex<String>,
     freed: AtomicBool,
     _user_memory: Option<Exposure>,
     /// Kept for ever unless all ranks free the window, since the others may still write to it.
@@ -90,6 +94,9 @@ pub(crate) struct Served {
     pub(crate) regions: Regions,
     /// Our leases on each target, in the NIC's domain.
     pub(crate) leases: PeerTable<Arc<Leases>>,
+    /// How many of the window's barriers this rank has entered.
+    barriers: AtomicU64,
+    met: Met,
 }
 
 impl Served {
@@ -131,6 +138,16 @@ impl Window {
         self.flavour
     }
 
+    /// What the user calls it on this rank. Empty unless set.
+    pub fn name(&self) -> String {
+        self.name.lock().clone()
+    }
+
+    /// Names it in messages, statistics and traces.
+    pub fn set_name(&self, name: &str) {
+        *self.name.lock() = name.into();
+    }
+
     /// The runtime that it lives in.
     pub fn runtime(&self) -> &Arc<Runtime> {
         &self.runtime
@@ -165,7 +182,7 @@ impl Window {
     pub fn free(&self) -> Result<()> {
         self.end_epochs()?;
         self.retire()?;
-        self.barrier()?;
+        self.barrier_in("the freeing")?;
         // SAFETY: every rank has retired before that barrier.
         unsafe { self.release_on_drop() };
         Ok(())
@@ -193,6 +210,18 @@ impl Window {
     #[inline(always)]
     pub(crate) fn endpoint(&self) -> &Endpoint {
         self.runtime.endpoint()
+    }
+}
+
+/// `window "halo"`, or without a name `window 3` for the third whose first rank is the job's, and
+/// `window 5.3` for the third whose first rank is rank 5.
+impl fmt::Display for Window {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match (self.name(), directory::parts_of(self.served.card.window)) {
+            (name, _) if !name.is_empty() => write!(out, "window {name:?}"),
+            (_, (0, serial)) => write!(out, "window {serial}"),
+            (_, (maker, serial)) => write!(out, "window {maker}.{serial}"),
+        }
     }
 }
 

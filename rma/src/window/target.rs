@@ -169,10 +169,17 @@ impl Target {
 impl Window {
     #[inline(always)]
     pub(crate) fn target(&self, rank: Rank) -> Result<&Target> {
-        self.targets.get_or_try_insert(rank, || self.meet(rank))
+        self.targets.get(rank).map_or_else(|| self.add_target(rank), Ok)
     }
 
     #[cold]
+    fn add_target(&self, rank: Rank) -> Result<&Target> {
+        let target = self.targets.get_or_try_insert(rank, || self.meet(rank))?;
+        // SAFETY: the table never moves a value, and `drop` ends the service before it goes.
+        unsafe { self.served.met.add(target) };
+        Ok(target)
+    }
+
     fn meet(&self, rank: Rank) -> Result<Target> {
         let size = self.group.size();
         ensure!(rank < size, Rank, "rank {} is not among the window's {size} ranks", rank as isize);

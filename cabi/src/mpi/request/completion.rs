@@ -1,5 +1,7 @@
 //! The wait, test and get-status families: three manners of the same three questions.
 
+use farside_rma::raw::Stall;
+
 use super::{Outcome, Phase, Request, status};
 use crate::mpi::prelude::*;
 use crate::runtime;
@@ -40,7 +42,11 @@ impl<'a> Batch<'a> {
     /// Makes progress, until `is_ready` if this is a wait, and says whether it is.
     fn advance(&self, mut is_ready: impl FnMut() -> bool) -> Result<bool> {
         if self.manner == Manner::Wait {
-            runtime::get()?.endpoint().wait(is_ready)?;
+            runtime::get()?.endpoint().wait(is_ready, || {
+                let pending = self.indices_in(Phase::Pending).next();
+                let request = pending.and_then(|index| self.handles[index].get().ok());
+                request.and_then(Request::stall).unwrap_or_else(|| Stall::new("a request"))
+            })?;
             return Ok(true);
         }
         if is_ready() {

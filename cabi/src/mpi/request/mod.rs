@@ -5,6 +5,7 @@ pub mod generalized;
 pub mod status;
 
 use farside_collectives::{self as collectives, Persistent};
+use farside_rma::raw::Stall;
 use parking_lot::Mutex;
 
 use super::comm::Comm;
@@ -95,6 +96,17 @@ impl Request {
             Work::Generalized(request) => request.is_complete(),
         };
         if is_complete { Phase::Complete } else { Phase::Pending }
+    }
+
+    /// What a wait for it is for, if it is active.
+    fn stall(&self) -> Option<Stall> {
+        match &self.work {
+            Work::Done(_) => None,
+            Work::Once(request) => Some(request.stall()),
+            Work::Persistent(_, run) => run.lock().as_ref().map(collectives::Request::stall),
+            Work::OneSided(_) => Some(Stall::new("a one-sided request")),
+            Work::Generalized(_) => Some(Stall::new("a generalized request")),
+        }
     }
 
     /// How a complete request ended.

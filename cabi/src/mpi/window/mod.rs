@@ -225,6 +225,11 @@ pub fn MPI_Win_get_group(win: MPI_Win, group: Out<MPI_Group>) -> Result<()> {
     Ok(())
 }
 
+pub fn MPI_Win_set_name(win: MPI_Win, name: &CStr) -> Result<()> {
+    win.get()?.core.set_name(name.to_string_lossy().trim_end());
+    attribute::set_name(win, name)
+}
+
 pub fn MPI_Win_set_info(win: MPI_Win, info: MPI_Info) -> Result<()> {
     win.get()?.promises.update(&info.contents()?);
     Ok(())

@@ -161,6 +161,16 @@ impl Launcher for Pmi {
         self.channel.barrier()
     }
 
+    fn absent_from_fence(&self) -> Option<Vec<Rank>> {
+        // Only `farside run` has this key. It lists runs of ranks, as `0-2,5-5`.
+        let runs = self.store.starts_with("farside").then(|| self.fetch("farside-absent"))?.ok()?;
+        let run = |text: &str| {
+            let (first, last) = text.split_once('-')?;
+            Some(first.parse().ok()?..=last.parse::<Rank>().ok()?.min(self.size - 1))
+        };
+        Some(runs.split(',').filter_map(run).flatten().collect())
+    }
+
     fn get(&self, rank: Rank, key: &str) -> Result<Vec<u8>> {
         let mut text = String::new();
         for index in 0..MOST_PIECES {

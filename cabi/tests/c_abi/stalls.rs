@@ -1,0 +1,39 @@
+//! What a blocked call says. Each job goes on only once the expected words have been printed.
+
+use std::fs;
+
+use tempfile::NamedTempFile;
+
+use crate::harness::{Program, launch};
+
+/// The way to stall, and the end of the message about it, on three ranks.
+const STALLS: &[(&str, &str)] = &[
+    ("fence", "for a fence of window \"halo\": rank 2 has not reached it"),
+    ("free", "for the freeing of window \"halo\": rank 2 has not reached it"),
+    ("lock", "for the lock of rank 1 in window \"halo\": rank 2 holds it"),
+    ("post", "for a post from rank 2 in window \"halo\""),
+    ("complete", "exposure epoch in window \"halo\": rank 2 has not called complete"),
+    ("barrier", "for a barrier on the world communicator: rank 2 has not reached it"),
+    ("barrier", "rank 2 has not reached it; rank 1 waits too"),
+    ("broadcast", "for a broadcast on a communicator of ranks 0-2: rank 2 has not reached it"),
+    ("reduce", "for a reduce on the world communicator: rank 2 has not reached it"),
+    ("receive", "for a message from rank 2 with tag 7 on a communicator of ranks 0-2"),
+    ("send", "for rank 2 to receive its message with tag 8 on the world communicator"),
+    ("finalize", "for the end of the job (finalize): rank 2 has not reached it"),
+    ("shmem_wait", "to be >= 5 in shmem_int_wait_until: it is -3"),
+    ("shmem_lock", "in shmem_set_lock: rank 2 holds it or is ahead in its queue"),
+];
+
+#[test]
+fn a_stalled_call_says_what_it_waits_for_and_then_completes() {
+    let program = Program::build("observe/stalls.c");
+    for &(stall, expected) in STALLS {
+        let messages = NamedTempFile::new().unwrap();
+        let mut command = program.command(&[stall, messages.path().to_str().unwrap(), expected]);
+        command.env("FARSIDE_STALL_WARNING", "40ms");
+        let output = launch(3, command);
+        let messages = fs::read_to_string(messages).unwrap();
+        assert!(output.ending.success(), "{stall}: {output}\n{messages}");
+        assert!(messages.contains(expected), "{stall}: {messages}");
+    }
+}
