@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::layout::Part;
-use super::run::copy_blocks;
+use super::run::{copy_blocks, copy_field};
 use super::{Layout, Run};
 
 /// A position in the stream of bytes that some items of a [`Layout`] make.
@@ -16,6 +16,13 @@ pub struct Cursor<'a> {
     remaining: usize,
     stack: SmallVec<[Frame<'a>; 4]>,
 }
+
+/// Records are copied a field at a time, this many at once, which stay in the nearest cache.
+const RECORDS_AT_ONCE: usize = 64;
+/// Records with more blocks or bytes than this, or fewer records, gain nothing by that.
+const MOST_FIELDS: usize = 16;
+const LONGEST_RECORD: usize = 256;
+const FEWEST_RECORDS: usize = 8;
 
 /// A list of parts that is being walked, perhaps several times over.
 #[derive(Clone, Copy)]
@@ -39,6 +46,36 @@ impl<'a> Frame<'a> {
         }
         let Part { run, inner, .. } = &self.parts[self.next];
         Some((Run { offset: run.offset.wrapping_add(self.base), ..*run }, inner.as_deref()))
+    }
+
+    /// The bytes in one pass, if the passes are short records of plain blocks and many are to come.
+    #[inline]
+    fn record_len(&self) -> Option<usize> {
+        let len = self.parts.last()?.end;
+        let blocks = |sum, part: &Part| part.inner.is_none().then_some(sum + part.run.count);
+        let suits = self.repeats >= FEWEST_RECORDS
+            && len <= LONGEST_RECORD
+            && self.parts.len() <= MOST_FIELDS
+            && self.parts.iter().try_fold(0, blocks)? <= MOST_FIELDS;
+        suits.then_some(len)
+    }
+
+    /// Goes `count` whole passes on from wherever it is. `visit` gets each block of one pass as a
+    /// run through all of them, and the bytes before that block.
+    #[inline]
+    fn take_records(&mut self, count: usize, mut visit: impl FnMut(Run, usize)) {
+        let (behind, ahead) = self.parts.split_at(self.next);
+        let mut before = 0;
+        for (parts, base) in [(ahead, self.base), (behind, self.base.wrapping_add(self.stride))] {
+            for &Part { run, .. } in parts {
+                for offset in run.blocks().map(|offset| offset.wrapping_add(base)) {
+                    visit(Run { offset, len: run.len, stride: self.stride, count }, before);
+                    before += run.len;
+                }
+            }
+        }
+        self.base = self.base.wrapping_add(self.stride.wrapping_mul(count as isize));
+        self.repeats -= count;
     }
 }
 
@@ -117,7 +154,9 @@ impl<'a> Cursor<'a> {
     /// Those bytes of the items must be readable, and as many writable at `to`.
     pub unsafe fn pack(&mut self, base: *const u8, to: *mut u8, len: usize) {
         // SAFETY: each run lies among the next `len` bytes, which the caller vouches for.
-        self.for_each_run(len, |run, done| unsafe { run.gather(base, to.add(done)) });
+        self.for_each_field(len, |run, at, step| unsafe {
+            copy_field(to.add(at), step, base.wrapping_offset(run.offset), run.stride, run)
+        });
     }
 
     /// Fills the next `len` bytes, or all that remain, of the items at `base` from `from`.
@@ -127,20 +166,54 @@ impl<'a> Cursor<'a> {
     /// Those bytes of the items must be writable, and as many readable at `from`.
     pub unsafe fn unpack(&mut self, base: *mut u8, from: *const u8, len: usize) {
         // SAFETY: each run lies among the next `len` bytes, which the caller vouches for.
-        self.for_each_run(len, |run, done| unsafe { run.scatter(base, from.add(done)) });
+        self.for_each_field(len, |run, at, step| unsafe {
+            copy_field(base.wrapping_offset(run.offset), run.stride, from.add(at), step, run)
+        });
+    }
+
+    /// [`Self::for_each_run`] in whichever order is fastest. `visit` also gets the distance between
+    /// the run's blocks in the stream.
+    #[inline(always)]
+    fn for_each_field(&mut self, len: usize, visit: impl Fn(Run, usize, isize)) {
+        let records = |frame: &mut Frame, start: usize| {
+            let Some(record) = frame.record_len() else { return 0 };
+            let mut done = start;
+            while let count = ((len - done) / record).min(frame.repeats).min(RECORDS_AT_ONCE)
+                && count >= FEWEST_RECORDS
+            {
+                frame.take_records(count, |run, before| visit(run, done + before, record as isize));
+                done += count * record;
+            }
+            done - start
+        };
+        self.walk(len, |run, done| visit(run, done, run.len as isize), records);
     }
 
     /// Steps over `len` bytes, or all that remain, calling `visit` with each run and the number of
     /// bytes before it. For irregular types this is faster than a loop over `next_run`.
     #[inline]
-    pub fn for_each_run(&mut self, len: usize, mut visit: impl FnMut(Run, usize)) {
+    pub fn for_each_run(&mut self, len: usize, visit: impl FnMut(Run, usize)) {
+        self.walk(len, visit, |_, _| 0);
+    }
+
+    /// Between parts, `shortcut` may move the innermost frame on. It gets the bytes so far, and
+    /// returns those that it has passed.
+    #[inline(always)]
+    fn walk(
+        &mut self,
+        len: usize,
+        mut visit: impl FnMut(Run, usize),
+        shortcut: impl Fn(&mut Frame<'a>, usize) -> usize,
+    ) {
         let mut done = 0;
         while let Some(run) = self.next_run(len - done) {
             visit(run, done);
             done += run.bytes();
             let (0, Some(innermost)) = (self.run.count, self.stack.last_mut()) else { continue };
+            let start = done;
+            done += shortcut(innermost, done);
             // A copy stays in registers while plain parts follow one another.
-            let (mut frame, start) = (*innermost, done);
+            let mut frame = *innermost;
             while let Some((run, None)) = frame.upcoming()
                 && run.len * run.count <= len - done
             {

@@ -127,6 +127,28 @@ pub(super) unsafe fn copy_blocks(
     }
 }
 
+/// [`copy_blocks`] for the length and count of `run`, between memory that does not overlap.
+#[inline(always)]
+pub(super) unsafe fn copy_field(
+    to: *mut u8,
+    to_stride: isize,
+    from: *const u8,
+    from_stride: isize,
+    Run { len, count, .. }: Run,
+) {
+    // SAFETY: each word lies within the one block, and the caller vouches for every block.
+    unsafe {
+        if count == 1 && (8..=32).contains(&len) {
+            // The lengths in an irregular type are unpredictable, so none of these is a branch.
+            for at in [0, 8.min(len - 8), 16.min(len - 8), len - 8] {
+                copy_fixed::<8>(to.add(at), from.add(at));
+            }
+        } else {
+            copy_blocks(to, to_stride, from, from_stride, len, count)
+        }
+    }
+}
+
 unsafe fn copy_many(
     mut to: *mut u8,
     to_stride: isize,

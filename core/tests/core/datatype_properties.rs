@@ -77,6 +77,26 @@ proptest! {
     }
 
     #[test]
+    fn long_arrays_of_short_items_pack_and_unpack(seed: u64, count in 9..200usize, piece in 1..9000usize) {
+        let mut models = (0..).map(|turn| Model::writable(seed.wrapping_add(turn), None));
+        let model = models.find(|model| model.datatype.size() <= 300).unwrap();
+        let (source, base) = (model.random_buffer(count, 1), model.base(count));
+        let [mut expected, mut unpacked] = [2, 2].map(|seed| model.random_buffer(count, seed));
+        let (mut reader, mut writer) = (model.datatype.layout().cursor(count), model.datatype.layout().cursor(count));
+        let mut packed = vec![0; reader.remaining()];
+        for piece in packed.chunks_mut(piece) {
+            // SAFETY: both buffers hold the items.
+            unsafe {
+                reader.pack(source.as_ptr().add(base), piece.as_mut_ptr(), piece.len());
+                writer.unpack(unpacked.as_mut_ptr().add(base), piece.as_ptr(), piece.len());
+            }
+        }
+        assert_eq!(packed, model.pack(&source, count), "{}", model.recipe);
+        model.unpack(&mut expected, count, &packed);
+        assert_eq!(unpacked, expected, "{}", model.recipe);
+    }
+
+    #[test]
     fn packing_in_pieces_matches(seed: u64, count in 0..4usize, piece in 1..500usize) {
         let model = Model::random(seed);
         let (buffer, base) = (model.random_buffer(count, seed), model.base(count));
