@@ -46,6 +46,18 @@ impl Ending {
             Self::TimedOut(_) => 124,
         }
     }
+
+    /// Of two failures at about the same time, whether this is the likelier to have come first. A
+    /// rank that loses a peer aborts, exits or at worst crashes, but does not get `SIGKILL`.
+    pub(crate) fn may_have_caused(&self, other: &Self) -> bool {
+        let gravity = |ending: &Self| match ending {
+            Self::Aborted { .. } => Some(0),
+            Self::Failed { .. } | Self::Unfinalized { .. } => Some(1),
+            Self::Killed { signal, .. } => Some(2 + u8::from(*signal == libc::SIGKILL)),
+            _ => None,
+        };
+        gravity(self).zip(gravity(other)).is_some_and(|(ours, theirs)| ours > theirs)
+    }
 }
 
 impl fmt::Display for Ending {

@@ -3,6 +3,7 @@
 //! This crate is internal: it is `farside run`, and the way Farside's tests start jobs.
 
 mod binding;
+mod crew;
 mod ending;
 mod input;
 mod output;
@@ -12,15 +13,14 @@ mod signals;
 mod supervisor;
 mod sys;
 
+use std::fmt;
 use std::fs::File;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 use std::process::{Command, Stdio};
 use std::time::Duration;
-use std::{fmt, thread};
 
 pub use ending::Ending;
-use ranks::Ranks;
 use signals::Signals;
 
 /// A job that has not started yet.
@@ -83,7 +83,8 @@ impl Job {
     /// Runs the job with no input and collects its output. Threads may each run one at once.
     pub fn output(self) -> io::Result<Output> {
         let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
-        let ending = self.execute(Stdio::null(), [&mut stdout, &mut stderr], false, None)?;
+        let no_input = || Ok(Stdio::null());
+        let ending = crew::run(&self, no_input, [&mut stdout, &mut stderr], false, None)?;
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         Ok(Output { ending, stdout: text(&stdout), stderr: text(&stderr) })
     }
@@ -94,34 +95,13 @@ impl Job {
         let signals = Signals::intercept()?;
         let mut stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
         let terminal = stdout.is_terminal();
-        self.execute(
-            input::for_rank_0()?,
+        crew::run(
+            &self,
+            input::for_rank_0,
             [&mut stdout, &mut io::stderr()],
             terminal,
             Some(signals),
         )
-    }
-
-    fn execute(
-        &self,
-        stdin: Stdio,
-        sinks: [&mut (dyn Write + Send); 2],
-        terminal: bool,
-        signals: Option<Signals>,
-    ) -> io::Result<Ending> {
-        let (ranks, sockets, streams) = Ranks::start(self, stdin, terminal)?;
-        let applications = self.ranks().map(|(application, _)| application);
-        let server = pmi::Server::new(sockets.into_iter().zip(applications));
-        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-        thread::scope(|scope| {
-            // Output has its own thread, so that a slow reader cannot delay the end of a job.
-            let forward = || output::forward(streams, sinks, self.label, terminal, theirs);
-            let forwarder = thread::Builder::new().spawn_scoped(scope, forward)?;
-            let ending = supervisor::supervise(&ranks, server, signals, self.timeout);
-            output::await_end(&ours);
-            drop((ranks, ours));
-            forwarder.join().expect("forwarding does not panic").and(ending)
-        })
     }
 
     /// For each rank, the number and the command of its program.

@@ -3,6 +3,7 @@
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::sync::Mutex;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -72,7 +73,8 @@ fn pseudo_terminal() -> io::Result<(OwnedFd, OwnedFd)> {
     Ok((ours, theirs))
 }
 
-struct Sink<'a> {
+/// Where the standard output, or error, of all ranks goes.
+pub struct Sink<'a> {
     to: &'a mut (dyn Write + Send),
     label: bool,
     /// The rank whose line is written but not ended.
@@ -80,7 +82,19 @@ struct Sink<'a> {
     failure: Option<io::Error>,
 }
 
-impl Sink<'_> {
+impl<'a> Sink<'a> {
+    pub fn new(to: &'a mut (dyn Write + Send), label: bool) -> Self {
+        Self { to, label, open_line: None, failure: None }
+    }
+
+    /// Whether all was written, or else nobody wanted the rest.
+    pub fn outcome(&self) -> io::Result<()> {
+        match self.failure.as_ref().filter(|failure| failure.kind() != ErrorKind::BrokenPipe) {
+            Some(cause) => Err(io::Error::other(format!("cannot write the job's output: {cause}"))),
+            None => Ok(()),
+        }
+    }
+
     fn write(&mut self, rank: usize, text: &[u8]) {
         let Some(&last) = text.last() else { return };
         if self.open_line.take_if(|owner| *owner != rank).is_some() {
@@ -120,12 +134,11 @@ impl Sink<'_> {
 /// Forwards until every stream has ended, or the other end of `line` is closed. Then closes `line`.
 pub fn forward(
     mut streams: Vec<Stream>,
-    sinks: [&mut (dyn Write + Send); 2],
-    label: bool,
+    sinks: &[Mutex<Sink>; 2],
     terminal: bool,
     line: UnixStream,
 ) -> io::Result<()> {
-    let mut sinks = sinks.map(|to| Sink { to, label, open_line: None, failure: None });
+    let sink_of = |stream: &Stream| sinks[stream.sink].lock().expect("writing does not panic");
     let mut buffer = vec![0; 64 << 10];
     let mut job_is_over = false;
     while !streams.is_empty() && !job_is_over {
@@ -136,7 +149,7 @@ pub fn forward(
         job_is_over = ready[streams.len()];
         let mut ready = ready.into_iter();
         streams.retain_mut(|stream| {
-            let sink = &mut sinks[stream.sink];
+            let sink = &mut sink_of(stream);
             let open = ready.next() == Some(false)
                 || matches!(stream.pump(&mut buffer, sink), Ok(1..) | Err(Errno::AGAIN));
             if !open || terminal && stream.last_read.elapsed() >= PROMPT_DELAY {
@@ -148,17 +161,13 @@ pub fn forward(
     }
     for mut stream in streams {
         // Bounded, since a process that has left the job may still be writing.
-        let (sink, mut left) = (&mut sinks[stream.sink], LONGEST_LINE);
+        let (sink, mut left) = (&mut sink_of(&stream), LONGEST_LINE);
         while let (1.., Ok(length @ 1..)) = (left, stream.pump(&mut buffer, sink)) {
             left = left.saturating_sub(length);
         }
         stream.flush(sink);
     }
-    let mut failures = sinks.into_iter().filter_map(|sink| sink.failure);
-    match failures.find(|failure| failure.kind() != ErrorKind::BrokenPipe) {
-        Some(failure) => Err(io::Error::other(format!("cannot write the job's output: {failure}"))),
-        None => Ok(()),
-    }
+    Ok(())
 }
 
 /// Waits a moment for [`forward`], which has the other end of `line`, to run out of streams.

@@ -1,25 +1,23 @@
 //! The PMI-1 server: a key-value store and a barrier.
 
 use std::collections::HashMap;
-use std::os::unix::net::UnixStream;
-
-use rustix::io::Errno;
-use rustix::net::{RecvFlags, SendFlags, recv, send};
 
 use crate::Ending;
 
-const LONGEST_REQUEST: usize = 4096;
+pub const LONGEST_REQUEST: usize = 4096;
 
 pub struct Server {
     clients: Vec<Client>,
     store: HashMap<String, String>,
     in_barrier: usize,
+    /// A barrier has ended since anybody asked.
+    released: bool,
 }
 
 struct Client {
-    socket: Option<UnixStream>,
     application: usize,
     unfinished: Vec<u8>,
+    replies: String,
     stage: Stage,
     in_barrier: bool,
 }
@@ -33,22 +31,32 @@ pub enum Stage {
 }
 
 impl Server {
-    /// A server for ranks with these sockets and program numbers.
-    pub fn new(ranks: impl Iterator<Item = (UnixStream, usize)>) -> Self {
-        let client = |(socket, application)| Client {
-            socket: Some(socket),
+    /// A server for ranks with these program numbers.
+    pub fn new(ranks: impl Iterator<Item = usize>) -> Self {
+        let client = |application| Client {
             application,
             unfinished: Vec::new(),
+            replies: String::new(),
             stage: Stage::Started,
             in_barrier: false,
         };
         let clients: Vec<_> = ranks.map(client).collect();
         let mapping = ("PMI_process_mapping".into(), format!("(vector,(0,1,{}))", clients.len()));
-        Self { clients, store: [mapping].into(), in_barrier: 0 }
+        Self { clients, store: [mapping].into(), in_barrier: 0, released: false }
     }
 
-    pub fn socket(&self, rank: usize) -> Option<&UnixStream> {
-        self.clients[rank].socket.as_ref()
+    pub fn size(&self) -> usize {
+        self.clients.len()
+    }
+
+    /// Hands over the replies that a rank has yet to be sent.
+    pub fn replies(&mut self, rank: usize) -> String {
+        std::mem::take(&mut self.clients[rank].replies)
+    }
+
+    /// Whether every rank has been given a reply at once since the last call.
+    pub fn take_release(&mut self) -> bool {
+        std::mem::take(&mut self.released)
     }
 
     pub fn stage(&self, rank: usize) -> Stage {
@@ -60,25 +68,10 @@ impl Server {
         self.in_barrier > 0 && !self.clients[rank].in_barrier
     }
 
-    /// Answers all that a rank has sent. Fails if that ends the job.
-    pub fn serve(&mut self, rank: usize) -> Result<(), Ending> {
-        let served = self.answer_all(rank);
-        if served.is_err() {
-            self.clients[rank].socket = None;
-        }
-        served
-    }
-
-    fn answer_all(&mut self, rank: usize) -> Result<(), Ending> {
-        let client = &mut self.clients[rank];
-        let Some(socket) = &client.socket else { return Ok(()) };
-        let mut buffer = [0; LONGEST_REQUEST];
-        match recv(socket, &mut buffer, RecvFlags::DONTWAIT) {
-            Ok((length @ 1.., _)) => client.unfinished.extend(&buffer[..length]),
-            Err(Errno::AGAIN) => {}
-            _ => client.socket = None,
-        }
-        let received = std::mem::take(&mut client.unfinished);
+    /// Answers the requests that these bytes from a rank complete. Fails if that ends the job.
+    pub fn serve(&mut self, rank: usize, bytes: &[u8]) -> Result<(), Ending> {
+        let mut received = std::mem::take(&mut self.clients[rank].unfinished);
+        received.extend(bytes);
         for line in received.split_inclusive(|&byte| byte == b'\n') {
             if line.len() > LONGEST_REQUEST {
                 return Err(unintelligible(rank, &String::from_utf8_lossy(line)));
@@ -137,7 +130,7 @@ impl Server {
         self.clients[rank].in_barrier = true;
         self.in_barrier += 1;
         if self.in_barrier == self.clients.len() {
-            self.in_barrier = 0;
+            (self.in_barrier, self.released) = (0, true);
             for client in &mut self.clients {
                 client.in_barrier = false;
                 client.reply("barrier_out rc=0");
@@ -147,11 +140,8 @@ impl Server {
 }
 
 impl Client {
-    /// A client that has died or does not read its replies is dropped, never waited for.
     fn reply(&mut self, reply: &str) {
-        let line = format!("cmd={reply}\n");
-        let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
-        self.socket.take_if(|socket| send(socket, line.as_bytes(), flags) != Ok(line.len()));
+        self.replies.extend(["cmd=", reply, "\n"]);
     }
 }
 

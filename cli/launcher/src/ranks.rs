@@ -3,8 +3,9 @@
 //! They share a process group of their own, so that one signal reaches their children too. None is
 //! reaped before the job is over, so no process id that we signal can have gone to another.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
+use std::ops::Range;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
@@ -12,7 +13,9 @@ use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
 
 use rustix::io::Errno;
+use rustix::net::{RecvFlags, SendFlags, recv, send};
 use rustix::process::{self, Pid, PidfdFlags, Resource, Rlimit, Signal, WaitId, WaitIdOptions};
+use rustix::thread::CpuSet;
 
 use crate::output::Stream;
 use crate::{Job, binding, sys};
@@ -27,71 +30,115 @@ pub enum Exit {
     Signal(i32),
 }
 
-/// Dropping this kills and reaps whatever is left of the job.
+/// Opens the standard input of rank 0.
+pub type Input = fn() -> io::Result<Stdio>;
+
+/// Our descriptors for a run of ranks.
 #[derive(Default)]
-pub struct Ranks {
-    children: Vec<Child>,
-    exit_notices: Vec<OwnedFd>,
-    tripwire: Option<[UnixStream; 2]>,
+pub struct Crew {
+    pub members: Vec<Member>,
+    pub streams: Vec<Stream>,
+    /// In the first crew: kills the job when it closes.
+    pub tripwire: Option<[UnixStream; 2]>,
 }
 
-impl Ranks {
-    /// Starts every rank, and returns our ends of their PMI sockets and their output.
-    pub fn start(
-        job: &Job,
-        stdin: Stdio,
-        terminal: bool,
-    ) -> io::Result<(Self, Vec<UnixStream>, Vec<Stream>)> {
-        let size = job.programs.iter().fold(0, |size, program| program.ranks.saturating_add(size));
-        let spare_descriptors = make_room(size)?;
+/// Our line to one rank.
+pub struct Member {
+    pub rank: usize,
+    /// Carries PMI, until either side hangs up.
+    pub socket: Option<UnixStream>,
+    /// Becomes readable when the rank exits. An old kernel gives none.
+    pub exit_notice: Option<OwnedFd>,
+}
+
+impl Member {
+    /// What the rank has sent, if anything.
+    pub fn receive<'a>(&mut self, buffer: &'a mut [u8]) -> &'a [u8] {
+        match self.socket.as_ref().map(|socket| recv(socket, &mut *buffer, RecvFlags::DONTWAIT)) {
+            Some(Ok((length @ 1.., _))) => return &buffer[..length],
+            Some(Err(Errno::AGAIN)) => {}
+            _ => self.socket = None,
+        }
+        &[]
+    }
+
+    /// A rank that has died or does not read its replies is dropped, never waited for.
+    pub fn send(&mut self, text: String) {
+        let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
+        let fails = |socket: &mut _| send(socket, text.as_bytes(), flags) != Ok(text.len());
+        self.socket.take_if(|socket| !text.is_empty() && fails(socket));
+    }
+}
+
+/// What it takes to start any rank of a job.
+pub struct Starter<'a> {
+    job: &'a Job,
+    size: usize,
+    stdin: Input,
+    terminal: bool,
+    cpus: Vec<CpuSet>,
+    /// Each rank finds its socket under this number, which is low and hides nothing inherited.
+    pmi_slot: File,
+}
+
+impl<'a> Starter<'a> {
+    pub fn new(job: &'a Job, size: usize, stdin: Input, terminal: bool) -> io::Result<Self> {
         let cpus = if job.bind && size > 1 { binding::plan(size) } else { Vec::new() };
-        // Each rank finds its socket under this number, which is low and hides nothing inherited.
-        let pmi_slot = File::open("/dev/null")?;
-        let mut stdin = Some(stdin);
-        let (mut ranks, mut sockets, mut streams) = (Self::default(), Vec::new(), Vec::new());
-        for (rank, (_, template)) in job.ranks().enumerate() {
+        Ok(Self { job, size, stdin, terminal, cpus, pmi_slot: File::open("/dev/null")? })
+    }
+
+    /// Starts the ranks that follow those in `all`. They die if the calling thread ends.
+    pub fn start(&self, ranks: Range<usize>, all: &mut Ranks) -> io::Result<Crew> {
+        let mut crew = Crew::default();
+        for (rank, (_, template)) in self.job.ranks().enumerate().take(ranks.end).skip(ranks.start)
+        {
             let (socket, their_socket) = UnixStream::pair()?;
-            let (stdout, their_stdout) = Stream::open(rank, 0, terminal)?;
+            let (stdout, their_stdout) = Stream::open(rank, 0, self.terminal)?;
             let (stderr, their_stderr) = Stream::open(rank, 1, false)?;
             let mut command = copy(template);
             command
-                .env("PMI_FD", pmi_slot.as_raw_fd().to_string())
+                .env("PMI_FD", self.pmi_slot.as_raw_fd().to_string())
                 .env("PMI_RANK", rank.to_string())
-                .env("PMI_SIZE", size.to_string())
-                .stdin(stdin.take().unwrap_or_else(Stdio::null))
+                .env("PMI_SIZE", self.size.to_string())
+                .stdin(if rank == 0 { (self.stdin)()? } else { Stdio::null() })
                 .stdout(their_stdout)
                 .stderr(their_stderr)
-                .process_group(ranks.children.first().map_or(0, |leader| leader.id() as i32));
+                .process_group(all.children.first().map_or(0, |leader| leader.id() as i32));
             let setup = sys::RankSetup {
                 socket: their_socket,
-                slot: pmi_slot.as_raw_fd(),
-                cpus: cpus.get(rank).copied(),
+                slot: self.pmi_slot.as_raw_fd(),
+                cpus: self.cpus.get(rank).copied(),
                 descriptor_limit: *DESCRIPTOR_LIMIT,
             };
             let child = setup.spawn(command).map_err(|cause| cannot_start(template, &cause))?;
             let pid = Pid::from_child(&child);
-            ranks.children.push(child);
+            all.children.push(child);
             if rank == 0 {
-                ranks.tripwire = Some(sys::kill_group_on_close(pid)?);
+                crew.tripwire = Some(sys::kill_group_on_close(pid)?);
             }
-            sockets.push(socket);
-            streams.extend([stdout, stderr]);
+            let exit_notice = process::pidfd_open(pid, PidfdFlags::empty()).ok();
+            crew.members.push(Member { rank, socket: Some(socket), exit_notice });
+            crew.streams.extend([stdout, stderr]);
         }
-        if spare_descriptors >= size {
-            let open = |child| process::pidfd_open(Pid::from_child(child), PidfdFlags::empty());
-            let notices: Result<_, Errno> = ranks.children.iter().map(open).collect();
-            ranks.exit_notices = notices.unwrap_or_default();
-        }
-        Ok((ranks, sockets, streams))
+        Ok(crew)
     }
+}
 
-    pub fn len(&self) -> usize {
-        self.children.len()
-    }
+/// Dropping this kills and reaps whatever is left of the job.
+#[derive(Default)]
+pub struct Ranks {
+    children: Vec<Child>,
+}
 
-    /// What becomes readable when the rank exits. An old kernel or a tight limit leaves us none.
-    pub fn exit_notice(&self, rank: usize) -> Option<&OwnedFd> {
-        self.exit_notices.get(rank)
+impl Ranks {
+    /// Whether the rank has begun to exit. The kernel marks that before it takes anything apart.
+    pub fn is_dying(&self, rank: usize) -> bool {
+        let flags = || {
+            let stat = fs::read(format!("/proc/{}/stat", self.children[rank].id())).ok()?;
+            let after_name = stat.rsplit(|&byte| byte == b')').next()?;
+            str::from_utf8(after_name).ok()?.split_whitespace().nth(6)?.parse::<u32>().ok()
+        };
+        flags().is_some_and(|flags| flags & libc::PF_EXITING as u32 != 0)
     }
 
     /// How the rank ended, if it has.
@@ -122,18 +169,11 @@ impl Drop for Ranks {
     }
 }
 
-/// Raises our descriptor limit, and returns how many are left once every rank has its three.
-fn make_room(ranks: usize) -> io::Result<usize> {
-    const OUR_OWN: usize = 24;
+/// Raises our limit on descriptors as far as it goes, and returns it.
+pub fn raise_descriptor_limit() -> io::Result<usize> {
     let most = DESCRIPTOR_LIMIT.maximum;
     process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
-    let most = most.map_or(usize::MAX, |most| most as usize);
-    let needed = ranks.saturating_mul(3).saturating_add(OUR_OWN);
-    most.checked_sub(needed).ok_or_else(|| {
-        io::Error::other(format!(
-            "{ranks} ranks need {needed} open files, but the hard limit (ulimit -Hn) is {most}"
-        ))
-    })
+    Ok(most.map_or(usize::MAX, |most| most as usize))
 }
 
 fn copy(template: &Command) -> Command {

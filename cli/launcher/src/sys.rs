@@ -65,6 +65,24 @@ pub fn kill_group_on_close(group: Pid) -> io::Result<[UnixStream; 2]> {
     Ok(ends)
 }
 
+/// Gives the calling thread a copy of the table of descriptors, which only the threads that it
+/// starts will share.
+///
+/// # Safety
+/// From now on no descriptor passes between those threads and the others, and none that is open
+/// already is closed by one side while the other uses it.
+pub unsafe fn unshare_descriptors() -> io::Result<()> {
+    let (none, flags) = (libc::c_uint::MAX, libc::CLOSE_RANGE_UNSHARE);
+    // Containers forbid `unshare`, and kernels before 5.9 lack `close_range`.
+    // SAFETY: the range holds no descriptor, and the caller vouches for the rest.
+    unsafe {
+        if libc::syscall(libc::SYS_close_range, none, none, flags) != 0 {
+            check(libc::unshare(libc::CLONE_FILES))?;
+        }
+    }
+    Ok(())
+}
+
 /// Waits for an event or the time limit, and says which descriptors have one.
 pub fn wait_for_any(mut watched: Vec<PollFd>, limit: Option<Duration>) -> io::Result<Vec<bool>> {
     let limit = limit.and_then(|limit| Timespec::try_from(limit).ok());

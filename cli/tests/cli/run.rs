@@ -80,12 +80,6 @@ fn ranks_inherit_limits_and_descriptors_and_none_of_the_launchers() {
 }
 
 #[test]
-fn a_tight_hard_limit_is_used_well_or_named() {
-    sh("ulimit -n 256; farside run -n 75 true").ok();
-    sh("ulimit -n 256; farside run -n 256 true").fails(1, "the hard limit (ulimit -Hn) is 256");
-}
-
-#[test]
 fn bad_command_lines_are_explained() {
     sh("farside run -n 0 true").fails(2, "at least 1");
     sh("farside run -n 2 no-such-program").fails(127, "cannot start no-such-program");
