@@ -13,27 +13,28 @@ use rustix::io::retry_on_intr;
 use rustix::param::page_size;
 
 use super::free_list::FreeList;
-use super::headroom;
+use super::headroom::Headroom;
 use super::segments::{self, Segments};
 
 /// Blocks never share a pair of cache lines, which CPUs fetch together.
 const GRAIN: usize = 128;
 /// Smaller blocks keep their pages when freed, for the next block to use.
 const WORTH_RETURNING: usize = 64 << 10;
-/// Large blocks are committed in steps of this size, with a look at the headroom before each.
-const COMMIT_STEP: usize = 32 << 20;
 
 pub(super) struct Arena {
     file: OwnedFd,
     segments: Segments,
     free: Mutex<FreeList>,
+    headroom: Headroom,
 }
 
 impl Arena {
-    pub(super) fn new() -> Result<Arc<Self>> {
+    /// An arena for one of so many ranks on this machine.
+    pub(super) fn new(ranks: usize) -> Result<Arc<Self>> {
         let file = memfd_create("farside", MemfdFlags::CLOEXEC)
             .map_err(|cause| error!(NoMem, "cannot create shared memory: {cause}"))?;
-        Ok(Arc::new(Self { file, segments: Segments::default(), free: Mutex::default() }))
+        let (segments, free) = Default::default();
+        Ok(Arc::new(Self { file, segments, free, headroom: Headroom::new(ranks) }))
     }
 
     pub(super) fn file(&self) -> BorrowedFd<'_> {
@@ -66,6 +67,24 @@ impl Arena {
         };
         let start = self.segments.address(offset).expect("free offsets are mapped");
         Ok(Block { arena: Arc::clone(self), offsets: offset..offset + padded, start, len })
+    }
+
+    /// [`Headroom::grant`], with the pages that small blocks have left behind as a last resort.
+    fn grant(&self, wanted: usize) -> Result<usize, usize> {
+        self.headroom.grant(wanted).or_else(|_| {
+            self.free.lock().ranges().for_each(|range| self.give_back(range, 1));
+            self.headroom.grant(wanted)
+        })
+    }
+
+    /// Gives the system the whole pages among `offsets`, if they come to `least` bytes.
+    fn give_back(&self, Range { start, end }: Range<usize>, least: usize) {
+        let pages = start.next_multiple_of(page_size())..end - end % page_size();
+        if pages.len() >= least {
+            let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+            // If this fails the pages merely stay committed.
+            let _ = fallocate(&self.file, punch, pages.start as u64, pages.len() as u64);
+        }
     }
 
     fn grow_to(&self, size: u64) -> Result<()> {
@@ -114,19 +133,14 @@ impl Block {
     /// Backs these bytes of the block with memory now, so that touching them cannot fail later.
     pub fn commit(&self, bytes: Range<usize>) -> Result<()> {
         assert!(bytes.end <= self.len, "committing beyond the block");
-        let total = bytes.len();
-        for from in bytes.clone().step_by(COMMIT_STEP) {
-            let left = bytes.end - from;
-            if total >= COMMIT_STEP {
-                let available = headroom::available();
-                ensure!(
-                    left.saturating_add(COMMIT_STEP) <= available,
-                    NoMem,
-                    "cannot allocate {total} bytes: only {} are available",
-                    available.saturating_add(total - left)
-                );
-            }
-            let (offset, len) = ((self.offsets.start + from) as u64, left.min(COMMIT_STEP) as u64);
+        let (total, mut from) = (bytes.len(), bytes.start);
+        while from < bytes.end {
+            let step = self.arena.grant(bytes.end - from).map_err(|left| {
+                let available = left + (from - bytes.start);
+                error!(NoMem, "cannot allocate {total} bytes: only {available} are available")
+            })?;
+            let (offset, len) = ((self.offsets.start + from) as u64, step as u64);
+            from += step;
             retry_on_intr(|| fallocate(&self.arena.file, FallocateFlags::empty(), offset, len))
                 .map_err(|cause| error!(NoMem, "cannot allocate {total} bytes: {cause}"))?;
         }
@@ -137,13 +151,8 @@ impl Block {
     /// are lost.
     pub fn decommit(&self, bytes: Range<usize>) {
         assert!(bytes.end <= self.offsets.len(), "decommitting beyond the block");
-        let (start, end) = (self.offsets.start + bytes.start, self.offsets.start + bytes.end);
-        let pages = start.next_multiple_of(page_size())..end - end % page_size();
-        if pages.len() >= WORTH_RETURNING {
-            let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-            // If this fails the pages merely stay committed.
-            let _ = fallocate(&self.arena.file, punch, pages.start as u64, pages.len() as u64);
-        }
+        let start = self.offsets.start;
+        self.arena.give_back(start + bytes.start..start + bytes.end, WORTH_RETURNING);
     }
 }
 

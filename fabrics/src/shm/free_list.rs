@@ -51,6 +51,11 @@ impl FreeList {
         self.insert(range);
     }
 
+    /// Every free range.
+    pub(super) fn ranges(&self) -> impl Iterator<Item = Range<usize>> {
+        self.by_start.iter().map(|(&start, &end)| start..end)
+    }
+
     fn insert(&mut self, range: Range<usize>) {
         if !range.is_empty() {
             self.by_start.insert(range.start, range.end);

@@ -1,13 +1,55 @@
 //! How much memory can still be committed.
 //!
 //! The kernel answers too large a `fallocate` on a memory file with the out-of-memory killer, not
-//! with an error, so large allocations ask here first.
+//! with an error, so allocations ask here first.
 
-use std::fs::read_to_string;
 use std::path::Path;
+use std::{fs, io};
+
+use parking_lot::Mutex;
+
+use super::spare;
+
+/// What is left for stacks, heaps and page tables when an allocation is refused.
+const RESERVE: usize = 16 << 20;
+/// The least and the most that a rank commits between two looks at what is available.
+const LEAST_CREDIT: usize = 64 << 10;
+const MOST_CREDIT: usize = 32 << 20;
+/// Enough that start-up needs no look.
+const FIRST_CREDIT: usize = 2 << 20;
+
+/// One rank's claim on the memory that is left.
+pub(super) struct Headroom {
+    /// The ranks that draw on the same memory.
+    sharers: usize,
+    credit: Mutex<usize>,
+}
+
+impl Headroom {
+    pub(super) fn new(sharers: usize) -> Self {
+        Self { sharers, credit: Mutex::new(FIRST_CREDIT) }
+    }
+
+    /// How many of `wanted` bytes to commit before asking again. If they cannot all be had, fails
+    /// with how many could.
+    pub(super) fn grant(&self, wanted: usize) -> Result<usize, usize> {
+        let mut credit = self.credit.lock();
+        if wanted > *credit {
+            let left = available().saturating_sub(RESERVE);
+            if wanted > left {
+                return Err(left);
+            }
+            // All ranks may have seen the same figure, and may all use their credit at once.
+            *credit = (left / (2 * self.sharers)).clamp(LEAST_CREDIT, MOST_CREDIT);
+        }
+        let granted = wanted.min(*credit);
+        *credit -= granted;
+        Ok(granted)
+    }
+}
 
 /// The least of what the machine and each enclosing control group have left.
-pub(super) fn available() -> usize {
+fn available() -> usize {
     let groups = read_to_string("/proc/self/cgroup").unwrap_or_default();
     let in_groups = groups.lines().filter_map(|line| {
         let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
@@ -37,6 +79,10 @@ fn left_in_group(group: &Path, [limit, usage]: [&str; 2]) -> Option<usize> {
     let cache: usize =
         ["active_file", "inactive_file"].iter().filter_map(|name| field(&report, name)).sum();
     Some(limit.saturating_sub(usage.saturating_sub(cache)))
+}
+
+fn read_to_string(path: impl AsRef<Path>) -> io::Result<String> {
+    spare::lend(|| fs::read_to_string(&path))
 }
 
 fn field(report: &str, name: &str) -> Option<usize> {

@@ -11,6 +11,7 @@ mod mailbox;
 mod neighbour;
 pub mod remote_fence;
 mod segments;
+mod spare;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering, fence};
@@ -51,7 +52,8 @@ pub struct Shm {
 impl Shm {
     /// Creates the arena and publishes it. Neighbours can use it after the launcher's next fence.
     pub fn open(job: &Job) -> Result<Self> {
-        let arena = Arena::new()?;
+        let arena = Arena::new(job.ranks_on_machine)?;
+        spare::reserve();
         let lobby = arena.reserve(size_of::<Lobby>())?;
         // A rank alone on its node has no use for the payload ring.
         let alone = job.node_count() == job.size;

@@ -1,17 +1,19 @@
 //! Finding another rank of this node and mapping its arena.
 
 use std::fs::File;
+use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use bytemuck::{Pod, Zeroable};
 use farside_core::progress::Bell;
-use farside_core::{Rank, Result, ensure, error};
+use farside_core::{Rank, Result, error};
 
 use super::arena::Arena;
 use super::mailbox::Mailbox;
 use super::segments::{self, Segments};
+use super::spare;
 
 /// The start of every arena. All zeros is its first state.
 #[repr(C)]
@@ -86,27 +88,33 @@ impl Neighbour {
         }
         let ours = match self.segments.address(offset) {
             Some(ours) => ours,
-            None => self.segments.map(self.open()?, offset)?,
+            None => self.map(offset)?,
         };
         Ok(ours.expose_provenance())
     }
 
-    /// Opens its arena. The kernel allows that to the same user only, and the neighbour need not
-    /// take part. The file is closed again once mapped, since descriptors are scarce.
-    fn open(&self) -> Result<File> {
+    /// Maps a segment of its arena. The kernel allows that to the same user only, and the neighbour
+    /// need not take part. The file is closed again at once, since descriptors are scarce.
+    fn map(&self, offset: usize) -> Result<*mut u8> {
         let (rank, Card { pid, descriptor, inode, .. }) = (self.rank, self.card);
         let path = format!("/proc/{pid}/fd/{descriptor}");
-        let refuse = |cause: &dyn std::fmt::Display| {
-            error!(
+        let mapped = spare::lend(|| {
+            let file = File::options().read(true).write(true).open(&path)?;
+            match file.metadata()?.ino() == inode {
+                true => Ok(self.segments.map(file, offset)),
+                false => Err(io::Error::other("that is another file")),
+            }
+        });
+        mapped.map_err(|cause| match spare::is_shortage(&cause) {
+            true => {
+                error!(NoMem, "cannot map the memory of rank {rank}: {cause}; raise `ulimit -n`")
+            }
+            false => error!(
                 Other,
                 "cannot reach the memory of rank {rank} at {path}: {cause}. Either it has died, or \
                  it runs as another user or in another PID namespace; such ranks need \
                  FARSIDE_RANKS_PER_NODE=1"
-            )
-        };
-        let file = File::options().read(true).write(true).open(&path).map_err(|it| refuse(&it))?;
-        let found = file.metadata().map_err(|it| refuse(&it))?.ino();
-        ensure!(found == inode, Other, "{}", refuse(&"that is another file"));
-        Ok(file)
+            ),
+        })?
     }
 }
