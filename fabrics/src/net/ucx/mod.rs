@@ -98,6 +98,8 @@ fn with_library<T>(
         ("UCX_NET_DEVICES", &*devices),
         // On Soft-RoCE this check drops every datagram to an IPv4 address.
         ("UCX_UD_VERBS_ETH_DGID_CHECK", if is_soft_roce { "n" } else { "y" }),
+        // Soft-RoCE takes the default of 7 to mean for ever, and so never reports a dead peer.
+        ("UCX_RC_RETRY_COUNT", if is_soft_roce { "6" } else { "7" }),
         // An emulated put is acknowledged for each segment, which is 8 KiB by default.
         ("UCX_TCP_TX_SEG_SIZE", "64K"),
         // Neighbours have our own shared memory, and windows are in host memory.
