@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use farside_core::{ErrorClass, Rank, Result, ensure};
-use farside_fabrics::contract::{Atomic, AtomicSet, Piece, Urgency};
+use farside_fabrics::contract::{Atomic, AtomicSet, Piece, Posted, Urgency};
 use farside_fabrics::endpoint::{
-    Audience, Domain, Endpoint, Remote, Service, Signal, SignalOp, Stall,
+    Audience, Awaiting, Domain, Endpoint, Remote, Service, Signal, SignalOp, Stall,
 };
 use farside_fabrics::net::Network;
 use farside_fabrics::{Job, sim};
@@ -283,6 +283,71 @@ fn requests_are_served_in_order_and_answered_or_refused() {
             endpoint
                 .wait(|| echo.served.load(SeqCst) == 3 * count, || Stall::new("requests"))
                 .unwrap();
+        });
+    });
+}
+
+#[test]
+fn a_flood_of_requests_waits_for_its_target_and_travels_in_few_packets() {
+    const FLOOD: u64 = 5000;
+    ranks(2).also_over_ofi().run(|job, network| {
+        let is_counted = harness::is_simulated() && job.node_count() > 1;
+        with_endpoint(job, network, |endpoint| {
+            let (word, rank) = (Box::new(AtomicU64::new(0)), endpoint.job().rank);
+            // SAFETY: the word outlives the exposure. Only the agent updates it.
+            let exposure = unsafe { endpoint.expose(word.as_ptr().cast(), 8, Audience::Node) };
+            let exposure = exposure.unwrap();
+            let descriptor = gather(endpoint.job(), 0, *exposure.descriptor())[1];
+            if rank == 1 {
+                endpoint.wait(|| word.load(SeqCst) == 1, || Stall::new("the first add")).unwrap();
+                barrier(endpoint);
+                endpoint.stop_agents();
+                (0..2).for_each(|_| barrier(endpoint));
+                endpoint.wait(|| word.load(SeqCst) > FLOOD + 1, || Stall::new("the rest")).unwrap();
+                return;
+            }
+            let remote = endpoint.open(1, &descriptor, Domain::Cpu).unwrap();
+            // SAFETY: the word is exposed until the last add has been served.
+            let add =
+                || unsafe { endpoint.try_atomic(&remote, 0, Atomic::add(1), null_mut(), None) };
+            let add_surely = || {
+                // SAFETY: as above.
+                unsafe { endpoint.atomic(&remote, 0, Atomic::add(1), null_mut(), None) }.unwrap();
+            };
+            add_surely();
+            endpoint.flush(1).unwrap();
+            (0..2).for_each(|_| barrier(endpoint));
+            let taken = (0..2 * FLOOD).filter(|_| add().unwrap() == Posted::Yes).count() as u64;
+            assert!(taken < FLOOD / 2, "{taken} requests were taken, and none was served");
+            barrier(endpoint);
+            (taken..FLOOD).for_each(|_| add_surely());
+            endpoint.flush(1).unwrap();
+            assert!(!is_counted || sim::counts(0).requests < FLOOD / 2, "{:?}", sim::counts(0));
+            add_surely();
+        });
+    });
+}
+
+#[test]
+fn long_copies_are_right_while_their_target_waits_and_so_helps() {
+    const LONGEST: usize = (8 << 20) + 70_001;
+    ranks(2).only_real().run(|job, network| {
+        if job.node_count() > 1 {
+            return job.launcher.finalize().unwrap();
+        }
+        on_each_memory(job, network, LONGEST + 11, |memory| {
+            let endpoint = memory.endpoint;
+            if endpoint.job().rank == 1 {
+                let wait = endpoint.waiter(Awaiting::Memory);
+                return wait.until(|| memory.own_word(0) == 1, || Stall::new("the end")).unwrap();
+            }
+            for len in [(64 << 10) - 1, 64 << 10, 300_001, 4 << 20, LONGEST] {
+                let data = pattern(len, len);
+                memory.write(1, 9, &data);
+                let expected = [&[0][..], &data, &[0]].concat();
+                assert_same_bytes(&memory.read(1, 8, len + 2), &expected, memory.kind);
+            }
+            memory.write(1, 0, &1u64.to_ne_bytes());
         });
     });
 }

@@ -179,7 +179,8 @@ pub fn is_simulated() -> bool {
 pub fn rounds(job: &Job, usual: usize) -> usize {
     let on_one_node = if is_full_matrix() { 20 } else { 4 };
     let has_network = !matches!(job.settings.fabric, FabricChoice::Auto | FabricChoice::Shm);
-    let factor = if is_simulated() || has_network || job.node_count() > 1 { 1 } else { on_one_node };
+    let factor =
+        if is_simulated() || has_network || job.node_count() > 1 { 1 } else { on_one_node };
     (usual * factor).div_ceil(slowdown() as usize)
 }
 

@@ -5,17 +5,77 @@ use farside_core::{Result, error};
 
 use crate::contract::{Atomic, AtomicOp};
 
-/// Starts every frame.
+/// The most bytes in a packet, so that a frame's length fits its field.
+pub(super) const MAX_PACKET: usize = 1 << 16;
+
+/// Starts every packet. Frames follow it, end to end.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Header {
     pub(super) from: u32,
-    /// Counts the frames from this sender to this receiver, wrapping.
-    pub(super) sequence: u32,
-    /// A [`Kind`].
-    pub(super) kind: u32,
-    /// Whether the sender waits for a reply.
-    pub(super) awaited: u32,
+    /// Counts the packets from this sender to this receiver, wrapping.
+    pub(super) sequence: u16,
+    /// How many packets in the other direction the sender has served, wrapping.
+    pub(super) served: u16,
+    /// A [`Receipt`].
+    pub(super) receipt: u32,
+}
+
+/// What a packet has to do with the return of credit.
+#[derive(Clone, Copy)]
+pub(super) enum Receipt {
+    Unwanted,
+    /// The receiver sends one when it has served the packet.
+    Wanted,
+    /// The packet is one: it has no frames, and no place in the sequence.
+    Is,
+}
+
+/// Starts a request or a reply. Its body follows.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Frame {
+    len: u16,
+    kind: u8,
+    awaits: u8,
+}
+
+/// The reply that a request's sender waits for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Awaits {
+    Nothing,
+    /// What serving it yields.
+    Answer,
+    /// An empty one.
+    Confirmation,
+}
+
+impl Frame {
+    /// For a body that is the joined parts, and fits a packet.
+    pub(super) fn new(kind: Kind, awaits: Awaits, body: &[&[u8]]) -> Self {
+        let len = body.iter().map(|part| part.len()).sum::<usize>().try_into();
+        Self { len: len.expect("a frame fits a packet"), kind: kind as u8, awaits: awaits as u8 }
+    }
+
+    /// Reads a frame and its body off the front of a packet.
+    pub(super) fn take<'a>(packet: &mut &'a [u8]) -> Option<(Self, &'a [u8])> {
+        let frame: Self = bytemuck::pod_read_unaligned(packet.split_off(..size_of::<Self>())?);
+        Some((frame, packet.split_off(..frame.len())?))
+    }
+
+    /// The bytes in its body.
+    pub(super) fn len(self) -> usize {
+        self.len.into()
+    }
+
+    pub(super) fn kind(self) -> Option<Kind> {
+        Kind::from_code(self.kind)
+    }
+
+    pub(super) fn awaits(self) -> Awaits {
+        let all = [Awaits::Nothing, Awaits::Answer, Awaits::Confirmation];
+        all.get(usize::from(self.awaits)).copied().unwrap_or(Awaits::Nothing)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,11 +103,11 @@ pub(super) enum Kind {
 }
 
 impl Kind {
-    pub(super) fn from_code(code: u32) -> Option<Self> {
+    fn from_code(code: u8) -> Option<Self> {
         use Kind::*;
         let all =
             [Reply, Refusal, Nothing, Put, Get, Atomic, PutSignal, Service, Inquiry, Testimony];
-        all.get(code as usize).copied()
+        all.get(usize::from(code)).copied()
     }
 }
 

@@ -7,6 +7,7 @@
 
 mod agent;
 mod frame;
+mod line;
 mod memory;
 mod port;
 mod requests;
@@ -34,7 +35,7 @@ use memory::Exposures;
 pub use memory::{Audience, Descriptor, Domain, Exposed, Exposure, Remote};
 use port::Port;
 pub use requests::Answer;
-use requests::Line;
+use requests::Correspondent;
 use roll_call::Inquiries;
 pub use roll_call::{Question, Witness};
 pub use serve::Service;
@@ -59,7 +60,7 @@ pub struct Endpoint {
     agents: Agents,
     stalls: Stalls,
     inquiries: Inquiries,
-    lines: PeerTable<Line>,
+    correspondents: PeerTable<Correspondent>,
     homes: PeerTable<Remote>,
     exposures: Arc<Exposures>,
     home_exposure: OnceLock<Exposure>,
@@ -93,12 +94,12 @@ impl Endpoint {
             agents: Agents::default(),
             stalls: Stalls::default(),
             inquiries: Inquiries::default(),
-            lines: PeerTable::default(),
+            correspondents: PeerTable::default(),
             homes: PeerTable::default(),
             exposures: Arc::default(),
             home_exposure: OnceLock::new(),
-            far: network.map(|network| Port::new(network.fabric, network.abilities)),
-            near: Port::new(shm.clone(), shm.abilities()),
+            far: network.map(|network| Port::new(network.fabric, network.abilities, true)),
+            near: Port::new(shm.clone(), shm.abilities(), false),
             shm,
             home,
             job,
@@ -117,7 +118,7 @@ impl Endpoint {
     /// Pass a barrier first: while this rank is in the launcher's fence it cannot look up a peer
     /// that turns to it for the first time.
     pub fn finish(&self) -> Result<()> {
-        let met = self.job.launcher.fence();
+        let met = self.await_departures().and_then(|()| self.job.launcher.fence());
         self.stop_agents();
         met.and_then(|()| self.job.launcher.finalize())
     }

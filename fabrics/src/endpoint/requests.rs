@@ -5,11 +5,12 @@
 
 use std::collections::VecDeque;
 
-use farside_core::{Error, Lock, Rank, Result, error};
+use farside_core::{Error, Rank, Result, error};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use super::frame::{Header, Kind};
+use super::frame::{Awaits, Frame, Header, Kind};
+use super::line::{Departure, Line, Sending};
 use super::{Awaiting, Endpoint, Stall};
 use crate::contract::{Completion, Posted, Ticket, Urgency};
 
@@ -34,29 +35,32 @@ pub(super) enum Sequel<'a> {
     Forgotten(Urgency),
     /// The next flush must confirm that it was served.
     Flushed,
+    /// The same, and a flush is likely to follow. So the first such request of a burst asks to be
+    /// confirmed at once, which saves the flush a request of its own.
+    FlushedSoon,
     /// A reply.
     Answered(Answer<'a>),
 }
 
-/// Our frames to one peer.
+/// What this rank has sent to one peer, and awaits from it.
 #[derive(Default)]
-pub(super) struct Line {
-    sending: Lock<Sending>,
+pub(super) struct Correspondent {
+    pub(super) line: Line,
     /// Never held across a call to the fabric, so that a poll can take it.
-    awaited: Mutex<VecDeque<Awaited>>,
+    replies: Mutex<Replies>,
 }
 
-impl Line {
+impl Correspondent {
     pub(super) fn awaits_reply(&self) -> bool {
-        !self.awaited.lock().is_empty()
+        !self.replies.lock().awaited.is_empty()
     }
 }
 
 #[derive(Default)]
-struct Sending {
-    sequence: u32,
-    /// Whether a request that flushes cover was sent after the last that awaits a reply.
-    unconfirmed: bool,
+struct Replies {
+    awaited: VecDeque<Awaited>,
+    /// A failure that nobody was waiting to hear of. The next flush reports it.
+    untold: Option<Error>,
 }
 
 struct Awaited {
@@ -75,7 +79,7 @@ impl Awaited {
 impl Endpoint {
     /// The most bytes in one request to, or one reply from, the [`super::Service`] of `peer`.
     pub fn max_request(&self, peer: Rank) -> usize {
-        self.port_to(peer).abilities.max_request - size_of::<Header>()
+        self.port_to(peer).abilities.max_request - size_of::<Header>() - size_of::<Frame>()
     }
 
     /// Sends the joined parts to the service of `peer`. A flush waits until it has been served.
@@ -88,7 +92,7 @@ impl Endpoint {
         parts: &[&[u8]],
         answer: Option<Answer>,
     ) -> Result<()> {
-        let sequel = answer.map_or(Sequel::Flushed, Sequel::Answered);
+        let sequel = answer.map_or(Sequel::FlushedSoon, Sequel::Answered);
         // SAFETY: passed on from the caller.
         unsafe { self.send(peer, Kind::Service, parts, sequel) }
     }
@@ -118,35 +122,20 @@ impl Endpoint {
         sequel: Sequel,
     ) -> Result<()> {
         // SAFETY: passed on from the caller.
-        self.persist_to(peer, || unsafe { self.try_send(peer, kind, parts, sequel) }).map(drop)
+        self.persist(peer, || unsafe { self.try_send(peer, kind, parts, sequel) }).map(drop)
     }
 
     /// Posts until the fabric is no longer busy.
     #[inline]
-    pub(super) fn persist(&self, post: impl FnMut() -> Result<Posted>) -> Result<Posted> {
-        self.persist_as(|| Stall::new("room in a queue of the fabric"), post)
-    }
-
-    /// [`Self::persist`] for posts to `peer`.
-    #[inline]
-    pub(super) fn persist_to(
+    pub(super) fn persist(
         &self,
         peer: Rank,
-        post: impl FnMut() -> Result<Posted>,
-    ) -> Result<Posted> {
-        self.persist_as(|| Stall::new(format!("room in the queue to rank {peer}")), post)
-    }
-
-    #[inline]
-    fn persist_as(
-        &self,
-        describe: impl Fn() -> Stall,
         mut post: impl FnMut() -> Result<Posted>,
     ) -> Result<Posted> {
         let mut waiter = self.waiter(Awaiting::Fabric);
         loop {
             match post()? {
-                Posted::Busy => waiter.pause(&describe)?,
+                Posted::Busy => waiter.pause(|| no_room(peer))?,
                 taken => return Ok(taken),
             }
         }
@@ -161,40 +150,50 @@ impl Endpoint {
         parts: &[&[u8]],
         sequel: Sequel,
     ) -> Result<Posted> {
-        let line = self.lines.get_or_insert(peer, Line::default);
-        let mut sending = line.sending.lock();
-        let answered = matches!(sequel, Sequel::Answered(_));
-        if let Sequel::Answered(Answer { to, len, done }) = sequel {
+        let Correspondent { line, replies } = self.correspondent(peer);
+        let mut sending = line.open(self.port_to(peer), self.job.rank, peer);
+        let mut awaits = Awaits::Nothing;
+        if matches!(sequel, Sequel::Answered(_) | Sequel::FlushedSoon) {
             // Queued before the send, since another thread may poll the reply at once.
-            let mut awaited = line.awaited.lock();
+            let awaited = &mut replies.lock().awaited;
             self.check_health()?;
-            if awaited.len() >= MAX_AWAITED {
-                return Ok(Posted::Busy);
+            match sequel {
+                Sequel::Answered(_) if awaited.len() >= MAX_AWAITED => return Ok(Posted::Busy),
+                Sequel::Answered(Answer { to, len, done }) => {
+                    // SAFETY: the caller keeps the completion alive.
+                    let tickets = done.map(|done| unsafe { done.ticket() }).into_iter().collect();
+                    awaited.push_back(Awaited { to: to.expose_provenance(), len, tickets });
+                    awaits = Awaits::Answer;
+                }
+                _ if awaited.is_empty() && !sending.outbox.unconfirmed => {
+                    awaited.push_back(Awaited { to: 0, len: 0, tickets: SmallVec::new() });
+                    awaits = Awaits::Confirmation;
+                }
+                _ => {}
             }
-            // SAFETY: the caller keeps the completion alive.
-            let tickets = done.map(|done| unsafe { done.ticket() }).into_iter().collect();
-            awaited.push_back(Awaited { to: to.expose_provenance(), len, tickets });
         }
 
-        let header = Header {
-            from: self.job.rank as u32,
-            sequence: sending.sequence,
-            kind: kind as u32,
-            awaited: answered.into(),
-        };
-        let mut frame = SmallVec::<[&[u8]; 8]>::from_slice(&[bytemuck::bytes_of(&header)]);
-        frame.extend_from_slice(parts);
         let urgency = if let Sequel::Forgotten(urgency) = sequel { urgency } else { Urgency::Now };
-        let posted = self.port_to(peer).fabric.send(peer, &frame, urgency);
-
+        let posted = sending.post(Frame::new(kind, awaits, parts), parts, Departure::Soon(urgency));
         if matches!(posted, Ok(Posted::Yes)) {
-            sending.sequence = sending.sequence.wrapping_add(1);
-            sending.unconfirmed =
-                !answered && (sending.unconfirmed || matches!(sequel, Sequel::Flushed));
-        } else if answered && let Some(unsent) = line.awaited.lock().pop_back() {
+            sending.outbox.unconfirmed |= !matches!(sequel, Sequel::Forgotten(_));
+            sending.outbox.unconfirmed &= awaits == Awaits::Nothing;
+        } else if awaits != Awaits::Nothing
+            && let Some(unsent) = replies.lock().awaited.pop_back()
+        {
             unsent.finish(&Ok(()));
         }
         posted
+    }
+
+    #[inline]
+    pub(super) fn correspondent(&self, peer: Rank) -> &Correspondent {
+        self.correspondents.get_or_insert(peer, Correspondent::default)
+    }
+
+    /// Becomes the one thread that sends to `peer`.
+    pub(super) fn sending_to(&self, peer: Rank) -> Sending<'_> {
+        self.correspondent(peer).line.open(self.port_to(peer), self.job.rank, peer)
     }
 
     /// Makes `done` wait until every request to `peer` so far has been served and answered.
@@ -202,28 +201,42 @@ impl Endpoint {
     /// # Safety
     /// `done` stays alive until it finishes.
     pub(super) unsafe fn confirm_requests(&self, peer: Rank, done: &Completion) -> Result<()> {
-        let Some(line) = self.lines.get(peer) else { return Ok(()) };
-        let sending = line.sending.lock();
-        if sending.unconfirmed {
-            drop(sending);
+        let Some(Correspondent { line, replies }) = self.correspondents.get(peer) else {
+            return Ok(());
+        };
+        let sending = line.open(self.port_to(peer), self.job.rank, peer);
+        let mut replies = replies.lock();
+        let untold = replies.untold.take();
+        if sending.outbox.unconfirmed {
+            drop((sending, replies));
             let answer = Answer { to: std::ptr::null_mut(), len: 0, done: Some(done) };
             // SAFETY: the reply is empty, and the caller keeps `done` alive.
-            return unsafe { self.send(peer, Kind::Nothing, &[], Sequel::Answered(answer)) };
-        }
-        if let Some(last) = line.awaited.lock().back_mut() {
+            unsafe { self.send(peer, Kind::Nothing, &[], Sequel::Answered(answer)) }?;
+        } else if let Some(last) = replies.awaited.back_mut() {
             // SAFETY: the caller keeps `done` alive.
             last.tickets.push(unsafe { done.ticket() });
+        }
+        if let Some(error) = untold {
+            // SAFETY: as above. The flush goes on, since buffers may still be in use.
+            unsafe { done.ticket() }.finish(Err(error));
         }
         Ok(())
     }
 
+    /// Waits until every frame has left this rank.
+    pub(super) fn await_departures(&self) -> Result<()> {
+        self.correspondents.iter().try_for_each(|(peer, Correspondent { line, .. })| {
+            self.waiter(Awaiting::Fabric).until(|| !line.holds_frames(), || no_room(peer))
+        })
+    }
+
     /// Takes the reply to the oldest request that awaits one from `peer`.
     pub(super) fn accept_reply(&self, peer: Rank, reply: Result<&[u8]>) {
-        let Some(line) = self.lines.get(peer) else { return };
+        let Some(correspondent) = self.correspondents.get(peer) else { return };
         // Held during the copy, so that a flush cannot find the queue empty before the data is in.
-        let mut queue = line.awaited.lock();
-        let Some(awaited) = queue.pop_front() else { return };
-        let result = reply.and_then(|bytes| match bytes.len() {
+        let mut replies = correspondent.replies.lock();
+        let Some(awaited) = replies.awaited.pop_front() else { return };
+        let mut result = reply.and_then(|bytes| match bytes.len() {
             len if len != awaited.len => Err(error!(Intern, "rank {peer} sent a malformed reply")),
             0 => Ok(()),
             len => {
@@ -233,19 +246,22 @@ impl Endpoint {
                 Ok(())
             }
         });
-        if let (Err(error), true) = (&result, awaited.tickets.is_empty()) {
-            // Nobody is waiting for this reply, and the next flush must not pass for a success.
-            self.failure.get_or_init(|| error.clone());
+        // A reply confirms all before it, so it inherits their failures.
+        result = replies.untold.take().map_or(result, Err);
+        if awaited.tickets.is_empty() {
+            replies.untold = result.err();
+        } else {
+            awaited.finish(&result);
         }
-        awaited.finish(&result);
     }
 
     /// Records a lost connection, and fails every request that awaits a reply.
     #[cold]
     pub(super) fn fail(&self, error: Error) {
         let failure = Err(self.failure.get_or_init(|| error).clone());
-        for (_, line) in self.lines.iter() {
-            line.awaited.lock().drain(..).for_each(|awaited| awaited.finish(&failure));
+        for (_, correspondent) in self.correspondents.iter() {
+            let awaited = &mut correspondent.replies.lock().awaited;
+            awaited.drain(..).for_each(|awaited| awaited.finish(&failure));
         }
     }
 
@@ -254,4 +270,8 @@ impl Endpoint {
     pub fn check_health(&self) -> Result<()> {
         self.failure.get().cloned().map_or(Ok(()), Err)
     }
+}
+
+fn no_room(peer: Rank) -> Stall {
+    Stall::new(format!("room in the queue to rank {peer}"))
 }

@@ -66,7 +66,13 @@ impl Endpoint {
             let update = signal.update();
             // SAFETY: the pieces are readable.
             return unsafe {
-                self.request_put(to, offset, from, Kind::PutSignal, bytes_of(&update))
+                self.request_put(
+                    to,
+                    offset,
+                    from,
+                    (Kind::PutSignal, bytes_of(&update)),
+                    Sequel::Flushed,
+                )
             };
         }
         // SAFETY: passed on from the caller.
@@ -96,7 +102,9 @@ impl Endpoint {
         if by_agent && len <= self.max_request(peer) - size_of::<Span>() {
             to.check(offset, len)?;
             // SAFETY: the pieces are readable. Requests are served in order.
-            return unsafe { self.request_put(to, offset, from, Kind::Put, &[]) };
+            return unsafe {
+                self.request_put(to, offset, from, (Kind::Put, &[]), Sequel::Flushed)
+            };
         }
         // SAFETY: passed on from the caller.
         let carrier = unsafe { self.carry(to, offset, from, done) }?;
@@ -149,7 +157,8 @@ impl Endpoint {
             (SignalOp::Set, Some((port, place))) => {
                 let word = [bytes_of(&value).into()];
                 // SAFETY: so short a put is copied before it returns.
-                let posted = self.persist(|| unsafe { port.fabric.put(place, &word, None) })?;
+                let posted =
+                    self.persist(place.peer, || unsafe { port.fabric.put(place, &word, None) })?;
                 ensure!(posted == Posted::Yes, Intern, "the NIC cannot write a signal");
             }
             // SAFETY: there is no result.

@@ -109,7 +109,7 @@ impl Endpoint {
 
     /// Describes a wait for operations whose targets the caller does not know.
     pub(super) fn awaited_operations(&self) -> Stall {
-        let owing = self.lines.iter().filter(|(_, line)| line.awaits_reply());
+        let owing = self.correspondents.iter().filter(|(_, it)| it.awaits_reply());
         match Ranks::from_iter(owing.map(|(peer, _)| peer)) {
             nobody if nobody.is_empty() => Stall::new("the fabric to complete an operation"),
             ranks => Stall::new(format!("a reply from {ranks}")),

@@ -77,7 +77,7 @@ impl Endpoint {
         in_batches(from, offset, max_pieces, max_len, |batch, offset| {
             if let Some(place) = to.nearest(offset)
                 // SAFETY: passed on from the caller.
-                && self.persist_to(place.peer, || unsafe { port.fabric.put(place, batch, done) })? == Posted::Yes
+                && self.persist(place.peer, || unsafe { port.fabric.put(place, batch, done) })? == Posted::Yes
             {
                 return Ok(());
             }
@@ -85,7 +85,9 @@ impl Endpoint {
             let room = self.max_request(to.peer()) - size_of::<Span>();
             in_batches(batch, offset, usize::MAX, room, |batch, offset| {
                 // SAFETY: the pieces are readable.
-                unsafe { self.request_put(to, offset, batch, Kind::Put, &[]) }
+                unsafe {
+                    self.request_put(to, offset, batch, (Kind::Put, &[]), Sequel::FlushedSoon)
+                }
             })
         })?;
         Ok(carrier)
@@ -94,14 +96,14 @@ impl Endpoint {
     /// Sends `prefix`, a span and the pieces to the owner's agent in one frame.
     ///
     /// # Safety
-    /// The pieces are readable.
+    /// The pieces are readable, and the sequel is not an answer.
     pub(super) unsafe fn request_put(
         &self,
         to: &Remote,
         offset: usize,
         from: &[Piece],
-        kind: Kind,
-        prefix: &[u8],
+        (kind, prefix): (Kind, &[u8]),
+        sequel: Sequel,
     ) -> Result<()> {
         let len = from.iter().map(|piece| piece.len as u64).sum();
         let span = Span { exposure: to.id(), offset: offset as u64, len };
@@ -111,7 +113,7 @@ impl Endpoint {
             parts.push(unsafe { std::slice::from_raw_parts(piece.start, piece.len) });
         }
         // SAFETY: there is no answer.
-        unsafe { self.send(to.peer(), kind, &parts, Sequel::Flushed) }
+        unsafe { self.send(to.peer(), kind, &parts, sequel) }
     }
 
     /// Reads `len` bytes at `offset`. `done` finishes when they are at `to`.
@@ -140,7 +142,7 @@ impl Endpoint {
             let mut step = (len - copied).min(port.abilities.max_transfer);
             let posted = from.nearest(at).map_or(Ok(Posted::Unable), |place| {
                 // SAFETY: passed on from the caller.
-                self.persist_to(place.peer, || unsafe { port.fabric.get(place, to, step, done) })
+                self.persist(place.peer, || unsafe { port.fabric.get(place, to, step, done) })
             })?;
             if posted == Posted::Unable {
                 step = step.min(self.max_request(from.peer()));
@@ -181,7 +183,7 @@ impl Endpoint {
         done: Option<&Completion>,
     ) -> Result<()> {
         // SAFETY: passed on from the caller.
-        self.persist_to(at.peer(), || unsafe { self.try_atomic(at, offset, atomic, old, done) })
+        self.persist(at.peer(), || unsafe { self.try_atomic(at, offset, atomic, old, done) })
             .map(drop)
     }
 
@@ -253,7 +255,7 @@ impl Endpoint {
         // SAFETY: passed on from the caller.
         unsafe { self.confirm_requests(peer, done) }?;
         // SAFETY: passed on from the caller.
-        self.persist_to(peer, || unsafe { self.try_flush_network(peer, done) }).map(drop)
+        self.persist(peer, || unsafe { self.try_flush_network(peer, done) }).map(drop)
     }
 
     /// The part of [`Self::start_flush`] that covers the NIC's operations, without waiting.
