@@ -94,6 +94,8 @@ pub(super) enum Kind {
     Atomic,
     /// A [`WordUpdate`] to apply after the [`Kind::Put`] that follows it.
     PutSignal,
+    /// An invitation to share in a long copy.
+    Help,
     /// Bytes for the [`super::Service`].
     Service,
     /// A stalled rank's question. Nothing waits for it to be served.
@@ -105,8 +107,9 @@ pub(super) enum Kind {
 impl Kind {
     fn from_code(code: u8) -> Option<Self> {
         use Kind::*;
-        let all =
-            [Reply, Refusal, Nothing, Put, Get, Atomic, PutSignal, Service, Inquiry, Testimony];
+        let all = [
+            Reply, Refusal, Nothing, Put, Get, Atomic, PutSignal, Help, Service, Inquiry, Testimony,
+        ];
         all.get(usize::from(code)).copied()
     }
 }

@@ -13,6 +13,7 @@ mod port;
 mod requests;
 mod roll_call;
 mod serve;
+mod shared_copy;
 mod signal;
 mod stall;
 mod transfer;
@@ -23,7 +24,7 @@ use std::sync::{Arc, OnceLock};
 
 use farside_core::progress::{Patience, Registry};
 use farside_core::settings::AtomicsChoice;
-use farside_core::{Error, PeerTable, Rank, Result, ensure, error};
+use farside_core::{Error, Lock, PeerTable, Rank, Result, ensure, error};
 
 use crate::Job;
 use crate::contract::{Abilities, AtomicSet, Fabric};
@@ -61,6 +62,8 @@ pub struct Endpoint {
     stalls: Stalls,
     inquiries: Inquiries,
     correspondents: PeerTable<Correspondent>,
+    /// Counts the copies that this rank has shared out, and is held during one.
+    shared_copies: Lock<u32>,
     homes: PeerTable<Remote>,
     exposures: Arc<Exposures>,
     home_exposure: OnceLock<Exposure>,
@@ -95,6 +98,7 @@ impl Endpoint {
             stalls: Stalls::default(),
             inquiries: Inquiries::default(),
             correspondents: PeerTable::default(),
+            shared_copies: Lock::default(),
             homes: PeerTable::default(),
             exposures: Arc::default(),
             home_exposure: OnceLock::new(),

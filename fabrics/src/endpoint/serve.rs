@@ -86,6 +86,7 @@ impl Endpoint {
                 }
                 self.serve_atomic(signal).map(drop)
             }
+            Kind::Help => self.help(origin, take(&mut request)?),
             Kind::Service => match self.service.get() {
                 Some(service) => service.serve(self, origin, request, reply),
                 None => Err(error!(Intern, "no service has started")),

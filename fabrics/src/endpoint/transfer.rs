@@ -11,6 +11,7 @@ use super::frame::{Kind, Span, WordUpdate};
 use super::requests::Sequel;
 use super::{Answer, Domain, Endpoint, Remote, Stall};
 use crate::contract::{Atomic, AtomicOp, Completion, Piece, Posted};
+use crate::shm::Direction;
 
 /// Who carried a put.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -71,6 +72,12 @@ impl Endpoint {
         from: &[Piece],
         done: Option<&Completion>,
     ) -> Result<Carrier> {
+        if let &[Piece { start, len }] = from
+            // SAFETY: passed on from the caller.
+            && unsafe { self.copy_with_help(Direction::Put, to, offset, start, len) }?
+        {
+            return Ok(Carrier::Fabric);
+        }
         let port = self.port_to(to.peer());
         let mut carrier = Carrier::Fabric;
         let (max_pieces, max_len) = (port.abilities.max_pieces, port.abilities.max_transfer);
@@ -133,6 +140,10 @@ impl Endpoint {
         if let Some(base) = from.mapped() {
             // SAFETY: `to` is writable, and the source is inside the mapped exposure.
             unsafe { copy_racy(to, base.add(offset), len) };
+            return Ok(());
+        }
+        // SAFETY: passed on from the caller.
+        if unsafe { self.copy_with_help(Direction::Get, from, offset, to, len) }? {
             return Ok(());
         }
         let port = self.port_to(from.peer());

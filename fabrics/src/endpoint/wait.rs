@@ -194,7 +194,11 @@ impl Endpoint {
     /// Serves the fabrics once. Says whether anything happened.
     #[inline]
     pub fn poll(&self) -> bool {
-        let mut active = (self.shm.has_mail() || self.near.has_backlog()) && self.near.poll(self);
+        let has_mail = self.shm.has_mail();
+        let mut active = (has_mail || self.near.has_backlog()) && self.near.poll(self);
+        if has_mail {
+            self.shm.drop_in();
+        }
         if let Some(port) = &self.far {
             self.agents.note_poll();
             active |= port.poll(self);

@@ -9,7 +9,7 @@ use rustix::process::{PTracer, getppid, set_ptracer};
 use crate::contract::{Piece, Place, Posted};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Direction {
+pub(crate) enum Direction {
     Get,
     Put,
 }
@@ -29,6 +29,11 @@ impl CrossMemory {
         Self { denied: AtomicBool::new(false) }
     }
 
+    pub(super) fn is_denied(&self) -> bool {
+        // Relaxed: a stale value costs one more refused call.
+        self.denied.load(Ordering::Relaxed)
+    }
+
     /// Copies between the local pieces and `remote`, in the process `pid`.
     ///
     /// # Safety
@@ -40,8 +45,7 @@ impl CrossMemory {
         remote: Place,
         local: &[Piece],
     ) -> Result<Posted> {
-        // Relaxed: a stale value costs one more refused call.
-        if self.denied.load(Ordering::Relaxed) {
+        if self.is_denied() {
             return Ok(Posted::Unable);
         }
         let len = local.iter().map(|piece| piece.len).sum();

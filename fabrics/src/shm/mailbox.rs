@@ -70,13 +70,13 @@ pub(super) struct Mailbox {
 unsafe impl Sync for Mailbox {}
 
 impl Mailbox {
-    /// Queues the joined parts, or returns false if there is no room. `seen_head` is the sender's
-    /// own note of the head, which saves it reading the receiver's cache line each time.
-    pub(super) fn push(&self, parts: &[&[u8]], seen_head: &AtomicU64) -> bool {
+    /// Queues the joined parts if there is room, and returns the request's number. `seen_head` is the
+    /// sender's own note of the head, which saves it reading the receiver's cache line each time.
+    pub(super) fn push(&self, parts: &[&[u8]], seen_head: &AtomicU64) -> Option<u64> {
         let len: usize = parts.iter().map(|part| part.len()).sum();
         assert!(len <= MAX_REQUEST, "a request of {len} bytes is too long");
         let lines = if len <= INLINE { 0 } else { len.div_ceil(LINE) as u16 };
-        let Some(end) = self.reserve(lines, seen_head) else { return false };
+        let end = self.reserve(lines, seen_head)?;
 
         let cell = &self.cells[((end.cells - 1) % CELLS) as usize];
         // SAFETY: the cell is ours until we set its turn.
@@ -97,7 +97,13 @@ impl Mailbox {
         }
         // Release: publishes the contents to `pop`.
         cell.turn.store(end.cells, Ordering::Release);
-        true
+        Some(end.cells)
+    }
+
+    /// Whether the request with this number, and every earlier one, has been served.
+    pub(super) fn has_served(&self, request: u64) -> bool {
+        // Acquire: pairs with `pop`, so that what serving wrote is visible.
+        Position::unpack(self.head.0.load(Ordering::Acquire)).cells >= request
     }
 
     /// Reserves one cell and `lines` unbroken lines, and returns the position after them.
@@ -184,7 +190,7 @@ mod tests {
                 let (mailbox, seen_head) = (&mailbox, AtomicU64::new(0));
                 scope.spawn(move || {
                     for bytes in (0..EACH).map(|index| request(sender, index)) {
-                        while !mailbox.push(&[&bytes[..1], &bytes[1..]], &seen_head) {
+                        while mailbox.push(&[&bytes[..1], &bytes[1..]], &seen_head).is_none() {
                             std::thread::yield_now();
                         }
                     }

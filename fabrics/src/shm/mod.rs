@@ -12,6 +12,7 @@ mod neighbour;
 pub mod remote_fence;
 mod segments;
 mod spare;
+mod split;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering, fence};
@@ -19,7 +20,7 @@ use std::time::Duration;
 
 use farside_core::arch::copy_racy;
 use farside_core::progress::Bell;
-use farside_core::{PeerTable, Rank, Result, error};
+use farside_core::{PeerTable, Rank, Result, error, host};
 
 use crate::Job;
 use crate::contract::{
@@ -28,15 +29,19 @@ use crate::contract::{
 };
 use arena::Arena;
 pub use arena::Block;
-use cross_memory::{CrossMemory, Direction};
+use cross_memory::CrossMemory;
+pub(crate) use cross_memory::Direction;
 pub use free_list::FreeList;
 use neighbour::{Card, Lobby, Neighbour};
+use split::Split;
 
 const CARD: &str = "shm";
 /// Up to this size, asking a rank that is polling anyway beats a system call.
 const FASTER_BY_REQUEST: usize = 2048;
 /// Requests served by one poll, so that a flood cannot hold up the caller for ever.
 const BATCH: usize = 16;
+/// How long to give an application that drops in. About what waking its agent would cost us.
+const SPINS_BEFORE_WAKING: usize = 64;
 
 /// One rank's shared memory, and its mappings of its neighbours'.
 pub struct Shm {
@@ -133,6 +138,42 @@ impl Shm {
         !others && self.has_mail()
     }
 
+    /// Tells senders that the application has just found a request by itself.
+    #[inline]
+    pub(crate) fn drop_in(&self) {
+        // Relaxed, here and in `rouse`: the flag only chooses between two ways that both work.
+        let drops_in = &self.lobby().drops_in;
+        if !drops_in.load(Ordering::Relaxed) && self.job.ranks_on_machine <= self.job.cores {
+            drops_in.store(true, Ordering::Relaxed);
+        }
+    }
+
+    /// Whether `peer` is waiting in the library, and its memory can be reached by system calls.
+    pub(crate) fn could_help(&self, peer: Rank) -> Result<bool> {
+        Ok(!self.cross_memory.is_denied() && self.neighbour(peer)?.lobby().is_attended())
+    }
+
+    /// The copy that `peer`, which may be this rank, shares out.
+    pub(crate) fn split_of(&self, peer: Rank) -> Result<&Split> {
+        Ok(&self.neighbour(peer)?.lobby().split)
+    }
+
+    /// Copies by a system call, and says whether the system allows that.
+    ///
+    /// # Safety
+    /// For a get, `len` bytes are writable at `start`.
+    pub(crate) unsafe fn copy_across(
+        &self,
+        way: Direction,
+        at: Place,
+        start: *const u8,
+        len: usize,
+    ) -> Result<bool> {
+        let pid = self.neighbour(at.peer)?.card.pid;
+        // SAFETY: passed on from the caller.
+        Ok(unsafe { self.cross_memory.copy(way, pid, at, &[Piece { start, len }]) }? == Posted::Yes)
+    }
+
     #[inline]
     fn lobby(&self) -> &Lobby {
         // SAFETY: `open` made the block a lobby.
@@ -157,12 +198,40 @@ impl Shm {
     unsafe fn copy_unmapped(&self, way: Direction, at: Place, local: &[Piece]) -> Result<Posted> {
         let neighbour = self.neighbour(at.peer)?;
         let len: usize = local.iter().map(|piece| piece.len).sum();
-        // Relaxed: either way works, this only picks the faster.
-        if len <= FASTER_BY_REQUEST && neighbour.lobby().attendants.load(Ordering::Relaxed) != 0 {
+        let lobby = neighbour.lobby();
+        // Relaxed: see `drop_in`.
+        if len <= FASTER_BY_REQUEST
+            && (lobby.is_attended() || lobby.drops_in.load(Ordering::Relaxed))
+        {
             return Ok(Posted::Unable);
         }
         // SAFETY: passed on from the caller.
         unsafe { self.cross_memory.copy(way, neighbour.card.pid, at, local) }
+    }
+}
+
+impl Lobby {
+    fn is_attended(&self) -> bool {
+        // Relaxed: a caller that needs order brings its own fence.
+        self.attendants.load(Ordering::Relaxed) != 0
+    }
+
+    /// Makes sure that somebody serves the mailbox, up to `request` if that is given.
+    #[inline]
+    fn rouse(&self, request: Option<u64>) {
+        if self.is_attended() {
+            return;
+        }
+        if let Some(request) = request.filter(|_| self.drops_in.load(Ordering::Relaxed)) {
+            for _ in 0..SPINS_BEFORE_WAKING {
+                host::spin();
+                if self.mailbox.has_served(request) || self.is_attended() {
+                    return;
+                }
+            }
+            self.drops_in.store(false, Ordering::Relaxed);
+        }
+        self.agent.ring();
     }
 }
 
@@ -251,12 +320,11 @@ impl Fabric for Shm {
         let neighbour = self.neighbour(peer)?;
         let lobby = neighbour.lobby();
         let queued = lobby.mailbox.push(parts, &neighbour.seen_head);
-        let urgent = urgency == Urgency::Now || !queued;
-        // Relaxed: the ring's fence orders the look at the attendants; see `leave`.
-        if !lobby.bell.ring() && urgent && lobby.attendants.load(Ordering::Relaxed) == 0 {
-            lobby.agent.ring();
+        // The ring's fence orders the look at the attendants; see `leave`.
+        if !lobby.bell.ring() && (urgency == Urgency::Now || queued.is_none()) {
+            lobby.rouse(queued);
         }
-        Ok(if queued { Posted::Yes } else { Posted::Busy })
+        Ok(queued.map_or(Posted::Busy, |_| Posted::Yes))
     }
 
     fn poll(&self, deliver: &mut dyn FnMut(&[u8])) -> Result<bool> {

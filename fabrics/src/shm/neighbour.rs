@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use bytemuck::{Pod, Zeroable};
 use farside_core::progress::Bell;
@@ -14,6 +14,7 @@ use super::arena::Arena;
 use super::mailbox::Mailbox;
 use super::segments::{self, Segments};
 use super::spare;
+use super::split::Split;
 
 /// The start of every arena. All zeros is its first state.
 #[repr(C)]
@@ -26,6 +27,9 @@ pub(super) struct Lobby {
     _gap: [u8; 128 - 2 * size_of::<Bell>()],
     /// How many of the application's threads are waiting in the library, and so poll.
     pub(super) attendants: AtomicU32,
+    /// Whether the application has lately served requests without waiting for anything.
+    pub(super) drops_in: AtomicBool,
+    pub(super) split: Split,
     pub(super) mailbox: Mailbox,
 }
 
