@@ -1,12 +1,11 @@
 //! What a rank learns about its job before any fabric starts.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use farside_core::{Rank, Result, Settings, ensure, error};
+use farside_core::{Group, Rank, Result, Settings, ensure, error};
 use rustix::rand::{GetRandomFlags, getrandom};
 
-use crate::launch::Launcher;
+use crate::launch::{Launcher, Placement};
 
 /// A random value that only the job's ranks know.
 pub type Secret = [u8; 16];
@@ -28,8 +27,9 @@ pub struct Job {
     pub ranks_on_machine: usize,
     /// How many cores those ranks have between them.
     pub cores: usize,
-    nodes: Arc<[u32]>,
-    node_count: usize,
+    nodes: Placement,
+    neighbours: Group,
+    leaders: Group,
 }
 
 impl Job {
@@ -47,19 +47,12 @@ impl Job {
         let secret = agree(&*launcher, &terms)?;
 
         let machines = launcher.machines()?;
-        ensure!(machines.len() == size, Other, "the launcher placed only some of the ranks");
-        let per_node = settings.ranks_per_node.map_or(size, usize::from);
-        let mut numbers = HashMap::new();
-        let nodes = (machines.iter().enumerate())
-            .map(|(rank, machine)| {
-                let next = numbers.len() as u32;
-                *numbers.entry((machine, rank / per_node)).or_insert(next)
-            })
-            .collect();
+        let nodes = settings.ranks_per_node.map_or(machines.clone(), |run| machines.cut(run.get()));
         Ok(Self {
-            ranks_on_machine: machines.iter().filter(|&&other| other == machines[rank]).count(),
+            ranks_on_machine: machines.beside(rank).size(),
             cores: cores(),
-            node_count: numbers.len(),
+            neighbours: nodes.beside(rank),
+            leaders: nodes.firsts(),
             launcher,
             settings,
             rank,
@@ -72,18 +65,28 @@ impl Job {
     /// The node of `rank`. Nodes are numbered from 0 in the order of their first ranks.
     #[inline]
     pub fn node_of(&self, rank: Rank) -> usize {
-        self.nodes[rank] as usize
+        self.nodes.of(rank)
     }
 
     /// Whether `rank` shares memory with this one. A rank is its own neighbour.
     #[inline]
     pub fn is_neighbour(&self, rank: Rank) -> bool {
-        self.nodes[rank] == self.nodes[self.rank]
+        self.neighbours.contains(rank)
+    }
+
+    /// The ranks of this node, in ascending order.
+    pub fn neighbours(&self) -> &Group {
+        &self.neighbours
+    }
+
+    /// The first rank of each node.
+    pub fn leaders(&self) -> &Group {
+        &self.leaders
     }
 
     /// The number of nodes, pretend ones included.
     pub fn node_count(&self) -> usize {
-        self.node_count
+        self.nodes.places()
     }
 
     /// Whether the whole job runs on this machine, so that nothing need listen beyond loopback.

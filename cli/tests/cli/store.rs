@@ -28,6 +28,7 @@ fn ranks_exchange_values() {
     let (rank, size) = (launcher.rank(), launcher.size());
     let next = (rank + 1) % size;
     let machines = launcher.machines().unwrap();
+    let machines = Vec::from_iter((0..size).map(|rank| machines.of(rank)));
     // Several rounds, since a launcher may cache what it has fetched.
     for length in [3, 0, 5000] {
         let key = format!("value{length}");

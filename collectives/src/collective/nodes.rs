@@ -15,33 +15,34 @@ pub(crate) struct Nodes {
     /// The members on this rank's node. The first leads them.
     neighbours: Group,
     rank_on_node: Rank,
-    /// The leader of each node in `numbers`.
+    /// The leader of each node in `numbers`, which as a group takes no memory if evenly spaced.
     leaders: Group,
-    numbers: Vec<usize>,
+    numbers: Group,
 }
 
 impl Nodes {
     /// `None` if the group has one node, or one member on each, so that stages would not help.
     pub fn of(group: &Group, endpoint: &Endpoint) -> Option<Self> {
         let job = endpoint.job();
-        if job.node_count() == 1 {
+        if job.node_count() == 1 || job.node_count() == job.size {
             return None;
         }
-        let mut leaders = BTreeMap::new();
-        for member in group.iter() {
-            leaders.entry(job.node_of(member)).or_insert(member);
-        }
-        if leaders.len() == 1 || leaders.len() == group.size() {
-            return None;
-        }
-        let neighbours =
-            Group::from_ranks(group.iter().filter(|&it| job.is_neighbour(it)).collect());
-        Some(Self {
-            rank_on_node: neighbours.index_of(job.rank)?,
-            neighbours,
-            numbers: leaders.keys().copied().collect(),
-            leaders: Group::from_ranks(leaders.into_values().collect()),
-        })
+        let (neighbours, leaders, numbers) = if group.size() == job.size {
+            (job.neighbours().clone(), job.leaders().clone(), Group::world(job.node_count()))
+        } else {
+            let mut leaders = BTreeMap::new();
+            for member in group.iter() {
+                leaders.entry(job.node_of(member)).or_insert(member);
+            }
+            (
+                group.intersection(job.neighbours()),
+                Group::from_ranks(leaders.values().copied().collect()),
+                Group::from_ranks(leaders.into_keys().collect()),
+            )
+        };
+        let rank_on_node = neighbours.index_of(job.rank)?;
+        let helps = leaders.size() != 1 && leaders.size() != group.size();
+        helps.then_some(Self { neighbours, rank_on_node, leaders, numbers })
     }
 
     pub(super) fn stages<'a>(&'a self, run: &'a Run, endpoint: &'a Endpoint) -> Staged<'a> {
@@ -68,7 +69,7 @@ pub(super) struct Staged<'a> {
 impl Staged<'_> {
     fn leader_of(self, member: Rank) -> Rank {
         let node = self.endpoint.job().node_of(member);
-        self.nodes.numbers.binary_search(&node).expect("every member's node has a leader")
+        self.nodes.numbers.index_of(node).expect("every member's node has a leader")
     }
 
     pub async fn barrier(self) {

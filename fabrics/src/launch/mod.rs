@@ -1,16 +1,17 @@
 //! The launcher's services: who we are, where the others run, and a store for start-up data.
 
 mod claim;
+mod placement;
 mod pmi;
 mod pmix;
 mod singleton;
 mod stall;
 
-use std::collections::BTreeMap;
 use std::env;
 
 use farside_core::{Rank, Result, ensure, error};
 
+pub use placement::Placement;
 pub use pmi::wire as pmi_wire;
 pub use singleton::Singleton;
 pub use stall::watch_start;
@@ -23,8 +24,8 @@ pub trait Launcher: Send + Sync {
     fn size(&self) -> usize;
     /// Which of the job's programs this rank runs, if the launcher says.
     fn application(&self) -> Option<usize>;
-    /// For each rank, a number that is equal for ranks on one machine.
-    fn machines(&self) -> Result<Vec<u32>>;
+    /// Which ranks share a machine.
+    fn machines(&self) -> Result<Placement>;
     /// Publishes a value of any length under this rank and `key`.
     fn put(&self, key: &str, value: &[u8]) -> Result<()>;
     /// Waits for every rank, after which all that they have published can be read.
@@ -93,17 +94,6 @@ fn ensure_alone(lost_pmi_fd: bool) -> Result<()> {
          `mpiexec` or `farside run`"
     };
     Err(error!(Other, "this process is one of {size} ({name}), but {cause}"))
-}
-
-/// Numbers machines in the order in which their names first appear.
-fn number_machines(names: impl Iterator<Item = Result<Vec<u8>>>) -> Result<Vec<u32>> {
-    let mut numbers = BTreeMap::new();
-    names
-        .map(|name| {
-            let next = numbers.len() as u32;
-            Ok(*numbers.entry(name?).or_insert(next))
-        })
-        .collect()
 }
 
 /// Ends this process without running exit handlers, which may call the library again. A failure

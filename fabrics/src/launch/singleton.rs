@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use farside_core::{Rank, Result, error};
 use parking_lot::Mutex;
 
-use super::Launcher;
+use super::{Launcher, Placement};
 
 /// The launcher of a process that has none.
 #[derive(Default)]
@@ -26,8 +26,8 @@ impl Launcher for Singleton {
         None
     }
 
-    fn machines(&self) -> Result<Vec<u32>> {
-        Ok(vec![0])
+    fn machines(&self) -> Result<Placement> {
+        Ok(Placement::dealt(1, 1, 1))
     }
 
     fn put(&self, key: &str, value: &[u8]) -> Result<()> {

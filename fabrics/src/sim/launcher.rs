@@ -8,11 +8,13 @@ use std::time::Duration;
 use farside_core::{Rank, Result, error, host};
 use parking_lot::Mutex;
 
-use crate::launch::Launcher;
+use super::wire;
+use crate::launch::{Launcher, Placement};
 
 /// What the ranks' launchers share. All run on one thread, so its atomics need no ordering.
 pub struct Store {
-    machines: Vec<u32>,
+    ranks: usize,
+    ranks_per_node: usize,
     values: Mutex<BTreeMap<(Rank, String), Published>>,
     arrived: AtomicU32,
     fences: AtomicU32,
@@ -26,7 +28,8 @@ struct Published {
 impl Store {
     pub fn new(ranks: usize, ranks_per_node: usize) -> Self {
         Self {
-            machines: (0..ranks).map(|rank| (rank / ranks_per_node) as u32).collect(),
+            ranks,
+            ranks_per_node,
             values: Mutex::default(),
             arrived: AtomicU32::new(0),
             fences: AtomicU32::new(0),
@@ -45,15 +48,15 @@ impl Launcher for SimLauncher {
     }
 
     fn size(&self) -> usize {
-        self.store.machines.len()
+        self.store.ranks
     }
 
     fn application(&self) -> Option<usize> {
         None
     }
 
-    fn machines(&self) -> Result<Vec<u32>> {
-        Ok(self.store.machines.clone())
+    fn machines(&self) -> Result<Placement> {
+        Ok(Placement::dealt(self.store.ranks, self.store.ranks_per_node, usize::MAX))
     }
 
     fn put(&self, key: &str, value: &[u8]) -> Result<()> {
@@ -79,6 +82,7 @@ impl Launcher for SimLauncher {
     }
 
     fn get(&self, rank: Rank, key: &str) -> Result<Vec<u8>> {
+        wire::with(|wire| wire.ports[self.rank].look_ups += 1);
         (self.store.values.lock().get(&(rank, key.into())))
             .filter(|published| published.fences_before < self.store.fences.load(Relaxed))
             .map(|published| published.value.clone())

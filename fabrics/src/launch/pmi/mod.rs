@@ -13,7 +13,7 @@ use std::{env, fs};
 use farside_core::{Rank, Result, ensure, error};
 use rustix::io::{FdFlags, fcntl_setfd};
 
-use super::Launcher;
+use super::{Launcher, Placement};
 use channel::Channel;
 
 /// Servers read lines into buffers of this size, whatever they give as the limit on a value.
@@ -139,10 +139,10 @@ impl Launcher for Pmi {
         self.application
     }
 
-    fn machines(&self) -> Result<Vec<u32>> {
+    fn machines(&self) -> Result<Placement> {
         match self.mapping.as_ref().and_then(|text| wire::parse_mapping(text, self.size)) {
             Some(machines) => Ok(machines),
-            None => super::number_machines((0..self.size).map(|rank| self.get(rank, "hostname"))),
+            None => Placement::try_by_name((0..self.size).map(|rank| self.get(rank, "hostname"))),
         }
     }
 

@@ -2,9 +2,12 @@
 
 use std::fmt::Write;
 use std::iter::repeat_n;
+use std::ops::Range;
 use std::str::FromStr;
 
 use farside_core::{Result, ensure, error};
+
+use crate::launch::Placement;
 
 /// One line from the server: `cmd=NAME`, then `field=value` pairs, separated by spaces.
 #[derive(Debug)]
@@ -69,24 +72,31 @@ pub fn decode(text: &str) -> Option<Vec<u8>> {
     pairs.iter().map(|&[high, low]| Some((digit(high)? << 4 | digit(low)?) as u8)).collect()
 }
 
-/// Expands a `PMI_process_mapping` to the machine of each of `size` ranks.
+/// Reads a `PMI_process_mapping` for `size` ranks, which is not 0.
 ///
 /// The text is `(vector,ITEM,...)`, and its items repeat until every rank has a place. An item is
 /// a block or, from Hydra, `[BLOCK,...]xTIMES`.
-pub fn parse_mapping(text: &str, size: usize) -> Option<Vec<u32>> {
+pub fn parse_mapping(text: &str, size: usize) -> Option<Placement> {
+    let items = text.strip_prefix("(vector,")?.strip_suffix(')')?;
+    if let Some((machines, ranks)) = parse_block(items) {
+        return Some(Placement::dealt(size, ranks, machines.len()));
+    }
     let mut groups = Vec::new();
-    for item in split_list(text.strip_prefix("(vector,")?.strip_suffix(')')?) {
+    for item in split_list(items) {
         let repeated = item.strip_prefix('[').and_then(|item| item.split_once("]x"));
         let (blocks, times) = repeated.unwrap_or((item, "1"));
         let blocks: Vec<_> = split_list(blocks).map(parse_block).collect::<Option<_>>()?;
-        groups.push(repeat_n(blocks, times.parse().ok().filter(|&times| times > 0)?));
+        groups.push((blocks, times.parse().ok().filter(|&times| times > 0)?));
     }
-    let places = groups.into_iter().flatten().flatten().flatten();
-    Some(places.cycle().take(size).collect())
+    let blocks = groups.iter().flat_map(|(blocks, times)| repeat_n(blocks, *times).flatten());
+    let places =
+        blocks.flat_map(|(machines, ranks)| machines.clone().flat_map(|it| repeat_n(it, *ranks)));
+    Some(Placement::by_name(places.cycle().take(size)))
 }
 
-/// The places in `(first machine,machines,ranks on each)`, or the one in a bare machine number.
-fn parse_block(text: &str) -> Option<impl Iterator<Item = u32> + Clone + use<>> {
+/// The machines of `(first machine,machines,ranks on each)` or of a bare machine number, and the
+/// ranks on each.
+fn parse_block(text: &str) -> Option<(Range<u32>, usize)> {
     let triple = text.strip_prefix('(').and_then(|text| text.strip_suffix(')'));
     let numbers = triple.unwrap_or(text).split(',').map(|number| number.parse().ok());
     let (first, machines, ranks) = match (triple, &numbers.collect::<Option<Vec<u32>>>()?[..]) {
@@ -96,8 +106,7 @@ fn parse_block(text: &str) -> Option<impl Iterator<Item = u32> + Clone + use<>> 
         (None, &[machine]) => (machine, 1, 1),
         _ => return None,
     };
-    let machines = first..first.checked_add(machines)?;
-    Some(machines.flat_map(move |machine| repeat_n(machine, ranks as usize)))
+    Some((first..first.checked_add(machines)?, ranks as usize))
 }
 
 /// Splits at the commas that no bracket encloses.
@@ -144,12 +153,16 @@ mod tests {
 
     #[test]
     fn mappings_expand_and_repeat() {
-        assert_eq!(parse_mapping("(vector,(0,2,2))", 4).unwrap(), [0, 0, 1, 1]);
-        assert_eq!(parse_mapping("(vector,(0,2,1))", 5).unwrap(), [0, 1, 0, 1, 0]);
-        assert_eq!(parse_mapping("(vector,(0,1,3),(1,2,1))", 5).unwrap(), [0, 0, 0, 1, 2]);
-        assert_eq!(parse_mapping("(vector,(0,4294967295,4294967295))", 2).unwrap(), [0, 0]);
-        assert_eq!(parse_mapping("(vector,(0,2,1),0)", 3).unwrap(), [0, 1, 0]);
-        assert_eq!(parse_mapping("(vector,[(0,1,2),1]x2,2)", 7).unwrap(), [0, 0, 1, 0, 0, 1, 2]);
+        let expand = |text, size| {
+            let placement = parse_mapping(text, size).unwrap();
+            Vec::from_iter((0..size).map(|rank| placement.of(rank)))
+        };
+        assert_eq!(expand("(vector,(0,2,2))", 4), [0, 0, 1, 1]);
+        assert_eq!(expand("(vector,(0,2,1))", 5), [0, 1, 0, 1, 0]);
+        assert_eq!(expand("(vector,(0,1,3),(1,2,1))", 5), [0, 0, 0, 1, 2]);
+        assert_eq!(expand("(vector,(0,4294967295,4294967295))", 2), [0, 0]);
+        assert_eq!(expand("(vector,(0,2,1),0)", 3), [0, 1, 0]);
+        assert_eq!(expand("(vector,[(0,1,2),1]x2,2)", 7), [0, 0, 1, 0, 0, 1, 2]);
         for blocks in [
             "",
             "()",

@@ -9,7 +9,7 @@ use std::{fs, ptr, slice};
 use farside_core::{Rank, Result, ensure, error};
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
 
-use super::Launcher;
+use super::{Launcher, Placement};
 
 const LIBRARY: &str = "libpmix.so.2";
 
@@ -80,8 +80,8 @@ impl Launcher for Pmix {
         self.number(self.me.rank, sys::APPNUM).ok().map(|number| number as usize)
     }
 
-    fn machines(&self) -> Result<Vec<u32>> {
-        let by = |key| super::number_machines((0..self.size as u32).map(|at| self.fetch(at, key)));
+    fn machines(&self) -> Result<Placement> {
+        let by = |key| Placement::try_by_name((0..self.size as u32).map(|at| self.fetch(at, key)));
         by(sys::NODEID).or_else(|_| by(sys::HOSTNAME))
     }
 
