@@ -1,8 +1,8 @@
 //! How the ranks agree on one fabric.
 //!
-//! In each round every rank starts the best candidate that it can and tells rank 0, which publishes
-//! a verdict. Like machines agree in one round. Otherwise all go on from the worst candidate that
-//! any rank had to settle for. Only rank 0's launcher traffic grows with the job.
+//! In each round every rank starts the best candidate that it can. The offers are judged up a tree,
+//! and rank 0 publishes the verdict. Like machines agree in one round. Otherwise all go on from the
+//! worst candidate that any rank had to settle for.
 
 use farside_core::settings::FabricChoice;
 use farside_core::{Error, ErrorClass, Rank, Result, ensure, error};
@@ -12,6 +12,10 @@ use crate::Job;
 use crate::contract::{Abilities, AtomicSet};
 
 pub(super) const ADDRESS_KEY: &str = "address";
+
+/// How many ballots one rank judges at a time. Each level of the tree costs the job a fence, which
+/// takes a launcher far longer than a fetch does.
+const FAN_IN: usize = 128;
 
 type Candidate<'a> = (&'a Backend, Need);
 
@@ -48,7 +52,7 @@ fn agree(job: &Job, candidates: &[Candidate]) -> Result<(Opened, Abilities)> {
     loop {
         let offer = search.offer_from(first);
         // Each round starts further down the list, so `first` makes its keys unique.
-        match vote(job, first, candidates.len(), &offer)? {
+        match vote(job, first, candidates.len(), offer)? {
             Ballot::Has { abilities, .. } => {
                 let (_, opened) = search.held.expect("a unanimous verdict includes our offer");
                 return Ok((opened, abilities));
@@ -108,30 +112,37 @@ impl Search<'_> {
 }
 
 /// Hands in this rank's offer and returns the verdict on everyone's.
-fn vote(job: &Job, round: usize, candidates: usize, offer: &Ballot) -> Result<Ballot> {
+fn vote(job: &Job, round: usize, candidates: usize, mut ballot: Ballot) -> Result<Ballot> {
     let launcher = &job.launcher;
-    let (offer_key, verdict_key) = (format!("offer{round}"), format!("fabric{round}"));
-    let read = |rank, key: &str| {
-        let text = launcher.get(rank, key)?;
+    // A ballot speaks for its rank and those after it, `span` in all.
+    let key = |span: usize| format!("fabric{round}-{span}");
+    let read = |rank, span| {
+        let text = launcher.get(rank, &key(span))?;
         Ballot::parse(&String::from_utf8_lossy(&text))
             .ok_or_else(|| error!(Other, "the launcher garbled rank {rank}'s choice of fabric"))
     };
-    launcher.put(&offer_key, offer.to_text().as_bytes())?;
-    launcher.fence()?;
-    if job.rank == 0 {
-        let others = (1..job.size).map(|rank| (rank, read(rank, &offer_key)));
-        let verdict = judge(offer.clone(), others, candidates)
-            .unwrap_or_else(|why| Ballot::Failed { why: why.to_string() });
-        launcher.put(&verdict_key, verdict.to_text().as_bytes())?;
+    let mut span = 1;
+    loop {
+        if job.rank.is_multiple_of(span) {
+            launcher.put(&key(span), ballot.to_text().as_bytes())?;
+        }
         launcher.fence()?;
-        return Ok(verdict);
+        if span >= job.size {
+            return if job.rank == 0 { Ok(ballot) } else { read(0, span) };
+        }
+        let wider = span * FAN_IN;
+        if job.rank.is_multiple_of(wider) {
+            let others = (job.rank + span..job.size.min(job.rank + wider)).step_by(span);
+            let others = others.map(|rank| (rank, read(rank, span)));
+            ballot = judge((job.rank, ballot), others, candidates)
+                .unwrap_or_else(|why| Ballot::Failed { why: why.to_string() });
+        }
+        span = wider;
     }
-    launcher.fence()?;
-    read(0, &verdict_key)
 }
 
 fn judge(
-    own: Ballot,
+    (own_rank, own): (Rank, Ballot),
     others: impl Iterator<Item = (Rank, Result<Ballot>)>,
     candidates: usize,
 ) -> Result<Ballot> {
@@ -148,8 +159,8 @@ fn judge(
             ensure!(
                 index + 1 < candidates,
                 Other,
-                "rank 0 uses {dialect} and rank {rank} uses {speaks}, which cannot talk to each \
-                 other; `farside info` shows what each machine has"
+                "rank {own_rank} uses {dialect} and rank {rank} uses {speaks}, which cannot talk to \
+                 each other; `farside info` shows what each machine has"
             );
             retry = retry.max(Some(index + 1));
         }
@@ -158,7 +169,7 @@ fn judge(
     Ok(retry.map_or(Ballot::Has { index, abilities, dialect }, |from| Ballot::Retry { from }))
 }
 
-/// A rank's offer, or rank 0's verdict.
+/// A rank's offer, or the verdict on several.
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Ballot {
     /// This candidate has started.

@@ -8,7 +8,7 @@ use FabricChoice::{Auto, Ofi, Shm, Ucx, Verbs};
 use super::*;
 use crate::contract::Fabric;
 use crate::net::address_of;
-use crate::sim::{Device, Simulation};
+use crate::sim::{self, Device, Simulation};
 
 /// What a backend finds on a rank: its dialect, if it starts.
 type Machines = fn(Rank, FabricChoice, Need) -> Option<&'static str>;
@@ -25,18 +25,24 @@ fn find(job: &Job, backend: FabricChoice, need: Need) -> Result<Opened> {
 
 /// The backend that four ranks agree on, or the error that they all get.
 fn outcome(asked: FabricChoice, machines: Machines) -> Result<String, String> {
+    outcome_among(4, asked, machines)
+}
+
+fn outcome_among(ranks: usize, asked: FabricChoice, machines: Machines) -> Result<String, String> {
     let survey = |_: &_| Ok(Vec::new());
     let backends = [
         Backend { fabric: Verbs, open: |job, need| find(job, Verbs, need), survey },
         Backend { fabric: Ofi, open: |job, need| find(job, Ofi, need), survey },
         Backend { fabric: Ucx, open: |job, need| find(job, Ucx, need), survey },
     ];
-    let mut simulation = Simulation::new(Device::VERBS, 4, 0);
+    let mut simulation = Simulation::new(Device::VERBS, ranks, 0);
     simulation.settings.fabric = asked;
     let mut outcomes = simulation.run(|job, network| {
         MACHINES.set(Some((machines, network.unwrap().fabric)));
         open(&job, &backends).map_err(|why| why.to_string())?;
-        Ok(String::from_utf8(address_of(&job, (job.rank + 1) % 4).unwrap()).unwrap())
+        // Three rounds at most, of two levels.
+        assert!(sim::look_ups(job.rank) as usize <= 3 * (FAN_IN + ranks / FAN_IN + 1));
+        Ok(String::from_utf8(address_of(&job, (job.rank + 1) % ranks).unwrap()).unwrap())
     });
     MACHINES.take();
     outcomes.dedup();
@@ -78,6 +84,20 @@ fn one_rank_without_a_fabric_fails_every_rank_alike() {
 }
 
 #[test]
+fn a_large_job_hears_every_rank_though_none_reads_every_offer() {
+    const RANKS: usize = 5 * FAN_IN + 2;
+    let staggered: Machines = |rank, backend, _| match (rank, backend) {
+        (FAN_IN, Verbs) => None,
+        (_, Ofi) if rank == RANKS - 1 => None,
+        _ => Some(""),
+    };
+    assert_eq!(outcome_among(RANKS, Auto, staggered).unwrap(), "ucx");
+    let split: Machines = |rank, _, _| Some(if rank < 2 * FAN_IN { "near" } else { "far" });
+    let why = outcome_among(RANKS, Verbs, split).unwrap_err();
+    assert!(why.starts_with("rank 0 uses near and rank 256 uses far"), "{why}");
+}
+
+#[test]
 fn one_node_starts_no_backend() {
     let backends = [Backend { fabric: Verbs, open: |_, _| panic!(), survey: |_| panic!() }];
     let simulation = Simulation { ranks_per_node: 2, ..Simulation::new(Device::VERBS, 2, 0) };
@@ -91,7 +111,8 @@ fn the_verdict_has_only_what_every_offer_has() {
         assert_eq!(Ballot::parse(&ballot.to_text()).unwrap(), ballot);
         ballot
     };
-    let verdict = judge(offer(Device::VERBS), [(1, Ok(offer(Device::SOFTWARE)))].into_iter(), 2);
+    let verdict =
+        judge((0, offer(Device::VERBS)), [(1, Ok(offer(Device::SOFTWARE)))].into_iter(), 2);
     let abilities = Device::VERBS.abilities.meet(Device::SOFTWARE.abilities);
     assert_ne!(abilities, Device::VERBS.abilities);
     assert_eq!(verdict.unwrap(), Ballot::Has { index: 1, abilities, dialect: "a b".into() });
