@@ -13,7 +13,8 @@ pub struct Device {
     pub queue_depth: usize,
     /// The percentage of calls that are answered `Busy` for no reason.
     pub busy_percent: u32,
-    /// The percentage of puts and gets that are answered `Unable`.
+    /// The percentage of puts and gets that are answered `Unable`. A device with atomics takes
+    /// every put of one word.
     pub unable_percent: u32,
 }
 

@@ -9,8 +9,8 @@ use super::Device;
 use super::scheduler::{self, chance};
 use super::wire::{self, Arrival, Operation, Wire};
 use crate::contract::{
-    Abilities, Atomic, Completion, Fabric, Key, PackedKey, Piece, Place, Posted, Registration,
-    Urgency,
+    Abilities, Atomic, AtomicSet, Completion, Fabric, Key, PackedKey, Piece, Place, Posted,
+    Registration, Urgency,
 };
 
 pub struct SimFabric {
@@ -176,8 +176,10 @@ impl Fabric for SimFabric {
         assert!(from.len() <= most, "a put has {} pieces, but the most is {most}", from.len());
         assert!(from.iter().all(|piece| piece.len > 0), "a put has an empty piece");
         let len = from.iter().map(|piece| piece.len).sum();
+        let may_be_signal = len == 8 && self.device.abilities.atomics != AtomicSet::NONE;
+        let unable_percent = if may_be_signal { 0 } else { self.device.unable_percent };
         // SAFETY: the caller keeps the pieces and `done` alive for long enough.
-        self.post(to, len, self.device.unable_percent, |wire, operation| unsafe {
+        self.post(to, len, unable_percent, |wire, operation| unsafe {
             wire.put(operation, to.address, from, done.map(|done| done.ticket()));
         })
     }

@@ -102,8 +102,24 @@ pub fn counts(rank: Rank) -> Counts {
     wire::with(|wire| wire.ports[rank].counts)
 }
 
+/// How many values `rank` of the running simulation has fetched from the launcher.
+pub fn look_ups(rank: Rank) -> u64 {
+    wire::with(|wire| wire.ports[rank].look_ups)
+}
+
+/// How many bytes `rank` of the running simulation has registered with the network.
+pub fn registered_bytes(rank: Rank) -> usize {
+    wire::with(|wire| wire.ports[rank].registered_bytes)
+}
+
+/// The rank whose code is running, unless it is the simulator's own. An allocator may ask.
+pub fn running_rank() -> Option<Rank> {
+    scheduler::running_rank().filter(|_| wire::is_at_rest())
+}
+
 /// Breaks the connection between two ranks of the running simulation for good, once `origin` has
-/// posted this many more operations and requests to `peer`.
+/// posted this many more operations and requests to `peer`. Operations that are under way then
+/// fail, and touch no more memory at either end.
 pub fn cut_after(origin: Rank, peer: Rank, operations: u64) {
     wire::with(|wire| wire.cut_after(origin, peer, operations));
 }

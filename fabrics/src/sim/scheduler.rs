@@ -19,6 +19,8 @@ use farside_core::{Rank, Result};
 pub type Time = u64;
 
 const STACK_BYTES: usize = 1 << 20;
+/// How many stacks are kept for later threads, since mapping one costs more than a short run.
+const SPARE_STACKS: usize = 64;
 const SPIN: Time = 1_000;
 const YIELD: Time = 4_000;
 const WAKE_UP: Time = 4_000;
@@ -27,6 +29,7 @@ const REPORTED_THREADS: usize = 12;
 
 thread_local! {
     static SCHEDULER: RefCell<Option<Scheduler>> = const { RefCell::new(None) };
+    static STACKS: RefCell<Vec<DefaultStack>> = const { RefCell::new(Vec::new()) };
 }
 
 struct Scheduler {
@@ -134,7 +137,11 @@ fn resume(id: usize, order: Order) -> CoroutineResult<Option<Backtrace>, ()> {
     let result = coroutine.resume(order);
     with(|scheduler| {
         scheduler.current = None;
-        scheduler.threads[id].coroutine = (!coroutine.done()).then_some(coroutine);
+        if !coroutine.done() {
+            scheduler.threads[id].coroutine = Some(coroutine);
+        } else if STACKS.with_borrow(Vec::len) < SPARE_STACKS {
+            STACKS.with_borrow_mut(|spare| spare.push(coroutine.into_stack()));
+        }
     });
     result
 }
@@ -175,7 +182,9 @@ fn nanoseconds(duration: Duration) -> Time {
 impl Scheduler {
     fn start(&mut self, rank: Rank, name: &str, work: Box<dyn FnOnce()>) {
         let id = self.threads.len();
-        let stack = DefaultStack::new(STACK_BYTES).expect("there is room for another stack");
+        let stack = STACKS.with_borrow_mut(Vec::pop).unwrap_or_else(|| {
+            DefaultStack::new(STACK_BYTES).expect("there is room for another stack")
+        });
         let coroutine = Coroutine::with_stack(stack, move |yielder, _| {
             with(|scheduler| scheduler.threads[id].yielder = yielder);
             work();
@@ -326,6 +335,16 @@ pub fn at(time: Time, action: impl FnOnce() + 'static) {
 /// Tells the running thread from all others.
 pub fn thread_id() -> usize {
     with(|scheduler| scheduler.running().0)
+}
+
+/// The rank of the running thread, unless the scheduler itself is at work.
+pub fn running_rank() -> Option<Rank> {
+    let look = |slot: &RefCell<Option<Scheduler>>| {
+        let slot = slot.try_borrow().ok()?;
+        let scheduler = slot.as_ref()?;
+        Some(scheduler.threads[scheduler.current?].rank)
+    };
+    SCHEDULER.try_with(look).ok().flatten()
 }
 
 /// Notes that the running thread is not idle.

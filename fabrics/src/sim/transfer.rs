@@ -95,6 +95,9 @@ impl Wire {
         }
         let from = from.to_vec();
         at(leaves, move |wire| {
+            if wire.link(op.origin, op.peer).broken {
+                return wire.carry(op, to, posted, fragments, ticket);
+            }
             // SAFETY: neither the ticket nor a later flush has finished.
             let bytes = unsafe { gather(&from) };
             // Peers may write to registered memory at any time.
@@ -176,7 +179,7 @@ impl Wire {
         self.at_target(op.peer, last, move |_| {
             Self::answer(op, ticket, move |wire| {
                 wire.count_round_trip(op);
-                if let Some(bytes) = staged {
+                if let Some(bytes) = staged.filter(|_| !wire.link(op.origin, op.peer).broken) {
                     // SAFETY: neither the ticket nor a later flush has finished.
                     unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), to, len) };
                 }
@@ -211,8 +214,10 @@ impl Wire {
                     if !old.is_null() {
                         wire.count_round_trip(op);
                     }
-                    // SAFETY: neither the ticket nor a later flush has finished.
-                    unsafe { Atomic::store_value(old, atomic.width, value) };
+                    if !wire.link(op.origin, op.peer).broken {
+                        // SAFETY: neither the ticket nor a later flush has finished.
+                        unsafe { Atomic::store_value(old, atomic.width, value) };
+                    }
                 });
             });
         });

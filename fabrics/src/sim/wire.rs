@@ -58,6 +58,8 @@ pub struct Port {
     pub regions: BTreeMap<u64, Range<u64>>,
     pub registered_bytes: usize,
     pub registration_limit: usize,
+    /// How many values it has fetched from the launcher.
+    pub look_ups: u64,
     /// The owner and the region of each imported key.
     pub keys: BTreeMap<u64, (Rank, u64)>,
     /// What the next polls will find, and whether it ends a sleep.
@@ -120,6 +122,11 @@ pub fn install<T>(device: Device, ranks: usize, simulate: impl FnOnce() -> T) ->
 
 pub fn with<T>(access: impl FnOnce(&mut Wire) -> T) -> T {
     WIRE.with_borrow_mut(|wire| access(wire.as_mut().expect("no simulation is running")))
+}
+
+/// Whether a network exists, and no call of [`with`] is under way.
+pub fn is_at_rest() -> bool {
+    WIRE.try_with(|slot| slot.try_borrow().is_ok_and(|wire| wire.is_some())).unwrap_or(false)
 }
 
 /// Runs `action` at `time`, with no rank's help.
