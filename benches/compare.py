@@ -70,11 +70,14 @@ def sample(library: Library, column: Column, rows: list[Row], results: Results) 
 def measure(table: Table, installed: dict[str, Library], rounds: int, is_sweep: bool) -> Results:
     results = Results(table, {})
     step = len(table.rows) if is_sweep else ROWS_PER_JOB
+    if table.is_against_itself:
+        # Its jobs are quick, and the differences that matter are small.
+        rounds = 2 * rounds - 1
     for first in range(0, len(table.rows), step):
         rows = table.rows[first : first + step]
         for turn, column in itertools.product(range(rounds), table.columns):
             # Sweeps are long, and only Farside's are searched for cliffs.
-            if turn == 0 or not is_sweep or column.library == "farside":
+            if not is_sweep or turn < (2 if column.library == "farside" else 1):
                 sample(installed[column.library], column, rows, results)
         for row in rows:
             print(report.terminal_line(table.row_name(row), results.cells(row)), flush=True)

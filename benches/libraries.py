@@ -19,7 +19,10 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fars
 JOB_SECONDS = 60
 
 ONLY_TCP = {"UCX_TLS": "tcp,self", "FI_PROVIDER": "tcp"}
+# Open MPI does not select this component on one node, and sleeps for a second as it closes it.
+OPENMPI = {"OMPI_MCA_btl": "^ofi"}
 OPENMPI_ON_UCX = {
+    **OPENMPI,
     "OMPI_MCA_pml": "ucx",
     "OMPI_MCA_osc": "ucx",
     # Otherwise Open MPI declines UCX on a machine with no RDMA device.
@@ -131,7 +134,7 @@ def peer(name: str, scratch: Path, prefix: Path | None) -> Library:
     if name == "mpich":
         tcp = {"MPIR_CVAR_NOLOCAL": "1", **ONLY_TCP}
         return Library(name, scratch, prefix, (), binding, tcp_variables=tcp)
-    variables = OPENMPI_ON_UCX if name == "openmpi-ucx" else {}
+    variables = OPENMPI_ON_UCX if name == "openmpi-ucx" else OPENMPI
     flags = ("--allow-run-as-root", "--oversubscribe")
     return Library(name, scratch, prefix, flags, binding, variables)
 

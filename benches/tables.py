@@ -41,6 +41,10 @@ class Table:
     rows: list[Row]
     suffix: str = ""  # completes a row's stem on our command line
 
+    @property
+    def is_against_itself(self) -> bool:
+        return sum(column.library == "farside" for column in self.columns) > 1
+
     def row_name(self, row: Row) -> str:
         return row.stem + self.suffix
 
