@@ -200,7 +200,8 @@ static double time_batch(void *runs, long iterations) {
 
 static void take_core(int skipped) {
     cpu_set_t allowed, chosen;
-    require(!sched_getaffinity(0, sizeof allowed, &allowed) && CPU_COUNT(&allowed) > 1, "two cores");
+    require(!sched_getaffinity(0, sizeof allowed, &allowed) && CPU_COUNT(&allowed) > 1,
+            "two cores");
     int cpu = 0;
     while (!CPU_ISSET(cpu, &allowed) || skipped--) cpu++;
     CPU_ZERO(&chosen);
@@ -229,7 +230,8 @@ int main(int argc, char **argv) {
         tcp |= !strcmp(argv[i], "--tcp");
     }
     if (tcp) connect_pair(ends);
-    Side *sides = mmap(0, 2 * sizeof *sides, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    Side *sides =
+        mmap(0, 2 * sizeof *sides, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     require(sides != MAP_FAILED, "mmap");
     pid_t child = fork();
     require(child >= 0, "fork");
@@ -243,7 +245,8 @@ int main(int argc, char **argv) {
         operation = !row ? 0 : tcp ? row->over_tcp : row->in_memory;
         if (!operation) continue;
         int runs = is_origin || tcp || !row->one_sided;
-        Timing timing = time_batches(time_batch, &runs, brief ? BRIEF_BATCH_SECONDS : BATCH_SECONDS);
+        Timing timing =
+            time_batches(time_batch, &runs, brief ? BRIEF_BATCH_SECONDS : BATCH_SECONDS);
         if (is_origin) print_timing(argv[i], timing, bytes);
     }
     if (is_origin) wait(0);

@@ -2,7 +2,8 @@
 """Builds the benchmarks for Farside, MPICH and Open MPI, runs them in turn and compares them.
 
 A cell is the median over the rounds, and half their range as a share of it. The ratio is the
-fastest peer's figure over Farside's, so above 1 Farside is better. docs/performance.md has the method.
+fastest peer's figure over Farside's, so above 1 Farside is better.
+docs/performance.md has the method.
 """
 
 from __future__ import annotations
@@ -120,7 +121,12 @@ def parse_options() -> argparse.Namespace:
     add("--plots", type=Path, metavar="FOLDER", help="draw the sweeps there")
     add("--write", action="store_true", help="put the tables and plots into the manual")
     add("--tcp-fabric", choices=["ofi", "ucx"], default="ofi", help="Farside's, in the TCP rows")
-    add("--farside", type=Path, metavar="PREFIX", help="leaves out the Rust rows (default: build it)")
+    add(
+        "--farside",
+        type=Path,
+        metavar="PREFIX",
+        help="leaves out the Rust rows (default: build it)",
+    )
     for peer in ["mpich", "openmpi"]:
         default, where = os.environ.get(f"{peer.upper()}_PREFIX"), libraries.CACHE / peer
         add(f"--{peer}", type=Path, metavar="PREFIX", default=default, help=f"default: {where}")

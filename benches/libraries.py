@@ -123,7 +123,7 @@ def cargo_build(*target: str) -> Path:
 def farside(scratch: Path, prefix: Path | None, tcp_fabric: str) -> Library:
     if not prefix:
         prefix = scratch / "prefix"
-        install = [cargo_build("--bin", "farside"), "install", "--prefix", prefix]
+        install: list[str | Path] = [cargo_build("--bin", "farside"), "install", "--prefix", prefix]
         subprocess.run(install, stdout=subprocess.DEVNULL, check=True)
     tcp = {"FARSIDE_RANKS_PER_NODE": "1", "FARSIDE_FABRIC": tcp_fabric, "UCX_TLS": "tcp,self"}
     return Library("farside", scratch, prefix, tcp_variables=tcp)

@@ -73,6 +73,8 @@ def svg(results: Results) -> str:
         for library, curve in times.items()
     }
     parts += panel(60, times, lambda time: duration(time).replace(".00", "").replace(".0", ""))
-    parts += panel(470, rates, lambda rate: f"{rate:g} GB/s" if rate >= 1 else f"{rate * 1e3:g} MB/s")
+    parts += panel(
+        470, rates, lambda rate: f"{rate:g} GB/s" if rate >= 1 else f"{rate * 1e3:g} MB/s"
+    )
     frame = f'viewBox="0 0 {WIDTH} {HEIGHT}" font-family="sans-serif" font-size="11"'
     return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {frame}>', *parts, "</svg>\n"])

@@ -115,7 +115,13 @@ TCP_PASSIVE = "get-8 fetch-add-8 sum-1m strided-put"
 
 # Neighbours with one name are shown as one table.
 TABLES = [
-    Table("allocated", "Allocated window", columns(EVERY, Job(), "/allocated"), ALLOCATED, "/allocated"),
+    Table(
+        "allocated",
+        "Allocated window",
+        columns(EVERY, Job(), "/allocated"),
+        ALLOCATED,
+        "/allocated",
+    ),
     Table("heap", "Window over heap memory", columns(EVERY, Job(), "/heap"), HEAP, "/heap"),
     Table(
         "heap-computing",

@@ -19,9 +19,10 @@ int main(int argc, char **argv) {
     MPI_Group_incl(world, left == right ? 1 : 2, (int[]){left, right}, &neighbours);
 
     /* Even and odd steps have a band each, with a halo cell at either end. */
-    double(*bands)[CELLS + 2];
+    double (*bands)[CELLS + 2];
     MPI_Win win;
-    MPI_Win_allocate(2 * sizeof *bands, sizeof(double), MPI_INFO_NULL, MPI_COMM_WORLD, &bands, &win);
+    MPI_Win_allocate(2 * sizeof *bands, sizeof(double), MPI_INFO_NULL, MPI_COMM_WORLD, &bands,
+                     &win);
     /* A wave keeps its shape, and fades by the same factor in every step. */
     double angle = 2 * M_PI / (size * CELLS), phase = 1 + angle * rank * CELLS;
     for (int i = 1; i <= CELLS; i++) bands[0][i] = sin(phase + angle * i);

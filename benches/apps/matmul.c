@@ -50,7 +50,8 @@ static void work(Matrix a, Matrix b, Matrix c, MPI_Win counter) {
         if (task >= TILES * TILES * TILES) return;
         int row = task / TILES / TILES, column = task / TILES % TILES, inner = task % TILES;
         MPI_Get(left, TILE * TILE, MPI_DOUBLE, row % size, place(row, inner), 1, patch, a.win);
-        MPI_Get(right, TILE * TILE, MPI_DOUBLE, inner % size, place(inner, column), 1, patch, b.win);
+        MPI_Get(right, TILE * TILE, MPI_DOUBLE, inner % size, place(inner, column), 1, patch,
+                b.win);
         MPI_Win_flush(row % size, a.win);
         MPI_Win_flush(inner % size, b.win);
         multiply(product, left, right);
@@ -90,7 +91,8 @@ int main(int argc, char **argv) {
     Matrix a = matrix(entry_of_a), b = matrix(entry_of_b), c = matrix(0);
     long *next_task;
     MPI_Win counter;
-    MPI_Win_allocate(sizeof(long), sizeof(long), MPI_INFO_NULL, MPI_COMM_WORLD, &next_task, &counter);
+    MPI_Win_allocate(sizeof(long), sizeof(long), MPI_INFO_NULL, MPI_COMM_WORLD, &next_task,
+                     &counter);
     MPI_Win_lock_all(0, counter);
     *next_task = 0;
     MPI_Win_sync(counter);

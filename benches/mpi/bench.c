@@ -168,7 +168,8 @@ static int current_matches(const char *pattern) {
 
 static int visit_row(const Row *row, const char *pattern, void (*action)(void)) {
     int found = 0, sized = row->traits & SIZED, window = row->traits & WINDOW;
-    for (Flavour flavour = window ? ALLOCATED : NONE; flavour <= (window ? ALLOC_MEM : NONE); flavour++)
+    for (Flavour flavour = window ? ALLOCATED : NONE; flavour <= (window ? ALLOC_MEM : NONE);
+         flavour++)
         for (int computing = 0; computing <= !!(row->traits & ONE_SIDED); computing++)
             for (int count = 1; count <= (sized ? MOST_WORDS : 1); count *= 2) {
                 current = (Case){row, sized ? count : row->count, computing, flavour, "", ""};
@@ -204,7 +205,8 @@ static void print_heading(void) {
     MPI_Get_processor_name(origin, &length);
     strcpy(target, origin);
     MPI_Bcast(target, sizeof target, MPI_CHAR, size - 1, MPI_COMM_WORLD);
-    if (rank == 0) printf("# %s: from rank 0 on %s to rank %d on %s\n", version, origin, size - 1, target);
+    if (rank == 0)
+        printf("# %s: from rank 0 on %s to rank %d on %s\n", version, origin, size - 1, target);
     fflush(stdout);
 }
 

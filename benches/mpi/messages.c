@@ -3,7 +3,12 @@
 
 #include <stddef.h>
 
-enum { IN_FLIGHT = 64, BLOCKS = 4096, INDEXED_WORDS = BLOCKS / 4 * (1 + 2 + 3 + 4), RECORDS = 4096 };
+enum {
+    IN_FLIGHT = 64,
+    BLOCKS = 4096,
+    INDEXED_WORDS = BLOCKS / 4 * (1 + 2 + 3 + 4),
+    RECORDS = 4096
+};
 
 /* Word 0 carries the iteration's number, and is checked each time. This checks the others. */
 static void expect_result(State *s, double factor) {
@@ -118,7 +123,8 @@ static void check_pack_indexed(State *s) {
     int lengths[BLOCKS], starts[BLOCKS], position = 0;
     irregular_blocks(lengths, starts);
     for (int i = 0; i < BLOCKS; i++)
-        for (int j = 0; j < lengths[i]; j++) expect(next_packed(s, &position), s->source[starts[i] + j]);
+        for (int j = 0; j < lengths[i]; j++)
+            expect(next_packed(s, &position), s->source[starts[i] + j]);
 }
 
 /* Two fields of each record in an array. */

@@ -54,7 +54,8 @@ static void get(State *s, long n) {
 }
 
 static void check_get(State *s) {
-    for (int i = 0; s->rank == ORIGIN && i < s->words; i++) expect(s->result[i], i < s->count ? i : -1);
+    for (int i = 0; s->rank == ORIGIN && i < s->words; i++)
+        expect(s->result[i], i < s->count ? i : -1);
 }
 
 static void sum(State *s, long n) {
