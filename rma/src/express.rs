@@ -103,7 +103,7 @@ impl Express<'_> {
     /// [`Window::flush_local`].
     #[inline(always)]
     pub fn flush_local(self) -> Option<()> {
-        let passive = self.target.synchronous && self.target.access() > Access::Active;
+        let passive = self.target.is_express && self.target.access() > Access::Active;
         (passive && self.target.flushes.count_unless_due()).then_some(())
     }
 

@@ -1,7 +1,7 @@
 //! What a rank does for its peers' windows, in its agent or in a thread that is waiting anyway.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use bytemuck::{bytes_of, pod_read_unaligned};
 use farside_core::datatype::Run;
@@ -11,6 +11,7 @@ use parking_lot::RwLock;
 
 use crate::atomics::lease::Returns;
 use crate::atomics::{Operands, Update};
+use crate::check::Books;
 use crate::directory::WindowId;
 use crate::window::Served;
 use crate::wire::{Header, Kind};
@@ -20,6 +21,8 @@ pub(crate) struct Handlers {
     /// A handler keeps this locked, so a window that has been removed is no longer being served.
     pub(crate) windows: RwLock<BTreeMap<WindowId, Arc<Served>>>,
     returns: Returns,
+    /// The checker's, if there is one.
+    pub(crate) books: OnceLock<Arc<Books>>,
 }
 
 impl Service for Handlers {
@@ -32,6 +35,9 @@ impl Service for Handlers {
     ) -> Result<()> {
         let header: Header = take(&mut request)?;
         let kind = header.kind()?;
+        if let (Kind::Check, Some(books)) = (kind, self.books.get()) {
+            return books.serve(origin, header.subject, request, reply);
+        }
         let windows = self.windows.read();
         let Some(window) = windows.get(&header.window) else {
             // Only a recall may outlive its window, whose leases have all gone back by then.
@@ -62,6 +68,7 @@ impl Service for Handlers {
             }
             Kind::Resolve => reply.extend(bytes_of(&window.regions.lend(origin, header.subject))),
             Kind::Revoke => window.regions.revoke(origin, header.subject),
+            Kind::Check => return Err(error!(Intern, "this rank is not being checked")),
         }
         Ok(())
     }

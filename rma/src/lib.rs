@@ -3,12 +3,14 @@
 //! This crate is internal: it changes without notice. Depend on `farside` instead.
 
 mod atomics;
+mod check;
 mod control;
 mod directory;
 mod epoch;
 mod express;
 mod handlers;
 mod heap;
+mod observe;
 mod runtime;
 mod signal;
 mod transfer;
@@ -16,6 +18,7 @@ mod window;
 mod wire;
 
 pub use atomics::route::{Action, Executor, Route, route};
+pub use check::{Checker, Gathering, Inside, Series};
 pub use epoch::{FenceHints, LockKind, Request};
 pub use express::Express;
 pub use heap::{Finish, Heap, HeapSignal, Strides};

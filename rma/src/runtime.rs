@@ -9,6 +9,7 @@ use farside_fabrics::net::{self, Network};
 use farside_fabrics::shm::remote_fence;
 use farside_fabrics::{Job, launch};
 
+use crate::check::Checker;
 use crate::directory::Directory;
 use crate::handlers::Handlers;
 
@@ -20,6 +21,7 @@ pub struct Runtime {
     endpoint: Arc<Endpoint>,
     pub(crate) handlers: Arc<Handlers>,
     pub(crate) directory: Directory,
+    pub(crate) checker: Option<Arc<Checker>>,
 }
 
 impl Runtime {
@@ -50,7 +52,20 @@ impl Runtime {
         let handlers = Arc::<Handlers>::default();
         endpoint.offer(handlers.clone());
         endpoint.swear_in(handlers.clone());
-        Ok(Arc::new(Self { endpoint, handlers, directory }))
+        let checker = endpoint.job().settings.check.then(|| Checker::new(&endpoint));
+        let runtime = Arc::new(Self { endpoint, handlers, directory, checker });
+        if let Some(checker) = &runtime.checker {
+            runtime.handlers.books.get_or_init(|| Arc::clone(&checker.books));
+            // Unlike other requests, a query may be the first thing that a rank sends.
+            runtime.endpoint.job().launcher.fence()?;
+        }
+        Ok(runtime)
+    }
+
+    /// The checker, if `FARSIDE_CHECK` is on.
+    #[inline]
+    pub fn checker(&self) -> Option<&Checker> {
+        self.checker.as_deref()
     }
 
     /// This rank's way to the others.

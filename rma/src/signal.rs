@@ -7,13 +7,14 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use farside_core::datatype::Element;
+use farside_core::datatype::{Element, Run};
 use farside_core::reduce::Op;
 use farside_core::{Rank, Result, ensure, error};
 use farside_fabrics::contract::{ALWAYS_COPIED, AtomicOp, Piece};
 use farside_fabrics::endpoint::{Awaiting, Domain, Remote, SignalOp, Stall};
 
 use crate::atomics::{Operands, Update};
+use crate::check::Effect;
 use crate::transfer::one_block;
 use crate::window::Target;
 use crate::{Buffer, Flavour, Place, Window};
@@ -118,7 +119,7 @@ impl Window {
             place.rank
         );
         let in_order = target.synchronous && word.target.synchronous;
-        let block = one_block(origin, place).filter(|_| !in_order);
+        let block = one_block(origin, place).filter(|_| !in_order && !self.observed);
         if let Some((start, _, len)) = block.filter(|&(start, _, len)| len != 0 && !start.is_null())
         {
             let mut walk = self.walk(target, place, place.datatype.layout(), 1)?;
@@ -140,6 +141,11 @@ impl Window {
             if !in_order {
                 self.flush_target(target)?;
             }
+            self.checked(|check| {
+                let len = origin.count * origin.datatype.size();
+                let runs = self.runs_of(target, place, place.datatype.layout(), len);
+                runs.map_or(Ok(()), |runs| check.reveal(target.peer(), runs))
+            })?;
         }
         // SAFETY: the word is aligned and in its area.
         unsafe { flags.raise(word.target, word.area(), word.offset, signal.op, signal.value) }
@@ -225,6 +231,11 @@ impl Window {
         op: SignalOp,
         value: u64,
     ) -> Result<()> {
+        self.checked(|check| {
+            let start = if self.flavour() == Flavour::Dynamic { area.address() } else { 0 };
+            let word = Run::block(start as isize + offset as isize, 8);
+            check.announce_signalled(target.peer(), Effect::SIGNAL, word)
+        })?;
         let endpoint = self.endpoint();
         let nic_lacks_swap = area.domain() == Domain::Nic
             && endpoint.network().is_some_and(|nic| !nic.atomics.has(AtomicOp::Swap, 8));

@@ -28,6 +28,8 @@ pub(crate) enum Kind {
     Resolve,
     /// The sender is detaching its region at the address `subject`.
     Revoke,
+    /// A piece of a query to the checker. It names no window.
+    Check,
 }
 
 /// Starts every request.
@@ -54,7 +56,8 @@ impl Header {
 
     pub(crate) fn kind(&self) -> Result<Kind> {
         use Kind::*;
-        let all = [Put, Get, Update, FetchAndUpdate, Describe, Posted, Recall, Resolve, Revoke];
+        let all =
+            [Put, Get, Update, FetchAndUpdate, Describe, Posted, Recall, Resolve, Revoke, Check];
         all.get(usize::from(self.kind)).copied().ok_or_else(|| error!(Intern, "unknown request"))
     }
 }

@@ -131,13 +131,16 @@ impl<T: Pod> Window<T> {
 
         let raw = create(&farewell)?;
         comm.universe.retirees.in_use.fetch_add(1, Ordering::Relaxed);
-        let is_on_one_node = raw.runtime().endpoint().job().node_count() == 1;
+        let job = raw.runtime().endpoint().job();
+        let (is_on_one_node, is_observed) = (job.node_count() == 1, job.settings.is_observed());
         Ok(Self {
             parts: ManuallyDrop::new(Parts { raw, farewell, memory: Memory(Lock::default()) }),
             universe: Arc::clone(&comm.universe),
             in_epoch: false.into(),
             locked: Lock::default(),
-            is_immediate: is_on_one_node && matches!(flavour, Flavour::Allocated | Flavour::Shared),
+            is_immediate: is_on_one_node
+                && !is_observed
+                && matches!(flavour, Flavour::Allocated | Flavour::Shared),
         })
     }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use farside_core::datatype::Element;
 use farside_rma::Comparison;
-use farside_rma::raw::{Atomic, Awaiting, Stall};
+use farside_rma::raw::{Atomic, Awaiting, Piece, Stall};
 
 use super::constants::{CMP_EQ, CMP_GE, CMP_GT, CMP_LE, CMP_LT, CMP_NE};
 use super::prelude::*;
@@ -118,7 +118,8 @@ impl Watch {
 
     /// Looks once, or until `find` finds something. A test that fails makes progress.
     fn seek<R>(&self, mode: Mode, mut find: impl FnMut() -> Option<R>) -> Option<R> {
-        let endpoint = self.call.library().endpoint();
+        let library = self.call.library();
+        let endpoint = library.endpoint();
         let mut found = find();
         if found.is_none() && mode == Mode::Test {
             endpoint.progress_or_yield();
@@ -129,6 +130,10 @@ impl Watch {
                 found.is_some()
             };
             self.call.check(endpoint.waiter(Awaiting::Memory).until(is_found, || self.stall()));
+        }
+        if found.is_some() {
+            let len = self.count * self.element.width();
+            self.call.check(library.heap.note_seen(Piece { start: self.variables, len }));
         }
         found
     }

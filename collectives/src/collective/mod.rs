@@ -57,6 +57,7 @@ impl Comm {
         collective.check(self)?;
         let (lane, engine) = (Lane::Collective, self.engine());
         let tag = self.next_tag(lane);
+        let _inside = self.check_blocking(Occasion { name, lane, tag }, Some(collective))?;
         // SAFETY: the caller vouches for the buffers, and `block_on` polls to the end.
         let run = unsafe { Run::new(engine, self.context(lane), tag, Manner::Waiting) };
         let describe = || self.stalled_collective(Occasion { name, lane, tag });
@@ -70,9 +71,11 @@ impl Comm {
     /// As for [`Self::run`].
     pub unsafe fn start(&self, collective: &Collective) -> Result<Request> {
         collective.check(self)?;
-        let kept = Arc::new(Kept::new(collective));
+        let (kept, lane) = (Arc::new(Kept::new(collective)), Lane::Collective);
+        let tag = self.next_tag(lane);
+        self.check_detached(Occasion { name: collective.name(), lane, tag }, Some(collective))?;
         // SAFETY: the caller vouches for the buffers.
-        Ok(unsafe { self.launch(kept, Lane::Collective, self.next_tag(Lane::Collective)) })
+        Ok(unsafe { self.launch(kept, lane, tag) })
     }
 
     /// Describes a collective that can be started many times. All ranks must prepare theirs in the
@@ -80,6 +83,8 @@ impl Comm {
     pub fn prepare(&self, collective: &Collective) -> Result<Persistent> {
         collective.check(self)?;
         let (kept, tag) = (Arc::new(Kept::new(collective)), self.next_tag(Lane::Persistent));
+        let occasion = Occasion { name: collective.name(), lane: Lane::Persistent, tag };
+        self.check_detached(occasion, Some(collective))?;
         // SAFETY: whoever starts it vouches for the buffers.
         let start =
             move |comm: &Comm| Ok(unsafe { comm.launch(kept.clone(), Lane::Persistent, tag) });

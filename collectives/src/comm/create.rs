@@ -13,6 +13,10 @@ use crate::{Blocks, Buffer, Engine, Request, Tag};
 
 const CREATION: &str = "the creation of a communicator";
 
+fn creation(tag: Tag) -> Occasion {
+    Occasion { name: CREATION, lane: Lane::Collective, tag }
+}
+
 /// Runs a schedule whose buffers are its own locals. With a `parent`, it is a collective of that.
 pub(super) fn agree<T>(
     engine: &Engine,
@@ -25,9 +29,8 @@ pub(super) fn agree<T>(
     let run = unsafe { Run::new(engine, context, tag, Manner::Waiting) };
     let mut value = None;
     engine.block_on(std::pin::pin!(async { value = Some(schedule(&run).await) }), || {
-        let occasion = Occasion { name: CREATION, lane: Lane::Collective, tag };
         let among_some = || Stall::new(format!("the other members to begin {CREATION}"));
-        parent.map_or_else(among_some, |parent| parent.stalled_collective(occasion))
+        parent.map_or_else(among_some, |parent| parent.stalled_collective(creation(tag)))
     });
     run.result().map(|()| value.expect("the schedule ended"))
 }
@@ -66,6 +69,7 @@ impl Comm {
     pub fn start_duplicate(&self) -> Result<(Self, Request)> {
         let copy = self.derive(0, self.group().clone(), self.remote_group().cloned());
         let (parent, child, tag) = (self.clone(), copy.clone(), self.next_tag(Lane::Collective));
+        self.check_detached(creation(tag), None)?;
         let schedule = async move {
             let context = parent.context(Lane::Collective);
             // SAFETY: the buffers are the schedule's own, and a task is polled to its end.
@@ -74,9 +78,7 @@ impl Comm {
             run.result().into()
         };
         // SAFETY: what the schedule captures is `Send`, and what it makes stays inside it.
-        Ok((copy, unsafe {
-            self.spawn(Occasion { name: CREATION, lane: Lane::Collective, tag }, schedule)
-        }))
+        Ok((copy, unsafe { self.spawn(creation(tag), schedule) }))
     }
 
     /// One communicator for each colour, ordered by key and then by rank. There is none for a rank
@@ -124,7 +126,9 @@ impl Comm {
             let index = group.index_of(self.engine().post.rank());
             return self.split(index.map(|_| 0), index.unwrap_or(0) as i32);
         }
-        self.create_among(group, Lane::Collective, self.next_tag(Lane::Collective))
+        let tag = self.next_tag(Lane::Collective);
+        let _inside = self.check_blocking(creation(tag), None)?;
+        self.create_among(group, Lane::Collective, tag)
     }
 
     /// A communicator for the members of `group`, and collective over them alone. Calls that
@@ -233,8 +237,9 @@ impl Comm {
 
     /// Runs a schedule as this communicator's next collective.
     fn collectively<T>(&self, schedule: impl AsyncFnOnce(&Run) -> T) -> Result<T> {
-        let lane = Lane::Collective;
-        agree(self.engine(), Some(self), self.context(lane), self.next_tag(lane), schedule)
+        let tag = self.next_tag(Lane::Collective);
+        let _inside = self.check_blocking(creation(tag), None)?;
+        agree(self.engine(), Some(self), self.context(Lane::Collective), tag, schedule)
     }
 
     fn check_subgroup(&self, group: &Group) -> Result<()> {

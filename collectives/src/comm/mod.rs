@@ -1,5 +1,6 @@
 //! Communicators.
 
+mod check;
 mod create;
 mod messages;
 mod session;

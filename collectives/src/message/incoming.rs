@@ -160,7 +160,9 @@ impl Post {
     /// The oldest message that `pattern` would take.
     pub fn peek(&self, pattern: Key) -> Option<Status> {
         self.matcher(pattern).with(|queues| {
-            queues.unexpected.peek(pattern).map(|(key, arrival)| Status::of(key, arrival.len()))
+            let (key, arrival) = queues.unexpected.peek(pattern)?;
+            self.note_match(arrival.origin, false);
+            Some(Status::of(key, arrival.len()))
         })
     }
 
@@ -169,6 +171,7 @@ impl Post {
         let (key, arrival) =
             self.matcher(pattern).with(|queues| queues.unexpected.take(pattern))?;
         self.release(&arrival);
+        self.note_match(arrival.origin, false);
         Some(Claimed(key, arrival))
     }
 
@@ -277,6 +280,7 @@ impl Post {
 
     #[inline]
     fn deliver_whole(&self, receive: Active, origin: Origin, key: Key, bytes: &[u8], answer: bool) {
+        self.note_match(origin, answer);
         let status = meet(&receive, key, bytes.len());
         // SAFETY: an active receive's buffer is writable, and both sides have the status's bytes.
         unsafe { receive.buffer().unpack(0, bytes.as_ptr(), status.bytes) };
@@ -294,6 +298,7 @@ impl Post {
         extent: Extent,
         source: Option<&Descriptor>,
     ) {
+        self.note_match(origin, true);
         let status = meet(&receive, key, extent.len as usize);
         let len = status.bytes;
         if len == 0 {

@@ -74,9 +74,14 @@ impl Post {
         let endpoint = runtime.endpoint();
         // SAFETY: the home starts as zeros, and lives as long as the runtime that we keep.
         let inbox = |shape| unsafe { Reader::new(endpoint.home(), shape) };
+        let rings = Rings::default();
+        if runtime.checker().is_some() {
+            // A receive straight from a ring would pass the checker by.
+            rings.close();
+        }
         Self {
             inboxes: [Shape::NEAR_INBOX, Shape::FAR_INBOX].map(inbox),
-            rings: Rings::default(),
+            rings,
             peers: PeerTable::default(),
             matchers: Default::default(),
             backlogged: Chores::default(),
@@ -167,6 +172,17 @@ impl Post {
             records_by_inbox: AtomicU32::new(0),
             ring: OnceLock::new(),
         })
+    }
+
+    /// Tells the checker, if there is one, that the application has met this message.
+    #[inline]
+    fn note_match(&self, Origin { from, id }: Origin, sender_waits: bool) {
+        if let Some(checker) = self.runtime.checker() {
+            checker.matched(from, id);
+            if sender_waits {
+                checker.acknowledging(from);
+            }
+        }
     }
 
     #[inline]

@@ -215,8 +215,7 @@ impl Post {
     pub unsafe fn try_send(&self, to: Rank, key: Key, data: Buffer) -> Option<Sent> {
         let endpoint = self.endpoint();
         let outgoing = &mut *self.peer(to).outgoing.lock();
-        let record = Record::new(Kind::Eager, key, outgoing.next_id, data);
-        outgoing.next_id += 1;
+        let record = Record::new(Kind::Eager, key, self.number_next(outgoing), data);
         // A failure repeats itself on the general path, which reports it.
         let sent = outgoing.backlog.is_empty()
             && outgoing.writer.takes_whole(endpoint, record.len).unwrap_or(false)
@@ -231,10 +230,20 @@ impl Post {
     /// Its data stays readable until it is done.
     pub unsafe fn send(&self, send: Active) {
         self.with_outgoing(send.to.expect("a send has a receiver"), |outgoing| {
-            send.set_serial(outgoing.next_id);
-            outgoing.next_id += 1;
+            send.set_serial(self.number_next(outgoing));
             outgoing.backlog.push_back(Item::Envelope(send, None));
         });
+    }
+
+    /// The id of a message that is about to leave.
+    #[inline]
+    fn number_next(&self, outgoing: &mut Outgoing) -> u64 {
+        let id = outgoing.next_id;
+        outgoing.next_id += 1;
+        if let Some(checker) = self.runtime.checker() {
+            checker.sending(outgoing.peer, id);
+        }
+        id
     }
 
     /// Asks the receiver to forget a send. The answer's status says whether it did.

@@ -174,6 +174,25 @@ impl Window {
         displacement: isize,
         operands: Operands,
     ) -> Result<()> {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let start = || self.start_update_one(update, rank, displacement, operands);
+            match self.observed {
+                true => self.observe_element(update, (rank, displacement), operands, start),
+                false => start(),
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::update_one`].
+    unsafe fn start_update_one(
+        &self,
+        update: Update,
+        rank: Rank,
+        displacement: isize,
+        operands: Operands,
+    ) -> Result<()> {
         let (target, width) = (self.accessible(rank)?, update.width());
         if let Some(offset) = target.offset_inside(displacement, 0, width) {
             // SAFETY: the element is in the memory, and the caller vouches for the operands.
@@ -193,6 +212,25 @@ impl Window {
     /// As for [`Self::get_accumulate`].
     #[inline(never)]
     unsafe fn update_items(
+        &self,
+        origin: Buffer,
+        result: Option<Buffer>,
+        place: Place,
+        op: Op,
+    ) -> Result<()> {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let start = || self.start_update_items(origin, result, place, op);
+            match self.observed {
+                true => self.observe_items([Some(origin), result], place, op, start),
+                false => start(),
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::get_accumulate`].
+    unsafe fn start_update_items(
         &self,
         origin: Buffer,
         result: Option<Buffer>,
@@ -325,9 +363,15 @@ fn element_of(datatype: &Datatype, side: &str) -> Result<Element> {
 
 fn check_element(datatype: &Datatype, target: Element, side: &str) -> Result<()> {
     let own = element_of(datatype, side)?;
-    // Signedness does not change the bits, and programs are careless about it.
-    let alike =
-        own == target || own.is_integer() && target.is_integer() && own.size() == target.size();
-    ensure!(alike, Type, "the {side} holds {own:?}, but the target holds {target:?}");
+    ensure!(
+        are_alike(own, target),
+        Type,
+        "the {side} holds {own:?}, but the target holds {target:?}"
+    );
     Ok(())
+}
+
+/// Signedness does not change the bits, and programs are careless about it.
+pub(crate) fn are_alike(one: Element, other: Element) -> bool {
+    one == other || one.is_integer() && other.is_integer() && one.size() == other.size()
 }

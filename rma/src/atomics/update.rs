@@ -6,6 +6,7 @@ use farside_core::{Result, ensure, error};
 use farside_fabrics::contract::{Atomic, AtomicOp};
 
 use super::route::Action;
+use crate::check::Effect;
 
 /// The widest element that can be compared and swapped.
 pub(super) const WIDEST_SWAP: usize = 16;
@@ -13,8 +14,8 @@ pub(super) const WIDEST_SWAP: usize = 16;
 /// An action and an element that fit each other.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Update {
-    pub(super) action: Action,
-    pub(super) element: Element,
+    pub(crate) action: Action,
+    pub(crate) element: Element,
     kernel: &'static Kernel,
 }
 
@@ -100,6 +101,12 @@ impl Update {
     /// Whether it may change the target.
     pub(super) fn writes(self) -> bool {
         self.action != Action::Reduce(Op::NoOp)
+    }
+
+    #[inline]
+    pub(crate) fn effect(self, operands: Operands) -> Effect {
+        let fetches = !operands.result.is_null();
+        Effect { writes: self.writes(), fetches, element: Some(self.element) }
     }
 
     /// Whether the target's new bytes depend on its old ones.

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 
 use super::Mode;
 use crate::Window;
+use crate::check::Channel;
 use crate::control::Control;
 use crate::window::Target;
 use crate::wire::{Header, Kind};
@@ -72,6 +73,7 @@ impl Window {
         drop(state);
         let header = Header::new(Kind::Posted, self.served.card.window, self.rank() as u64);
         origins.iter().try_for_each(|origin| {
+            self.checked(|check| check.release(origin, Channel::Post))?;
             self.endpoint().notify(origin, &[bytes_of(&header)], Urgency::WhenPolled)
         })
     }
@@ -94,6 +96,7 @@ impl Window {
             self.accessible(rank)?;
         }
         self.close_opened(|target| {
+            self.checked(|check| check.release(target.peer(), Channel::Complete))?;
             let (at, offset) = (&*target.control, Control::COMPLETIONS);
             let signal = Signal { at, offset, op: SignalOp::Add, value: 1, ring: true };
             // SAFETY: the target cannot free the window before its wait has seen this signal.
@@ -108,7 +111,7 @@ impl Window {
         let origins = || self.epochs.state.lock().exposed.clone().unwrap_or(Group::empty());
         self.endpoint().wait(self.all_completed("wait")?, || self.stalled_exposure(&origins()))?;
         self.epochs.state.lock().exposed = None;
-        Ok(())
+        self.checked(|check| check.acquire_own(Channel::Complete))
     }
 
     /// [`Self::wait`] if it would not block. Says whether the epoch has ended.
@@ -120,6 +123,9 @@ impl Window {
         }
         let ended = all_completed();
         self.epochs.state.lock().exposed.take_if(|_| ended);
+        if ended {
+            self.checked(|check| check.acquire_own(Channel::Complete))?;
+        }
         Ok(ended)
     }
 
@@ -137,7 +143,8 @@ impl Window {
             .is_some_and(|targets| targets.contains(target.peer()));
         ensure!(named, RmaSync, "rank {rank} is not in the group that was given to start");
         let describe = || Stall::new(format!("a post from rank {} in {self}", target.peer()));
-        self.endpoint().wait(|| self.served.posts.take(rank), describe)
+        self.endpoint().wait(|| self.served.posts.take(rank), describe)?;
+        self.checked(|check| check.acquire_own(Channel::Post))
     }
 
     fn check_members(&self, group: &Group) -> Result<()> {

@@ -7,8 +7,9 @@ use farside_core::{Rank, Result, ensure};
 use farside_fabrics::contract::Completion;
 use farside_fabrics::endpoint::Endpoint;
 
+use crate::check::{self, Channel, WindowCheck};
 use crate::window::{Access, Target};
-use crate::{Express, Window};
+use crate::{Express, Flavour, Window};
 
 /// A flush that has nothing to wait for makes progress once in this many calls. A loop of flushes
 /// still drives everything, and a single one costs almost nothing.
@@ -33,20 +34,26 @@ impl Flushes {
 
 /// The completion of operations that have been started. Dropping it waits for them.
 #[must_use]
-pub struct Request(Option<Box<(Completion, Arc<Endpoint>)>>);
+pub struct Request {
+    pending: Option<Box<(Completion, Arc<Endpoint>)>>,
+    /// What a wait tells the checker.
+    checked: Option<Box<(Arc<WindowCheck>, Rank, check::Completion)>>,
+}
 
 impl Request {
     /// A request with nothing to wait for.
-    pub const DONE: Self = Self(None);
+    pub const DONE: Self = Self { pending: None, checked: None };
 
     /// Whether the operations are complete. It makes no progress.
     pub fn is_complete(&self) -> bool {
-        self.0.as_ref().is_none_or(|pending| pending.0.is_done())
+        self.pending.as_ref().is_none_or(|pending| pending.0.is_done())
     }
 
     /// Waits until they are.
     pub fn wait(&self) -> Result<()> {
-        self.0.as_ref().map_or(Ok(()), |pending| pending.1.complete(&pending.0))
+        self.pending.as_ref().map_or(Ok(()), |pending| pending.1.complete(&pending.0))?;
+        let Some((check, target, completion)) = self.checked.as_deref() else { return Ok(()) };
+        check.complete(*target, completion.clone())
     }
 }
 
@@ -68,7 +75,8 @@ impl Window {
     fn flush_slowly(&self, rank: Rank) -> Result<()> {
         let target = self.locked(rank)?;
         self.progress_now_and_then(&target.flushes);
-        self.flush_target(target)
+        self.flush_target(target)?;
+        self.checked(|check| check.complete(target.peer(), check::Completion::REMOTE))
     }
 
     /// Completes all operations on `rank` so far that their buffers are free again.
@@ -76,22 +84,40 @@ impl Window {
     pub fn flush_local(&self, rank: Rank) -> Result<()> {
         let target = self.locked(rank)?;
         self.progress_now_and_then(&target.flushes);
-        if target.has_borrowed_buffers() { self.flush_target(target) } else { Ok(()) }
+        if target.has_borrowed_buffers() {
+            self.flush_target(target)?;
+        }
+        self.checked(|check| check.complete(target.peer(), check::Completion::LOCAL))
     }
 
     /// [`Self::flush`] for every rank.
     pub fn flush_all(&self) -> Result<()> {
-        self.flush_locked(|_| true)
+        self.flush_locked(|_| true)?;
+        self.checked(|check| check.complete_all(check::Completion::REMOTE))
     }
 
     /// [`Self::flush_local`] for every rank.
     pub fn flush_local_all(&self) -> Result<()> {
-        self.flush_locked(Target::has_borrowed_buffers)
+        self.flush_locked(Target::has_borrowed_buffers)?;
+        self.checked(|check| check.complete_all(check::Completion::LOCAL))
     }
 
     /// Orders this thread's loads and stores with the operations of other ranks.
     #[inline]
     pub fn sync(&self) {
+        self.fence_memory();
+        if self.flavour() == Flavour::Shared {
+            // A lost connection shows again at the next flush.
+            let _ = self.checked(|check| {
+                let first = self.group().job_rank(0);
+                check.release(first, Channel::Sync).and(check.acquire(first, Channel::Sync))
+            });
+        }
+    }
+
+    /// [`Self::sync`] for a window whose ranks share no flags.
+    #[inline]
+    pub(crate) fn fence_memory(&self) {
         fence(Ordering::SeqCst);
         self.progress_now_and_then(&self.epochs.flushes);
     }
@@ -99,13 +125,16 @@ impl Window {
     /// A request that completes when the buffers of all operations on `rank` so far are free
     /// again, and what they fetch is there. It follows an operation to make a request-based one.
     pub fn request(&self, rank: Rank) -> Result<Request> {
-        let Some(target) = self.targets.get(rank).filter(|it| it.has_borrowed_buffers()) else {
-            return Ok(Request::DONE);
-        };
+        let Some(target) = self.targets.get(rank) else { return Ok(Request::DONE) };
+        let checked =
+            self.check.as_ref().map(|it| Box::new((it.clone(), target.peer(), it.so_far())));
+        if !target.has_borrowed_buffers() {
+            return Ok(Request { pending: None, checked });
+        }
         let pending = Box::new((Completion::new(), Arc::clone(self.runtime.endpoint())));
         // SAFETY: the completion is boxed, and the request waits for it before dropping it.
         let started = unsafe { self.endpoint().start_flush(target.peer(), &pending.0) };
-        let request = Request(Some(pending));
+        let request = Request { pending: Some(pending), checked };
         started.map(|()| request)
     }
 

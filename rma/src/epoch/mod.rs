@@ -14,6 +14,7 @@ use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 use farside_core::{Group, Lock, Rank, Result, ensure, error};
 
 use crate::Window;
+use crate::check::Completion;
 use crate::window::{Access, Target};
 pub use active::FenceHints;
 pub(crate) use active::Posts;
@@ -128,6 +129,7 @@ impl Window {
         let mut state = self.epochs.state.lock();
         let opened = state.opened.iter().filter_map(|&rank| self.targets.get(rank));
         self.flush_targets(opened.clone())?;
+        self.checked(|check| check.complete_all(Completion::REMOTE))?;
         for target in opened {
             self.surrender_leases(target)?;
             close(target)?;

@@ -9,6 +9,7 @@ use farside_fabrics::endpoint::{Awaiting, Waiter};
 
 use super::Mode;
 use super::rwlock::{self, Word};
+use crate::check::{Channel, Completion};
 use crate::control::Control;
 use crate::window::{Access, Target};
 use crate::{Express, Flavour, Window};
@@ -51,6 +52,7 @@ impl Window {
             self.flush_target(target)?;
             self.surrender_leases(target)?;
         }
+        self.checked(|check| check.complete(target.peer(), Completion::REMOTE))?;
         target.set_access(Access::Closed);
         self.release(target, access)?;
         self.progress_now_and_then(&target.flushes);
@@ -94,18 +96,30 @@ impl Window {
     #[inline(always)]
     pub(super) fn acquire(&self, target: &Target, kind: LockKind) -> Result<Access> {
         let word = &mut self.lock_word(target);
-        match kind {
-            LockKind::Unchecked => Ok(Access::Unchecked),
+        let access = match kind {
+            LockKind::Unchecked => return Ok(Access::Unchecked),
             LockKind::Exclusive => rwlock::lock_exclusive(word).map(|()| Access::Exclusive),
             LockKind::Shared if rwlock::try_lock_shared(word)? => Ok(Access::Shared),
             LockKind::Shared => {
                 rwlock::lock_shared(word, &mut target.grace.lock()).map(|()| Access::Shared)
             }
-        }
+        }?;
+        self.checked(|check| {
+            if access == Access::Exclusive {
+                check.acquire(target.peer(), Channel::SharedUnlock)?;
+            }
+            check.acquire(target.peer(), Channel::ExclusiveUnlock)
+        })?;
+        Ok(access)
     }
 
     #[inline(always)]
     fn release(&self, target: &Target, access: Access) -> Result<()> {
+        self.checked(|check| match access {
+            Access::Exclusive => check.release(target.peer(), Channel::ExclusiveUnlock),
+            Access::Shared => check.release(target.peer(), Channel::SharedUnlock),
+            Access::Closed | Access::Active | Access::Unchecked => Ok(()),
+        })?;
         match access {
             Access::Exclusive => rwlock::unlock_exclusive(&mut self.lock_word(target)),
             Access::Shared => rwlock::unlock_shared(&mut self.lock_word(target)),

@@ -15,6 +15,7 @@ use super::Heap;
 use super::peer::Span;
 use crate::Action;
 use crate::atomics::{Operands, Update};
+use crate::check::Effect;
 use crate::signal::as_update;
 
 /// When an operation is done with the caller's buffer. Writes have landed only after a quiet.
@@ -199,12 +200,16 @@ impl Heap {
             return self.window.target(rank).map(drop);
         }
         let span = self.span(to, from.len, rank)?;
-        self.post(&span, finish, |done| {
+        let put = |done: Option<&Completion>| {
             span.for_each_part(|area, offset, bytes| {
                 // SAFETY: the caller of `put` vouches for the source until `done` or a flush.
                 unsafe { self.endpoint().put(area, offset, &[part_of(from, bytes)], done) }
             })
-        })
+        };
+        // SAFETY: as above.
+        unsafe {
+            self.perform(Effect::PUT, &span, (from.start, finish), || self.post(&span, finish, put))
+        }
     }
 
     #[inline(never)]
@@ -219,13 +224,15 @@ impl Heap {
             return self.window.target(rank).map(drop);
         }
         let span = self.span(from.start, from.len, rank)?;
-        self.fetch(&span, finish, |done| {
+        let get = |done: Option<&Completion>| {
             span.for_each_part(|area, offset, bytes| {
                 let to = to.wrapping_add(bytes.start);
                 // SAFETY: the caller of `get` vouches for the buffer until `done` or a flush.
                 unsafe { self.endpoint().get(area, offset, to, bytes.len(), done) }
             })
-        })
+        };
+        // SAFETY: as above.
+        unsafe { self.perform(Effect::GET, &span, (to, finish), || self.fetch(&span, finish, get)) }
     }
 
     #[inline(never)]
@@ -242,10 +249,12 @@ impl Heap {
         let apply = |done: Option<&Completion>| unsafe {
             self.window.update_at(span.target, area, offset, update, operands, done)
         };
-        match operands.result.is_null() {
+        let start = || match operands.result.is_null() {
             true => self.post(&span, Finish::ByQuiet, apply),
             false => self.fetch(&span, finish, apply),
-        }
+        };
+        // SAFETY: the caller of `update` vouches for the result.
+        unsafe { self.perform(update.effect(operands), &span, (operands.result, finish), start) }
     }
 
     #[inline(never)]
@@ -259,6 +268,10 @@ impl Heap {
     ) -> Result<()> {
         let (span, flags, at) = self.element(word.cast(), 8, rank)?;
         let data = (from.len != 0).then(|| self.span(to, from.len, rank)).transpose()?;
+        if let Some(data) = &data {
+            let peer = span.target.peer();
+            self.window.checked(|check| check.announce_signalled(peer, Effect::PUT, data.run()))?;
+        }
         self.post(&span, finish, |done| {
             if let Some(data) = data {
                 data.for_each_part(|area, offset, bytes| {

@@ -8,6 +8,7 @@
 mod access;
 mod allocate;
 mod chunks;
+mod observe;
 mod peer;
 mod quiet;
 mod strided;

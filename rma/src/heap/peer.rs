@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use bytemuck::{Pod, Zeroable, bytes_of_mut};
+use farside_core::datatype::Run;
 use farside_core::{Error, Rank, Result, ensure, error};
 use farside_fabrics::endpoint::{Descriptor, Domain, Remote};
 
@@ -25,6 +26,8 @@ pub(super) struct Card {
 /// What we know of one rank's symmetric memory. It is made on first touch.
 pub(super) struct Peer {
     /// Our address for its heap, or 0.
+    shared: usize,
+    /// The same for the inlined paths, which stay shut while something watches.
     mapped: usize,
     /// Our address for its control block, or 0 unless our CPU may execute atomics on its heap.
     control: usize,
@@ -45,7 +48,7 @@ pub(super) struct Span<'a> {
     pub(super) target: &'a Target,
     /// The first byte's address in the peer's process.
     pub(super) address: u64,
-    len: usize,
+    pub(super) len: usize,
     /// The segment of statics that holds them, unless the heap does.
     segment: Option<usize>,
 }
@@ -59,9 +62,10 @@ impl Heap {
 
     /// Our address for the copy that `rank` has of a symmetric byte, if we can load and store it.
     pub fn pointer(&self, address: *const u8, rank: Rank) -> Result<Option<*mut u8>> {
-        self.span(address, 1, rank)?;
+        let shared = self.span(address, 1, rank)?.peer.shared;
+        let offset = self.offset_of(address, 1).filter(|_| shared != 0);
         let own = (rank == self.rank).then_some(address.cast_mut());
-        Ok(self.mapped(address, 1, rank).or(own))
+        Ok(offset.map(|offset| std::ptr::with_exposed_provenance_mut(shared + offset)).or(own))
     }
 
     /// Where in [`Self::window`] `rank` has its copy of `len` symmetric bytes.
@@ -150,11 +154,13 @@ impl Heap {
         let memory = &self.cards.target(target.rank)?.memory;
         // SAFETY: the cards stay exposed until every rank has freed the heap.
         unsafe { endpoint.read(memory, 0, bytes_of_mut(&mut card)) }?;
-        let mapped = endpoint.open(target.peer(), &card.heap, domain)?.mapped();
+        let shared = endpoint.open(target.peer(), &card.heap, domain)?.mapped();
+        let mapped = shared.filter(|_| !self.window.observed);
         let control = mapped.and(target.control.mapped()).filter(|_| domain == Domain::Cpu);
         let own_statics = self.statics.first().map_or(0, |first| first.start as u64);
         let areas = self.statics.len() + chunks::index(self.capacity) + 1;
         Ok(Peer {
+            shared: shared.map_or(0, <*mut u8>::expose_provenance),
             mapped: mapped.map_or(0, <*mut u8>::expose_provenance),
             control: control.map_or(0, <*mut u8>::expose_provenance),
             geometry: target.geometry,
@@ -167,6 +173,11 @@ impl Heap {
 }
 
 impl<'a> Span<'a> {
+    /// Its bytes, by their addresses at the peer.
+    pub(super) fn run(&self) -> Run {
+        Run::block(self.address as isize, self.len)
+    }
+
     /// Visits the parts that lie in one area each: with the area, the offset in it, and which of
     /// the span's bytes they are.
     pub(super) fn for_each_part(

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 
 use super::Heap;
 use super::peer::Span;
+use crate::check::Completion;
 
 /// The ranks that operations may still be on their way to.
 #[derive(Default)]
@@ -44,14 +45,18 @@ impl Heap {
     /// Completes, here and at their targets, all operations that any thread has started.
     #[inline(always)]
     pub fn quiet(&self) -> Result<()> {
-        self.window.sync();
+        self.window.fence_memory();
         if self.unflushed.any.load(Acquire) { self.flush_unflushed() } else { Ok(()) }
     }
 
     /// [`Self::quiet`] for just these ranks.
     pub fn flush(&self, ranks: impl IntoIterator<Item = Rank, IntoIter: Clone>) -> Result<()> {
         // A rank that we have never met has nothing to complete.
-        self.window.flush_targets(ranks.into_iter().filter_map(|it| self.window.targets.get(it)))
+        let mut targets = ranks.into_iter().filter_map(|it| self.window.targets.get(it));
+        self.window.flush_targets(targets.clone())?;
+        self.window.checked(|check| {
+            targets.try_for_each(|it| check.complete(it.peer(), Completion::REMOTE))
+        })
     }
 
     /// Makes earlier writes and atomics land before later ones to the same rank.
@@ -77,6 +82,7 @@ impl Heap {
         }
         self.window
             .flush_targets(taken.iter().filter_map(|&rank| self.window.targets.get(rank)))?;
+        self.window.checked(|check| check.complete_all(Completion::REMOTE))?;
         let ranks = ranks.lock();
         any.store(!ranks.is_empty(), Release);
         Ok(())

@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 
 use crate::Window;
 use crate::atomics::Operands;
+use crate::check::Effect;
 use crate::window::Target;
 use crate::wire::Kind;
 pub(crate) use local::{Local, with_dense};
@@ -81,6 +82,31 @@ impl Window {
 
     #[inline(never)]
     unsafe fn put_slowly(&self, origin: Buffer, place: Place) -> Result<()> {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let start = || self.start_put(origin, place);
+            if self.observed {
+                self.observe_transfer(Effect::PUT, origin, place, start)
+            } else {
+                start()
+            }
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn get_slowly(&self, origin: Buffer, place: Place) -> Result<()> {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let start = || self.start_get(origin, place);
+            if self.observed {
+                self.observe_transfer(Effect::GET, origin, place, start)
+            } else {
+                start()
+            }
+        }
+    }
+
+    unsafe fn start_put(&self, origin: Buffer, place: Place) -> Result<()> {
         let target = self.accessible(place.rank)?;
         if let Some((start, offset, len)) = one_block_inside(target, origin, place) {
             // SAFETY: passed on from the caller.
@@ -107,8 +133,7 @@ impl Window {
         })
     }
 
-    #[inline(never)]
-    unsafe fn get_slowly(&self, origin: Buffer, place: Place) -> Result<()> {
+    unsafe fn start_get(&self, origin: Buffer, place: Place) -> Result<()> {
         let target = self.accessible(place.rank)?;
         if let Some((start, offset, len)) = one_block_inside(target, origin, place) {
             // SAFETY: passed on from the caller.

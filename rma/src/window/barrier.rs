@@ -6,6 +6,7 @@ use farside_core::Result;
 use farside_fabrics::endpoint::{Signal, SignalOp};
 
 use super::Window;
+use crate::check::Channel;
 use crate::control::Control;
 
 impl Window {
@@ -23,8 +24,15 @@ impl Window {
         let generation = self.served.barriers.load(Ordering::Relaxed) + 1;
         self.served.barriers.store(generation, Ordering::Relaxed);
         let (endpoint, size) = (self.endpoint(), self.group.size());
+        let _inside = self
+            .check
+            .as_ref()
+            .map(|it| it.enter(call, generation - 1, &self.group))
+            .transpose()?;
+        let channel = [Channel::EvenBarrier, Channel::OddBarrier][generation as usize % 2];
         for round in 0..size.next_power_of_two().ilog2() {
             let at = &self.target((self.rank + (1 << round)) % size)?.control;
+            self.checked(|check| check.release(at.peer(), channel))?;
             let offset = Control::barrier_flag(round, generation);
             let signal = Signal { at, offset, op: SignalOp::Set, value: generation, ring: true };
             // SAFETY: that rank cannot leave even its last barrier without this signal.
@@ -33,6 +41,7 @@ impl Window {
             // Acquire: pairs with the signal, so we see what its sender did before the barrier.
             let is_raised = || flag.load(Ordering::Acquire) == generation;
             endpoint.wait(is_raised, || self.stalled_barrier(call, generation))?;
+            self.checked(|check| check.acquire_own(channel))?;
         }
         Ok(())
     }

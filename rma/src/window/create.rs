@@ -11,6 +11,7 @@ use farside_fabrics::shm::{Block, remote_fence};
 use super::{Flavour, Hints, Served, Window};
 use crate::Runtime;
 use crate::atomics::cpu::Seats;
+use crate::check::WindowCheck;
 use crate::control::Geometry;
 use crate::directory::Card;
 
@@ -243,6 +244,8 @@ impl<'a> Creation<'a> {
             Arc::new(Served { card, domain, seats, posts, regions, leases, barriers, met });
         runtime.handlers.windows.write().insert(card.window, Arc::clone(&served));
         runtime.directory.publish(self.endpoint, &card);
+        let is_dynamic = flavour == Flavour::Dynamic;
+        let check = runtime.checker.as_ref().map(|it| WindowCheck::new(it, id, is_dynamic));
         let window = Window {
             targets: Default::default(),
             epochs: Default::default(),
@@ -255,11 +258,14 @@ impl<'a> Creation<'a> {
             base: memory.base,
             synchronous: self.on_one_node
                 && matches!(flavour, Flavour::Allocated | Flavour::Shared),
+            observed: job.settings.is_observed(),
+            check: check.map(Arc::new),
             name: Default::default(),
             freed: false.into(),
             _user_memory: memory.user,
             library_memory: ManuallyDrop::new(memory.library),
         };
+        window.set_name("");
         // From here on, any rank may look up any other's card.
         team.combine(&mut [0])?;
         Ok(window)

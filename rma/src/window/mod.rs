@@ -19,6 +19,7 @@ use parking_lot::Mutex;
 use crate::Runtime;
 use crate::atomics::cpu::{MappedMemory, Seats};
 use crate::atomics::lease::Leases;
+use crate::check::{Completion, WindowCheck};
 use crate::control::Control;
 use crate::directory::{self, Card};
 use crate::epoch::{Epochs, Posts};
@@ -49,6 +50,9 @@ pub struct Hints {
     pub noncontiguous: bool,
     /// Allocated memory is aligned to at least this power of two.
     pub alignment: usize,
+    /// Every buffer of an operation, an accumulate's origin too, stays as it is until the operation
+    /// has completed locally. The checker holds the program to that.
+    pub lends_buffers: bool,
 }
 
 /// One rank's memory in a window.
@@ -78,6 +82,9 @@ pub struct Window {
     base: usize,
     /// Whether every operation on every target is complete when it returns.
     pub(crate) synchronous: bool,
+    /// Whether something watches every operation; see [`crate::observe`].
+    pub(crate) observed: bool,
+    pub(crate) check: Option<Arc<WindowCheck>>,
     name: Mutex<String>,
     freed: AtomicBool,
     _user_memory: Option<Exposure>,
@@ -146,6 +153,9 @@ impl Window {
     /// Names it in messages, statistics and traces.
     pub fn set_name(&self, name: &str) {
         *self.name.lock() = name.into();
+        if let Some(check) = &self.check {
+            *check.label.lock() = self.to_string();
+        }
     }
 
     /// The runtime that it lives in.
@@ -194,6 +204,7 @@ impl Window {
         for (_, leases) in self.served.leases.iter() {
             leases.surrender_all(self.endpoint())?;
         }
+        self.checked(|check| check.complete_all(Completion::REMOTE))?;
         // Besides operations, unlocks and signals may still be on their way.
         self.flush_targets(self.targets.iter().map(|(_, target)| target))
     }
@@ -205,6 +216,14 @@ impl Window {
     pub unsafe fn release_on_drop(&self) {
         // Relaxed: only `drop` reads it, through `&mut`.
         self.freed.store(true, Ordering::Relaxed);
+    }
+
+    /// Tells the checker, if there is one.
+    #[inline(always)]
+    pub(crate) fn checked(&self, tell: impl FnOnce(&WindowCheck) -> Result<()>) -> Result<()> {
+        let Some(check) = &self.check else { return Ok(()) };
+        std::hint::cold_path();
+        tell(check)
     }
 
     #[inline(always)]

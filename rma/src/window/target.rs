@@ -33,12 +33,14 @@ pub(crate) struct Target {
     /// Whether every operation on it is complete when it returns: it is mapped, and in the CPUs'
     /// domain.
     pub(crate) synchronous: bool,
+    /// Whether it is synchronous and nothing watches, so that the express lane is open.
+    pub(crate) is_express: bool,
     pub(crate) flushes: Flushes,
     /// Covers the plain stores of operations on it, if it is synchronous.
     pub(crate) stores: LazyFence,
     unit: isize,
     /// Our addresses for its memory and its control block, and the size of the first; all 0
-    /// unless the memory is mapped.
+    /// unless the memory is mapped. A size of 0 also shuts the express lane while something watches.
     mapped_memory: usize,
     mapped_control: usize,
     mapped_size: usize,
@@ -127,16 +129,16 @@ impl Target {
         std::ptr::with_exposed_provenance_mut(self.mapped_memory + offset)
     }
 
-    /// The whole memory, for atomics, if it is [`Self::synchronous`].
+    /// The whole memory, for atomics, if it [`Self::is_express`].
     #[inline(always)]
     pub(crate) fn for_cpu<'a>(&'a self, seats: &'a Seats) -> Option<MappedMemory<'a>> {
         Some(self.gated(self.control_for_cpu()?, self.mapped(0), self.memory.address(), seats))
     }
 
-    /// Our address for its control block, if it is [`Self::synchronous`].
+    /// Our address for its control block, if it [`Self::is_express`].
     #[inline(always)]
     pub(crate) fn control_for_cpu(&self) -> Option<*mut u8> {
-        self.synchronous.then_some(std::ptr::with_exposed_provenance_mut(self.mapped_control))
+        self.is_express.then_some(std::ptr::with_exposed_provenance_mut(self.mapped_control))
     }
 
     /// `area` of this target, for atomics, if our CPU may execute them.
@@ -193,15 +195,17 @@ impl Window {
         let memory = card.open_memory(endpoint, domain)?;
         let mapped =
             memory.mapped().zip(control.mapped()).filter(|_| self.flavour != Flavour::Dynamic);
+        let synchronous = mapped.is_some() && domain == Domain::Cpu;
         Ok(Target {
             access: AtomicU8::new(Access::Closed as u8),
-            synchronous: mapped.is_some() && domain == Domain::Cpu,
+            synchronous,
+            is_express: synchronous && !self.observed,
             flushes: Flushes::default(),
             stores: LazyFence::default(),
             unit: card.unit as isize,
             mapped_memory: mapped.map_or(0, |(memory, _)| memory.expose_provenance()),
             mapped_control: mapped.map_or(0, |(_, control)| control.expose_provenance()),
-            mapped_size: mapped.map_or(0, |_| memory.size()),
+            mapped_size: mapped.filter(|_| !self.observed).map_or(0, |_| memory.size()),
             geometry: card.geometry,
             memory,
             control,

@@ -105,6 +105,7 @@ fn create(
         unordered_accumulates: info.get("accumulate_ordering").is_some_and(|it| it == "none"),
         noncontiguous: info.flag("alloc_shared_noncontig") == Some(true),
         alignment: memory::alignment(&info),
+        lends_buffers: true,
     };
     // A rank with a bad argument takes part with a unit of 0, so that every rank gets an error.
     let is_valid = size >= 0 && unit > 0;

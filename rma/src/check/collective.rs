@@ -1,0 +1,241 @@
+//! Comparing the collective calls of the ranks of a communicator or a window.
+//!
+//! Each rank tells one leader what its next call is, and waits for no other. Two ranks that
+//! disagree on which communicator comes next meet at no leader, so a rank that has been stuck for
+//! a while also asks the others where they are.
+
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, VecDeque};
+use std::thread::{self, ThreadId};
+use std::time::Duration;
+
+use farside_core::progress::Hook;
+use farside_core::{Group, Rank, Result, host};
+
+use super::codec::record;
+use super::query::Query;
+use super::site::SiteId;
+use super::{Books, Checker};
+use crate::directory::WindowId;
+
+/// A leader with this many calls that some rank has yet to make forgets them.
+const MOST_AWAITED: usize = 1 << 15;
+/// How many series a rank remembers its place in.
+const MOST_SERIES: usize = 1 << 10;
+/// How long a rank is in a collective before it first asks after the others.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+record! {
+    /// Names, in the whole job, a sequence of collective calls that all its ranks make alike.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+    pub struct Series {
+        is_window: bool,
+        id: u64,
+    }
+}
+
+impl Series {
+    /// That of a communicator's context.
+    pub fn context(id: u64) -> Self {
+        Self { is_window: false, id }
+    }
+
+    pub(super) fn window(id: WindowId) -> Self {
+        Self { is_window: true, id }
+    }
+
+    fn noun(self) -> &'static str {
+        if self.is_window { "window" } else { "communicator" }
+    }
+}
+
+/// A collective call that this rank is about to make.
+pub struct Gathering<'a> {
+    /// What it belongs to.
+    pub series: Series,
+    /// Its place there, from 0.
+    pub number: u64,
+    /// The one or two groups that take part.
+    pub groups: [Option<&'a Group>; 2],
+    /// What it is, in words that are the same on every rank.
+    pub what: String,
+    /// Its root's rank in the job, if it has one and this rank knows it.
+    pub root: Option<Rank>,
+    /// Whether the caller waits for it until the [`Inside`] drops.
+    pub blocks: bool,
+}
+
+record! {
+    #[derive(Clone)]
+    pub(super) struct Call {
+        series: Series,
+        number: u64,
+        rank: Rank,
+        what: String,
+        root: Option<Rank>,
+        site: SiteId,
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Collectives {
+    /// As a leader: the first rank's call, and how many have made theirs.
+    awaited: BTreeMap<(Series, u64), (Call, usize)>,
+    /// The number of our last call in each series, the latest first.
+    entered: VecDeque<(Series, u64)>,
+    first_thread: Option<ThreadId>,
+    /// With several threads, another may yet make the call that a rank seems to have skipped.
+    has_threads: bool,
+    blocked: Option<Blocked>,
+}
+
+struct Blocked {
+    call: Call,
+    groups: Vec<Group>,
+    since: Duration,
+    next_look: Duration,
+}
+
+impl Collectives {
+    fn note(&mut self, call: &Call, groups: &[Group], blocks: bool) {
+        if let Some(at) = self.entered.iter().position(|it| it.0 == call.series) {
+            self.entered.remove(at);
+        }
+        self.entered.push_front((call.series, call.number));
+        self.entered.truncate(MOST_SERIES);
+
+        let thread = thread::current().id();
+        self.has_threads |= *self.first_thread.get_or_insert(thread) != thread;
+        self.blocked = (blocks && !self.has_threads).then(|| {
+            let (call, groups, since) = (call.clone(), groups.to_vec(), host::now());
+            Blocked { call, groups, since, next_look: since + PATIENCE }
+        });
+    }
+
+    fn has_entered(&self, call: &Call) -> bool {
+        self.entered.iter().any(|&(series, number)| series == call.series && number >= call.number)
+    }
+}
+
+/// Marks the time that a rank spends in a collective.
+#[must_use]
+pub struct Inside<'a>(&'a Checker);
+
+impl Drop for Inside<'_> {
+    fn drop(&mut self) {
+        self.0.books.collectives.lock().blocked = None;
+    }
+}
+
+impl Checker {
+    /// Ends the job if another rank has made a different call in the place of this one.
+    pub fn enter(&self, gathering: Gathering) -> Result<Inside<'_>> {
+        let Gathering { series, number, groups, what, root, blocks } = gathering;
+        let (rank, site) = (self.books.rank, self.books.sites.here());
+        let call = Call { series, number, rank, what, root, site };
+        let groups = Vec::from_iter(groups.into_iter().flatten().cloned());
+        self.books.collectives.lock().note(&call, &groups, blocks);
+        let inside = Inside(self);
+
+        let leader = groups.iter().map(|group| group.job_rank(0)).min().unwrap_or(rank);
+        let ranks = groups.iter().map(Group::size).sum();
+        let Some(other) = self.ask(leader, Arrive { call: call.clone(), ranks })? else {
+            return Ok(inside);
+        };
+        self.report(format_args!(
+            "mismatch of {} in collective call {} on a {} of {ranks} ranks\n  {}\n  {}",
+            if other.what == call.what { "roots" } else { "calls" },
+            number + 1,
+            series.noun(),
+            self.describe_call(&other),
+            self.describe_call(&call),
+        ))
+    }
+
+    fn describe_call(&self, Call { rank, what, root, site, .. }: &Call) -> String {
+        let root = root.map_or(String::new(), |root| format!(" with root {root}"));
+        format!("rank {rank}: {what}{root}{}", self.describe(*rank, *site))
+    }
+
+    /// Our call and its groups, if it is time to ask after them. Each wait is twice the last.
+    fn overdue(&self) -> Option<(Call, Vec<Group>)> {
+        let mut collectives = self.books.collectives.lock();
+        let (blocked, now) = (collectives.blocked.as_mut()?, host::now());
+        (now >= blocked.next_look).then(|| {
+            blocked.next_look = now + (now - blocked.since);
+            (blocked.call.clone(), blocked.groups.clone())
+        })
+    }
+}
+
+impl Hook for Checker {
+    fn poll(&self) -> bool {
+        let Some((own, groups)) = self.overdue() else { return false };
+        for rank in groups.iter().flat_map(Group::iter) {
+            if let Ok(Some(other)) = self.ask(rank, Whereabouts { wanted: own.clone() })
+                && !self.books.collectives.lock().has_entered(&other)
+            {
+                self.report(format_args!(
+                    "mismatch in the order of collectives\n  {}\n  {}\n  Each rank waits in a call \
+                     that the other has not made, on a different communicator or window.",
+                    self.describe_call(&own),
+                    self.describe_call(&other),
+                ))
+            }
+        }
+        false
+    }
+}
+
+record! {
+    /// Tells the leader of a call. The answer is one that differs from it.
+    pub(super) struct Arrive {
+        call: Call,
+        ranks: usize,
+    }
+}
+
+impl Query for Arrive {
+    type Answer = Option<Call>;
+
+    fn answer(self, books: &Books, _: Rank) -> Option<Call> {
+        let (Self { call, ranks }, awaited) = (self, &mut books.collectives.lock().awaited);
+        if awaited.len() >= MOST_AWAITED {
+            awaited.clear();
+        }
+        let mut entry = match awaited.entry((call.series, call.number)) {
+            Entry::Occupied(entry) => entry,
+            Entry::Vacant(entry) => entry.insert_entry((call.clone(), 0)),
+        };
+        let (first, arrived) = entry.get_mut();
+        if first.what != call.what || first.root.zip(call.root).is_some_and(|(a, b)| a != b) {
+            return Some(first.clone());
+        }
+        if first.root.is_none() {
+            *first = call;
+        }
+        *arrived += 1;
+        if *arrived == ranks {
+            entry.remove();
+        }
+        None
+    }
+}
+
+record! {
+    /// Asks for the call that a rank waits in, if that needs the asker and `wanted` is yet to come.
+    pub(super) struct Whereabouts {
+        wanted: Call,
+    }
+}
+
+impl Query for Whereabouts {
+    type Answer = Option<Call>;
+
+    fn answer(self, books: &Books, asker: Rank) -> Option<Call> {
+        let collectives = books.collectives.lock();
+        let Blocked { call, groups, .. } = collectives.blocked.as_ref()?;
+        let needs_asker = groups.iter().any(|group| group.contains(asker));
+        (needs_asker && !collectives.has_entered(&self.wanted)).then(|| call.clone())
+    }
+}

@@ -1,0 +1,128 @@
+//! `FARSIDE_CHECK`: finds conflicting operations and mismatched collectives.
+//!
+//! Each rank has a vector [`clock`], which ticks when it completes operations and travels with
+//! whatever orders two ranks. Before an [`operation`] starts, its origin describes it to the
+//! target, whose [`shadow`] holds the earlier ones. Two conflict if they overlap, one writes, and
+//! the later one's clock has not reached the earlier one's completion.
+//!
+//! Every [`query`] waits for its answer. So what a rank has reported is on record before any other
+//! rank can learn that it happened. Wherever it cannot tell, the checker assumes order.
+
+mod buffer;
+mod clock;
+mod codec;
+mod collective;
+mod operation;
+mod order;
+mod python;
+mod query;
+mod shadow;
+mod site;
+
+use std::collections::BTreeMap;
+use std::ffi::{c_int, c_void};
+use std::fmt::Arguments;
+use std::io::Write;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use farside_core::progress::Hook;
+use farside_core::{Lock, Rank, host};
+use farside_fabrics::endpoint::Endpoint;
+use parking_lot::Mutex;
+
+pub(crate) use buffer::Lent;
+use clock::Clock;
+use codec::record;
+use collective::Collectives;
+pub use collective::{Gathering, Inside, Series};
+pub(crate) use operation::{Completion, Operation, WindowCheck};
+pub(crate) use order::Channel;
+use order::{Channels, Letters};
+use query::{Conversation, Query};
+pub(crate) use shadow::Effect;
+use shadow::Shadow;
+use site::Sites;
+
+use crate::directory::WindowId;
+
+unsafe extern "C" {
+    fn fflush(stream: *mut c_void) -> c_int;
+}
+
+/// How long a rank with a finding leaves the rank that found one first to end the job.
+const RIGHT_OF_WAY: Duration = Duration::from_secs(60);
+
+/// One rank's checker.
+pub struct Checker {
+    endpoint: Arc<Endpoint>,
+    pub(crate) books: Arc<Books>,
+    /// Held for a whole query, which may take several requests.
+    asking: Lock<()>,
+    /// The [`Clock::weight`] that each peer was last sent with a message.
+    sent: Mutex<BTreeMap<Rank, u64>>,
+}
+
+/// What answers to queries read and write. None of its locks is held across a query.
+#[derive(Default)]
+pub(crate) struct Books {
+    rank: Rank,
+    clock: Mutex<Clock>,
+    windows: Mutex<BTreeMap<WindowId, (Shadow, Channels)>>,
+    letters: Mutex<BTreeMap<Rank, Letters>>,
+    collectives: Mutex<Collectives>,
+    sites: Sites,
+    conversations: Mutex<BTreeMap<Rank, Conversation>>,
+    /// On rank 0, whether any rank has begun a report.
+    reported: AtomicBool,
+}
+
+impl Checker {
+    pub(crate) fn new(endpoint: &Arc<Endpoint>) -> Arc<Self> {
+        let checker = Arc::new(Self {
+            endpoint: Arc::clone(endpoint),
+            books: Arc::new(Books { rank: endpoint.job().rank, ..Books::default() }),
+            asking: Lock::default(),
+            sent: Mutex::default(),
+        });
+        endpoint.hooks().register(Arc::downgrade(&checker) as Weak<dyn Hook>);
+        checker
+    }
+
+    fn clock(&self) -> Clock {
+        self.books.clock.lock().clone()
+    }
+
+    /// Prints a finding and ends the job.
+    #[cold]
+    fn report(&self, finding: Arguments) -> ! {
+        // Most mistakes show on several ranks at once, and one report is enough.
+        if self.ask(0, ClaimReport {}).is_ok_and(|is_first| !is_first) {
+            let end = host::now() + RIGHT_OF_WAY;
+            while let Some(left) = end.checked_sub(host::now()) {
+                host::sleep_while(&0.into(), 0, left);
+            }
+        }
+        // The job ends whether or not anybody can be told.
+        let _ = std::io::stdout().flush();
+        // SAFETY: a null stream asks for all of C's to be flushed.
+        unsafe { fflush(std::ptr::null_mut()) };
+        farside_fabrics::say(&finding.to_string());
+        self.endpoint.job().launcher.abort(1)
+    }
+}
+
+record! {
+    /// Asks whether the sender's is the job's first report.
+    struct ClaimReport {}
+}
+
+impl Query for ClaimReport {
+    type Answer = bool;
+
+    fn answer(self, books: &Books, _: Rank) -> bool {
+        // Relaxed: the flag guards no other memory.
+        !books.reported.swap(true, Ordering::Relaxed)
+    }
+}

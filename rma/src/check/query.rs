@@ -1,0 +1,139 @@
+//! Questions of any length to another rank's checker, which its agent answers.
+//!
+//! A question goes in pieces, and its answer comes back in pieces. The question's last piece
+//! fetches the answer's first, so most queries are one round trip.
+
+use std::collections::VecDeque;
+
+use bytemuck::bytes_of;
+use farside_core::{Rank, Result, error};
+
+use super::codec::Codec;
+use super::collective::{Arrive, Whereabouts};
+use super::order::{Collect, Deposit, Precede, Tell};
+use super::shadow::{Access, Complete, Observe};
+use super::site::Describe;
+use super::{Books, Checker, ClaimReport};
+use crate::wire::{Header, Kind};
+
+/// The bytes in each piece of an answer. The first piece starts with the answer's length.
+const PIECE: usize = 256;
+
+pub(super) trait Query: Codec {
+    type Answer: Codec;
+
+    /// Runs on the rank that was asked, and never waits.
+    fn answer(self, books: &Books, asker: Rank) -> Self::Answer;
+}
+
+/// A query's number on the wire.
+pub(super) trait Numbered {
+    const NUMBER: u8;
+}
+
+macro_rules! queries {
+    ($($query:ident),+) => {
+        enum Number {
+            $($query),+
+        }
+
+        $(impl Numbered for $query {
+            const NUMBER: u8 = Number::$query as u8;
+        })+
+
+        fn answer(books: &Books, asker: Rank, mut question: &[u8]) -> Result<Vec<u8>> {
+            let mut answer = Vec::new();
+            match u8::read(&mut question)? {
+                $($query::NUMBER => {
+                    $query::read(&mut question)?.answer(books, asker).write(&mut answer);
+                })+
+                _ => return Err(error!(Intern, "unknown query")),
+            }
+            Ok(answer)
+        }
+    };
+}
+queries!(
+    Access,
+    Arrive,
+    ClaimReport,
+    Collect,
+    Complete,
+    Deposit,
+    Describe,
+    Observe,
+    Precede,
+    Tell,
+    Whereabouts
+);
+
+/// What a request is for, as its header's subject.
+const MORE_TO_COME: u64 = 0;
+const LAST_PIECE: u64 = 1;
+const REST_OF_ANSWER: u64 = 2;
+
+/// One peer's query, while it is under way.
+#[derive(Default)]
+pub(super) struct Conversation {
+    question: Vec<u8>,
+    answer: VecDeque<u8>,
+}
+
+impl Checker {
+    /// Puts a query to a rank of the job. It waits only for that rank's agent, and runs no hook.
+    pub(super) fn ask<Q: Query + Numbered>(&self, rank: Rank, query: Q) -> Result<Q::Answer> {
+        if rank == self.books.rank {
+            return Ok(query.answer(&self.books, rank));
+        }
+        let mut question = vec![Q::NUMBER];
+        query.write(&mut question);
+        Q::Answer::read(&mut &self.converse(rank, &question)?[size_of::<usize>()..])
+    }
+
+    /// Returns the answer with its length before it, and padding after.
+    fn converse(&self, rank: Rank, question: &[u8]) -> Result<Vec<u8>> {
+        let mut answer = Vec::new();
+        let request = |purpose, piece: &[u8], reply: &mut [u8]| {
+            let header = Header::new(Kind::Check, 0, purpose);
+            self.endpoint.call(rank, &[bytes_of(&header), piece], reply)
+        };
+        let _asking = self.asking.lock();
+        let mut pieces = question.chunks(self.endpoint.max_request(rank) - size_of::<Header>());
+        let (last, mut reply) = (pieces.next_back().unwrap_or_default(), [0; PIECE]);
+        pieces.try_for_each(|piece| request(MORE_TO_COME, piece, &mut []))?;
+        request(LAST_PIECE, last, &mut reply)?;
+        answer.extend(reply);
+        let len = size_of::<usize>() + usize::read(&mut &reply[..])?;
+        while answer.len() < len {
+            request(REST_OF_ANSWER, &[], &mut reply)?;
+            answer.extend(reply);
+        }
+        Ok(answer)
+    }
+}
+
+impl Books {
+    /// Serves one request of [`Kind::Check`].
+    pub(crate) fn serve(
+        &self,
+        asker: Rank,
+        purpose: u64,
+        piece: &[u8],
+        reply: &mut Vec<u8>,
+    ) -> Result<()> {
+        let mut talk = self.conversations.lock().remove(&asker).unwrap_or_default();
+        talk.question.extend(piece);
+        if purpose == LAST_PIECE {
+            let answer = answer(self, asker, &std::mem::take(&mut talk.question))?;
+            talk.answer = [bytes_of(&answer.len()), &answer].concat().into();
+        }
+        if purpose != MORE_TO_COME {
+            reply.extend(talk.answer.drain(..talk.answer.len().min(PIECE)));
+            reply.resize(PIECE, 0);
+        }
+        if !talk.question.is_empty() || !talk.answer.is_empty() {
+            self.conversations.lock().insert(asker, talk);
+        }
+        Ok(())
+    }
+}

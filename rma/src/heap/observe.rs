@@ -1,0 +1,64 @@
+//! The heap's operations while something watches; see [`crate::observe`].
+
+use farside_core::Result;
+use farside_core::datatype::{Datatype, Element, Run};
+use farside_fabrics::contract::Piece;
+
+use super::peer::Span;
+use super::{Finish, Heap};
+use crate::Buffer;
+use crate::check::{Effect, Operation};
+
+impl Heap {
+    /// Has `start` perform an operation on `span`, whose source or result is at `local`.
+    ///
+    /// # Safety
+    /// `local` is null, or as many bytes as the span has are readable there until `finish`.
+    #[inline(always)]
+    pub(super) unsafe fn perform(
+        &self,
+        effect: Effect,
+        span: &Span,
+        (local, finish): (*const u8, Finish),
+        start: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        match self.window.observed {
+            // SAFETY: passed on from the caller.
+            true => unsafe { self.observe(effect, span, (local, finish), start) },
+            false => start(),
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::perform`].
+    #[cold]
+    unsafe fn observe(
+        &self,
+        effect: Effect,
+        span: &Span,
+        (local, finish): (*const u8, Finish),
+        start: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let Some(check) = &self.window.check else { return start() };
+        let datatype = Datatype::of(Element::Byte);
+        let buffer = Buffer { base: local.cast_mut(), count: span.len, datatype };
+        let operation = Operation {
+            target: span.target.peer(),
+            effect,
+            runs: vec![span.run()],
+            lent: [(!local.is_null()).then_some(buffer), None],
+            blocks: finish == Finish::Now,
+        };
+        // SAFETY: passed on from the caller.
+        unsafe { check.perform(operation, start) }
+    }
+
+    /// Tells the checker that the program has seen what was written to these bytes of this rank.
+    #[inline]
+    pub fn note_seen(&self, Piece { start, len }: Piece) -> Result<()> {
+        self.window.check.as_ref().map_or(Ok(()), |check| {
+            let bytes = Run::block(start.addr() as isize, len);
+            check.reveal(self.endpoint().job().rank, vec![bytes])
+        })
+    }
+}
