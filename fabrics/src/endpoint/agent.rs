@@ -98,6 +98,9 @@ impl Endpoint {
             if !self.far.as_ref().is_some_and(|far| self.announce(far.poll(self))) {
                 host::sleep_while(&0.into(), 0, RETRY);
             }
+        } else if port.is_being_served() {
+            // What that thread has yet to take would end a sleep at once, and it may need our core.
+            host::yield_now();
         } else {
             port.fabric.sleep(Duration::MAX);
         }

@@ -69,6 +69,11 @@ impl Port {
         self.backlog.load(Ordering::Relaxed)
     }
 
+    /// Whether some thread is polling.
+    pub(super) fn is_being_served(&self) -> bool {
+        self.desk.is_locked()
+    }
+
     /// Serves what has arrived, unless another thread is doing so. Says whether anything happened.
     pub(super) fn poll(&self, endpoint: &Endpoint) -> bool {
         let Some(mut desk) = self.desk.try_lock() else { return false };
