@@ -20,6 +20,9 @@ pub(in crate::net) trait Driver: Send + 'static {
     type Route: Copy + Send;
     /// Registered memory, deregistered by dropping it.
     type Region: Send + Sync;
+    /// It may never finish a transfer whose peer is lost. Such a transfer touches memory only
+    /// inside a call to the library.
+    const STRANDS_TRANSFERS: bool = false;
 
     /// Learns a peer's address. It need not connect yet.
     fn route(&mut self, peer: Rank, address: &[u8]) -> Result<Self::Route>;

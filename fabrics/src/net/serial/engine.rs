@@ -9,6 +9,7 @@ use farside_core::{Error, Rank, Result, ensure, error};
 
 use super::driver::{Alarm, Driver, Habits, MESSAGE, Pin, SLOTS, Started, Words, Work};
 use super::ledger::{Ledger, Outcome};
+use super::standing::{Standing, TICK};
 use crate::contract::{ALWAYS_COPIED, Atomic, AtomicOp, Completion, Key, PackedKey};
 use crate::contract::{Piece, Place, Posted};
 use crate::net::staging::{Buffer, Pages, Pool};
@@ -19,6 +20,11 @@ const _: () = assert!(SCRATCH >= ALWAYS_COPIED && SCRATCH >= size_of::<Words>())
 
 /// How long the last operations may take to leave when the fabric closes.
 const LINGER: Duration = Duration::from_secs(2);
+
+/// With no more in flight than this, a refusal does not mean that the library's queues are full.
+const FEW: usize = 16;
+/// For how many ticks a library may keep a caller's memory after the peer is lost.
+const STRANDED_TICKS: u32 = 8;
 
 /// A driver, and the state of everything that it has been asked to do.
 pub(in crate::net) struct Engine<D: Driver> {
@@ -38,6 +44,11 @@ pub(in crate::net) struct Engine<D: Driver> {
     pub(super) stirred: bool,
     /// How many sleeps have begun since anything happened.
     pub(super) idle_sleeps: u32,
+    last_tick: Instant,
+    /// For how many ticks the library has kept memory for lost peers only.
+    stranded_ticks: u32,
+    /// Why the library is no longer called.
+    halted: Option<Error>,
 }
 
 struct Peer<R> {
@@ -45,13 +56,6 @@ struct Peer<R> {
     /// Puts have started that no [`Work::Flush`] covers.
     unflushed: bool,
     standing: Standing,
-}
-
-/// How the library has lately answered operations for one peer.
-enum Standing {
-    Untried,
-    Accepted,
-    Refused { since: Instant, times: u32 },
 }
 
 /// What an operation keeps alive.
@@ -85,6 +89,9 @@ impl<D: Driver> Engine<D> {
             refused: false,
             stirred: false,
             idle_sleeps: 0,
+            last_tick: Instant::now(),
+            stranded_ticks: 0,
+            halted: None,
         })
     }
 
@@ -92,11 +99,17 @@ impl<D: Driver> Engine<D> {
         self.peers.contains_key(&peer)
     }
 
+    pub(super) fn knows_anybody(&self) -> bool {
+        !self.peers.is_empty()
+    }
+
     /// Learns the address of `peer`, which every other call but a flush takes for granted.
     pub(in crate::net) fn meet(&mut self, peer: Rank, address: &[u8]) -> Result<()> {
         if !self.knows(peer) {
+            self.halted.clone().map_or(Ok(()), Err)?;
             let route = self.driver.route(peer, address)?;
-            self.peers.insert(peer, Peer { route, unflushed: false, standing: Standing::Untried });
+            self.peers
+                .insert(peer, Peer { route, unflushed: false, standing: Standing::default() });
         }
         Ok(())
     }
@@ -218,7 +231,7 @@ impl<D: Driver> Engine<D> {
 
     /// Lets the library work and finishes what it has completed. Says whether anything happened.
     pub(in crate::net) fn advance(&mut self) -> bool {
-        let worked = self.driver.progress();
+        let worked = self.halted.is_none() && self.driver.progress();
         if self.driver.events().is_empty() {
             return worked;
         }
@@ -237,8 +250,45 @@ impl<D: Driver> Engine<D> {
         true
     }
 
+    /// Once in a [`TICK`], looks for losses that the library keeps to itself.
+    pub(super) fn watch_peers(&mut self) {
+        if self.last_tick.elapsed() < TICK {
+            return;
+        }
+        self.last_tick = Instant::now();
+        let due = |(&rank, peer): (&Rank, &mut Peer<_>)| peer.standing.tick().then_some(rank);
+        for rank in Vec::from_iter(self.peers.iter_mut().filter_map(due)) {
+            if let Err(loss) = self.knock(rank) {
+                self.losses.push_back(loss);
+            }
+        }
+        let stranded = self.ledger.stranded().filter(|_| D::STRANDS_TRANSFERS);
+        self.stranded_ticks = if stranded.is_some() { self.stranded_ticks + 1 } else { 0 };
+        if let Some(loss) = stranded.filter(|_| self.stranded_ticks > STRANDED_TICKS) {
+            self.halt(loss);
+        }
+    }
+
+    /// Sends a message too short to hold the secret, which the peer drops.
+    fn knock(&mut self, peer: Rank) -> Result<()> {
+        let Some(local) = self.stage(1)? else { return Ok(()) };
+        let message = Piece { start: local.start, len: 1 };
+        // SAFETY: the stage holds that byte.
+        unsafe { self.start(peer, Work::Send(message), local, Outcome::Sent, None) }.map(drop)
+    }
+
+    /// Gives callers their memory back in the only way that is safe: by never letting the library
+    /// work again. The loss has ended all of this rank's waits already.
+    #[cold]
+    fn halt(&mut self, loss: Error) {
+        self.peers.keys().for_each(|&peer| _ = self.ledger.fail(peer, &loss));
+        (0..SLOTS).for_each(|slot| self.ledger.finish(slot));
+        self.losses.push_back(loss.clone());
+        self.halted = Some(loss);
+    }
+
     pub(super) fn arm(&mut self) -> Alarm {
-        let alarm = self.driver.arm();
+        let alarm = if self.halted.is_none() { self.driver.arm() } else { Alarm::Missing };
         if self.driver.events().is_empty() && self.losses.is_empty() { alarm } else { Alarm::Rung }
     }
 
@@ -295,7 +345,9 @@ impl<D: Driver> Engine<D> {
         let peer = self.peers.get_mut(&rank).expect("the peer was met");
         // SAFETY: the slot is free, and the ledger or the caller keeps the memory until it is again.
         let started = match unsafe { self.driver.start(slot, peer.route, work, local.descriptor) } {
-            Ok(Started::Refused) if self.ledger.is_idle() && peer.standing.is_hopeless() => {
+            Ok(Started::Refused)
+                if self.ledger.in_flight() <= FEW && peer.standing.is_hopeless() =>
+            {
                 return Err(self.lose(rank, "it cannot be made again"));
             }
             Ok(Started::Refused) => {
@@ -305,7 +357,7 @@ impl<D: Driver> Engine<D> {
             Ok(started) => started,
             Err(why) => return Err(self.lose(rank, &why)),
         };
-        peer.standing = Standing::Accepted;
+        peer.standing.note_acceptance(matches!(work, Work::Send(Piece { len: 1, .. })));
         match work {
             Work::Put { .. } => peer.unflushed = self.habits.flushes,
             Work::Flush => peer.unflushed = false,
@@ -337,24 +389,6 @@ impl<D: Driver> Drop for Engine<D> {
         while self.ledger.has_unsent() && start.elapsed() < LINGER {
             if !self.advance() {
                 std::thread::yield_now();
-            }
-        }
-    }
-}
-
-impl Standing {
-    /// Counts a refusal by a library whose queues are empty. `ofi_rxm` reports a dead peer in no
-    /// other way: it tries to connect again, for ever.
-    fn is_hopeless(&mut self) -> bool {
-        match self {
-            Self::Untried => false,
-            Self::Accepted => {
-                *self = Self::Refused { since: Instant::now(), times: 1 };
-                false
-            }
-            Self::Refused { since, times } => {
-                *times = times.saturating_add(1);
-                *times > 100 && since.elapsed() > Duration::from_secs(3)
             }
         }
     }

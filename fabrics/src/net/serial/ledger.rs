@@ -67,8 +67,14 @@ impl<H> Ledger<H> {
         self.free.last().copied()
     }
 
-    pub(super) fn is_idle(&self) -> bool {
-        self.free.len() == SLOTS
+    pub(super) fn in_flight(&self) -> usize {
+        SLOTS - self.free.len()
+    }
+
+    /// If callers have lent memory to operations, and the peers of all those are lost, why one is.
+    pub(super) fn stranded(&self) -> Option<Error> {
+        let lent = self.slots.iter().flatten().filter(|it| matches!(it.outcome, Outcome::Returned));
+        lent.map(|entry| self.check(entry.peer).err()).reduce(Option::and)?
     }
 
     /// Whether anything is in flight to a peer that may still be there.

@@ -6,6 +6,7 @@
 mod driver;
 mod engine;
 mod ledger;
+mod standing;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -163,6 +164,9 @@ impl<D: Driver> Fabric for Serial<D> {
         let mut arrived = self.arrived.lock();
         let mut engine = self.gate.enter();
         let advanced = engine.advance() | std::mem::take(&mut engine.stirred);
+        if !advanced {
+            engine.watch_peers();
+        }
         std::mem::swap(&mut *arrived, &mut engine.driver.events().inbox);
         let loss = engine.losses.pop_front();
         drop(engine);
@@ -189,6 +193,9 @@ impl<D: Driver> Fabric for Serial<D> {
         engine.idle_sleeps = engine.idle_sleeps.saturating_add(1);
         if std::mem::take(&mut engine.refused) {
             limit = limit.min(RETRY);
+        }
+        if engine.knows_anybody() {
+            limit = limit.min(standing::TICK);
         }
         inside.armed = true;
         let sleep = || self.gate.sleeper.sleep(descriptor.as_slice(), limit);

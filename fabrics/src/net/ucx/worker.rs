@@ -172,6 +172,8 @@ unsafe extern "C" fn on_failure(desk: *mut c_void, endpoint: ucp_ep_h, status: u
 impl Driver for Worker {
     type Route = Route;
     type Region = Region;
+    /// One that it emulates, since `route` does without the mode that would cancel it.
+    const STRANDS_TRANSFERS: bool = true;
 
     fn route(&mut self, peer: Rank, address: &[u8]) -> Result<Route> {
         let (api, mut endpoint) = (self.context.api, null_mut());
