@@ -7,8 +7,9 @@ use std::net::{IpAddr, TcpListener};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use farside_core::ErrorClass;
-use farside_fabrics::contract::{Completion, Posted};
+use farside_fabrics::contract::{Completion, Posted, Urgency};
 use farside_fabrics::endpoint::{Audience, Domain, Endpoint};
+use farside_fabrics::net;
 
 use crate::harness::{self, ranks};
 use crate::rig::{Rig, gather, snapshot};
@@ -97,6 +98,31 @@ fn a_network_makes_no_shared_memory_of_its_own() {
             let maps = fs::read_to_string("/proc/self/maps").unwrap();
             let is_named = |line: &&str| line.contains("/dev/shm/") || line.contains("/SYSV");
             assert_eq!(maps.lines().find(is_named), None, "{}", rig.fabric.name());
+        });
+    });
+}
+
+/// Rank 1 plays a rank of another job that has come by this job's addresses.
+#[test]
+fn a_request_with_another_jobs_secret_is_dropped() {
+    ranks(3).only_real().also_over_ofi().run(|mut job, network| {
+        // Verbs asks for the secret in its handshake, and takes a minute to give that up.
+        if network.is_none_or(|it| it.fabric.name().starts_with("verbs")) {
+            return job.launcher.finalize().unwrap();
+        }
+        job.secret[15] ^= u8::from(job.rank == 1);
+        job.launcher.fence().unwrap();
+        let network = net::open(&job).unwrap();
+        Rig::run(job, network, |rig| {
+            let (region, rank) = (rig.region(8), rig.job.rank as u8);
+            if rank != 0 {
+                rig.post(|fabric| fabric.send(0, &[&[rank]], Urgency::Now));
+                // On a stream, the request is there once this is.
+                rig.write(region.at(0, 0), &[1]);
+            }
+            rig.barrier();
+            rig.poll_until(|| rank != 0 || rig.mail.lock().unwrap().contains(&vec![2]));
+            assert!(!rig.mail.lock().unwrap().contains(&vec![1]));
         });
     });
 }

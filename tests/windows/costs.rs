@@ -1,12 +1,12 @@
 //! What operations cost on a network like verbs, counted on the simulator.
 
-use farside_core::datatype::Element;
+use farside_core::datatype::{Datatype, Element};
 use farside_core::host;
 use farside_core::reduce::Op;
 use farside_fabrics::sim::{Counts, Device, Simulation, counts};
 use farside_rma::FenceHints;
 
-use crate::bed::{F64, Kind, LAST_FENCE, U64, next, with, world};
+use crate::bed::{F64, Kind, LAST_FENCE, U64, next, sink, source, with, world};
 use crate::harness::{self, compute_until};
 
 /// What `rank` asks of the network while `work` runs.
@@ -80,6 +80,31 @@ fn a_large_sum_stays_bulk_though_a_rank_that_did_fetch_adds_is_computing() {
             assert!(comm.rank() != 0 || bed.own::<f64>(0, COUNT) == vec![2.0; COUNT]);
         });
     }));
+}
+
+#[test]
+fn a_strided_halo_travels_packed_and_not_block_by_block() {
+    const ROWS: usize = 4096;
+    for device in Device::ALL {
+        Simulation::new(device, 4, 1).run(world(|comm| {
+            let column = Datatype::vector(ROWS, 1, 4, F64).unwrap();
+            with(Kind::OverHeap, comm, 8 * 4 * ROWS, |bed| {
+                let place = bed.place(next(comm), 0, 1, &column);
+                let (grid, mut halo) = (vec![1.0; 4 * ROWS], vec![0.0; 4 * ROWS]);
+                // SAFETY: both buffers hold a column, and outlive the flushes.
+                let mut exchange = || unsafe {
+                    bed.put(source(&grid, 1, &column), place).unwrap();
+                    bed.flush(place.rank).unwrap();
+                    bed.get(sink(&mut halo, 1, &column), place).unwrap();
+                    bed.flush(place.rank).unwrap();
+                };
+                let spent = bed.phase(|| cost(comm.rank(), &mut exchange));
+                // The data fills 16 of the smallest packets. Replies to a neighbour count too.
+                assert!(spent.puts + spent.gets + spent.requests <= 64, "{spent:?}");
+                assert!(halo == [1.0, 0.0, 0.0, 0.0].repeat(ROWS));
+            });
+        }));
+    }
 }
 
 #[test]

@@ -92,25 +92,29 @@ fn a_rank_alone_has_every_flavour_and_reaches_itself() {
 #[test]
 fn displacements_count_in_the_unit_of_the_target() {
     ranks(3).run(world(|comm| {
-        let (unit, mut memory, mut fetched) = ([1, 4, 8][comm.rank()], [0_i32; 20], [0]);
-        // SAFETY: the memory and the buffers outlive the window.
-        unsafe {
-            let window =
-                Window::create(comm, memory.as_mut_ptr().cast(), 80, unit, Hints::default())
-                    .unwrap();
-            let place = Place { rank: next(comm), displacement: 8, count: 1, datatype: I32 };
-            window.lock_all(false).unwrap();
-            window.put(source(&[40], 1, I32), place).and_then(|()| window.flush_all()).unwrap();
-            window
-                .accumulate(source(&[2], 1, I32), place, Op::Sum)
-                .and_then(|()| window.flush_all())
-                .unwrap();
-            window.get(sink(&mut fetched, 1, I32), place).unwrap();
-            window.unlock_all().and_then(|()| window.free()).unwrap();
+        let (unit, mut memory, hints) = ([1, 4, 8][comm.rank()], [0_i32; 20], Hints::default());
+        // SAFETY: the memory outlives the window.
+        let created = unsafe { Window::create(comm, memory.as_mut_ptr().cast(), 80, unit, hints) };
+        let allocated = Window::allocate(comm, 80, unit, hints);
+        let shared = Window::allocate_shared(&on_node(comm), 80, unit, hints);
+        for window in [created, allocated, shared].map(Result::unwrap) {
+            let (own, mut fetched) = (window.local().base.cast::<[i32; 20]>(), [0]);
+            let rank = (window.rank() + 1) % window.group().size();
+            let place = Place { rank, displacement: 8, count: 1, datatype: I32 };
+            let mut expected = [0; 20];
+            expected[8 * unit / 4] = 42;
+            let fence = |()| window.fence(FenceHints::default());
+            // SAFETY: the window holds that many words, and each buffer outlives its fence.
+            unsafe {
+                own.write([0; 20]);
+                fence(()).unwrap();
+                window.put(source(&[40], 1, I32), place).and_then(fence).unwrap();
+                window.accumulate(source(&[2], 1, I32), place, Op::Sum).and_then(fence).unwrap();
+                window.get(sink(&mut fetched, 1, I32), place).and_then(fence).unwrap();
+                assert_eq!((own.read(), fetched), (expected, [42]));
+            }
+            window.free().unwrap();
         }
-        let mut expected = [0; 20];
-        expected[8 * unit / 4] = 42;
-        assert_eq!((memory, fetched), (expected, [42]));
     }));
 }
 

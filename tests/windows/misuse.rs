@@ -4,10 +4,11 @@ use farside_core::ErrorClass::{self, RmaRange, RmaSync};
 use farside_core::datatype::{Datatype, Element};
 use farside_core::reduce::Op;
 use farside_core::{Group, Result};
+use farside_rma::raw::{Audience, Descriptor, Domain};
 use farside_rma::{Buffer, FenceHints, Flavour, LockKind, Place};
 
 use crate::bed::{
-    BYTE, Bed, F64, I32, Kind, LAST_FENCE, PAGE, U64, group, next, on, sink, source, world,
+    BYTE, Bed, F64, I32, Kind, LAST_FENCE, PAGE, U64, gather, group, next, on, sink, source, world,
 };
 use crate::harness::ranks;
 
@@ -190,4 +191,52 @@ fn calls_for_another_flavour_are_refused() {
             refused(bed.detach(std::ptr::null()), ErrorClass::RmaFlavor);
         }
     });
+}
+
+/// A peer checks its own operations, so these requests are made by hand.
+#[test]
+fn the_agent_refuses_runs_that_leave_the_exposure() {
+    const PUT: u64 = 0;
+    const GET: u64 = 1;
+    ranks(2).also_over_ofi().run(world(|comm| {
+        on(&[Kind::Allocated], comm, 8, |bed| {
+            let (endpoint, mut memory) = (bed.runtime().endpoint(), [0_u64; 24]);
+            // SAFETY: the memory outlives the exposure.
+            let exposure =
+                unsafe { endpoint.expose(memory[8..].as_mut_ptr().cast(), 64, Audience::Node) };
+            let exposure = exposure.unwrap();
+            let words: &[u64] = bytemuck::cast_slice(std::slice::from_ref(exposure.descriptor()));
+            let (peer, all) = (next(comm), gather(comm, words));
+            let theirs: &Descriptor = &bytemuck::cast_slice(&all)[peer];
+            let id = endpoint.open(peer, theirs, Domain::Cpu).unwrap().id();
+            // A run is an offset, a length, a stride and a count. Each here claims 16 bytes.
+            let ask = |window: u64, kind: u64, exposure: u64, run: [i64; 4]| {
+                let (header, mut data) = ([window, exposure, kind << 32 | 1], [0xff; 16]);
+                let (sent, reply) = data.split_at_mut(if kind == PUT { 16 } else { 0 });
+                let parts = [bytemuck::bytes_of(&header), bytemuck::bytes_of(&run), sent];
+                endpoint.call(peer, &parts, reply)
+            };
+            let inside = [0, 8, 56, 2];
+            let window = (1..8).find(|&window| ask(window, GET, id, inside).is_ok()).unwrap();
+            for kind in [PUT, GET] {
+                for run in [
+                    [49, 16, 0, 1],
+                    [-8, 16, 0, 1],
+                    [0, 8, 57, 2],
+                    [0, 8, -8, 2],
+                    [8, 8, i64::MAX, 2],
+                    [i64::MAX, 16, 0, 1],
+                    [0, 16, 0, (1 << 60) + 1],
+                    [0, -16, 0, -1],
+                ] {
+                    refused(ask(window, kind, id, run), RmaRange);
+                }
+                refused(ask(window, kind, id + 1000, inside), RmaRange);
+            }
+            ask(window, PUT, id, inside).unwrap();
+            bed.meet();
+            drop(exposure);
+            assert_eq!(memory, std::array::from_fn(|at| if at == 8 || at == 15 { !0 } else { 0 }));
+        });
+    }));
 }

@@ -2,9 +2,9 @@
 
 use farside_core::datatype::{Datatype, Element};
 use farside_core::reduce::Op;
-use farside_rma::LockKind;
+use farside_rma::{Hints, LockKind, Place, Window};
 
-use crate::bed::{F64, Kind, U64, on, rounds, sink, with, world};
+use crate::bed::{F64, Kind, U64, gather, on, rounds, sink, source, with, world};
 use crate::harness::{self, compute_until, ranks};
 
 #[test]
@@ -69,6 +69,37 @@ fn a_rank_that_polls_its_own_word_sees_every_increment() {
                 }
             });
         });
+    }));
+}
+
+/// The memory is attached by one rank, and lies in the arena of another.
+#[test]
+fn a_rank_polls_its_portion_of_a_shared_window_through_a_dynamic_one() {
+    ranks(3).run(world(|comm| {
+        let (count, node) = (rounds(comm, 5), comm.split_by_node(true, 0).unwrap().unwrap());
+        let shared = Window::allocate_shared(&node, 8, 1, Hints::default()).unwrap();
+        let window = Window::create_dynamic(comm, Hints::default()).unwrap();
+        let own = shared.local().base;
+        // SAFETY: the shared window outlives the dynamic one, and each buffer its flush.
+        unsafe {
+            own.write_bytes(0, 8);
+            window.attach(own, 8).unwrap();
+            let displacement = gather(comm, &[own as u64])[1] as isize;
+            let place = Place { rank: 1, displacement, count: 1, datatype: U64 };
+            window.lock_all(false).unwrap();
+            for _ in (0..count).filter(|_| comm.rank() != 1) {
+                window.accumulate(source(&[1_u64], 1, U64), place, Op::Sum).unwrap();
+                window.flush(1).unwrap();
+            }
+            let mut seen = [0_u64];
+            while comm.rank() == 1 && seen != [2 * count as u64] {
+                let (nothing, result) = (source(&[0_u64], 1, U64), sink(&mut seen, 1, U64));
+                window.get_accumulate(nothing, result, place, Op::NoOp).unwrap();
+                window.flush_local(1).unwrap();
+                farside_core::host::yield_now();
+            }
+        }
+        window.unlock_all().and_then(|()| window.free()).and_then(|()| shared.free()).unwrap();
     }));
 }
 

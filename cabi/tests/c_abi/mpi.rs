@@ -8,6 +8,7 @@ programs! { "mpi":
     collective_forms on [1, 2, 5],
     communicators on [1, 4, 5],
     datatypes on [1],
+    disjoint_reads on [2],
     environment on [2],
     errors on [2],
     groups on [4],
@@ -34,7 +35,9 @@ fn ending_completes_freed_requests_and_buffered_sends() {
 
 #[test]
 fn a_program_with_no_launcher_is_one_rank() {
-    succeed(&mut Program::build("abi/tour.c").command(&[]));
+    for program in ["abi/tour.c", "mpi/windows.c"] {
+        succeed(&mut Program::build(program).command(&[]));
+    }
 }
 
 #[test]
