@@ -132,6 +132,32 @@ fn transfers_cross_every_limit_on_every_kind_of_memory() {
 }
 
 #[test]
+fn read_only_memory_is_a_source_for_gets_and_for_puts() {
+    static READ_ONLY: [u8; 300_000] = [7; _];
+    ranks(2).run(|job, network| {
+        let rounds = AtomicUsize::new(3);
+        on_each_memory(job, network, READ_ONLY.len(), |memory| {
+            let (endpoint, peer) = (memory.endpoint, next(memory.endpoint));
+            let start = READ_ONLY.as_ptr().cast_mut();
+            // SAFETY: it is static, and only read.
+            let exposure =
+                unsafe { endpoint.expose(start, READ_ONLY.len(), Audience::Job) }.unwrap();
+            let all = gather(endpoint.job(), rounds.fetch_add(1, SeqCst), *exposure.descriptor());
+            let remote = endpoint.open(peer, &all[peer], endpoint.far_domain()).unwrap();
+            for len in [21, 20_000, READ_ONLY.len()] {
+                let mut bytes = vec![0; len];
+                // SAFETY: it is exposed until the barrier.
+                unsafe { endpoint.read(&remote, 0, &mut bytes) }.unwrap();
+                assert_same_bytes(&bytes, &READ_ONLY[..len], "a get");
+                memory.write(peer, 0, &READ_ONLY[..len]);
+                assert_same_bytes(&memory.read(peer, 0, len), &READ_ONLY[..len], memory.kind);
+            }
+            barrier(endpoint);
+        });
+    });
+}
+
+#[test]
 fn an_access_outside_the_exposure_is_refused_and_writes_nothing() {
     ranks(2).run(|job, network| {
         on_each_memory(job, network, 64, |memory| {

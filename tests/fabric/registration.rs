@@ -35,11 +35,10 @@ fn registrations_overlap_at_any_alignment_and_end_one_by_one() {
 }
 
 #[test]
-fn a_network_reaches_the_heap_the_stack_and_read_only_memory() {
-    static READ_ONLY: [u8; 21] = *b"this cannot be stored";
+fn a_network_reaches_the_heap_and_the_stack() {
     ranks(2).run(|job, network| {
         Rig::run(job, network, |rig| {
-            // Shared memory may leave all of these to the agent.
+            // Shared memory may leave both to the agent.
             if !rig.is_network {
                 return;
             }
@@ -51,14 +50,6 @@ fn a_network_reaches_the_heap_the_stack_and_read_only_memory() {
                 // SAFETY: both are that long.
                 assert_eq!(unsafe { snapshot(start, 333) }, data);
             }
-            // SAFETY: it is static, and only read.
-            let share = unsafe { rig.share(READ_ONLY.as_ptr().cast_mut(), READ_ONLY.len()) };
-            assert_eq!(rig.read(share.at(peer, 0), READ_ONLY.len()), READ_ONLY);
-
-            static READ_ONLY_SOURCE: [u8; 20_000] = [7; _];
-            let region = rig.region(READ_ONLY_SOURCE.len());
-            rig.write(region.at(peer, 0), &READ_ONLY_SOURCE);
-            assert_same_bytes(&region.peek(peer, 0, 20_000), &READ_ONLY_SOURCE, "a put");
         });
     });
 }

@@ -143,7 +143,7 @@ pub trait Fabric: Send + Sync {
     fn abilities(&self) -> Abilities;
 
     /// Lets peers reach `len` bytes, more than 0, at any alignment. Registrations may overlap.
-    /// Memory that is mapped read-only is registered for gets alone.
+    /// Memory that is mapped read-only is registered for gets alone, or refused as unsupported.
     ///
     /// # Safety
     /// The memory stays mapped, and may be read and written by peers, until the registration drops.

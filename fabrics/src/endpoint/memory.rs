@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytemuck::{Pod, Zeroable};
-use farside_core::{Rank, Result, ensure, error};
+use farside_core::{ErrorClass, Rank, Result, ensure, error};
 use parking_lot::RwLock;
 
 use super::{Awaiting, Endpoint, Stall};
@@ -239,6 +239,10 @@ impl Endpoint {
             .filter(|_| audience == Audience::Job && len != 0)
             // SAFETY: the registration drops with the exposure.
             .map(|port| unsafe { port.fabric.register(start, len) })
+            // The agent serves what the fabric cannot register at all.
+            .filter(|it| {
+                !it.as_ref().is_err_and(|why| why.class() == ErrorClass::UnsupportedOperation)
+            })
             .transpose()?;
         let address = start.expose_provenance();
         // Relaxed: the id only has to be unique.

@@ -226,8 +226,8 @@ impl<D: Driver> Drop for Exposed<D> {
 
 /// Whether the page at `address` can be read but not written. Software providers would find that
 /// out only by faulting. Kernels before 5.14 cannot tell, and refuse both questions.
-fn is_read_only(address: *mut u8) -> bool {
-    let page = address.map_addr(|at| at & !(rustix::param::page_size() - 1));
+pub(super) fn is_read_only(address: *const u8) -> bool {
+    let page = address.cast_mut().map_addr(|at| at & !(rustix::param::page_size() - 1));
     // SAFETY: populating a page changes none of its bytes.
     let allows = |advice| unsafe { libc::madvise(page.cast(), 1, advice) } == 0;
     !allows(libc::MADV_POPULATE_WRITE) && allows(libc::MADV_POPULATE_READ)

@@ -14,6 +14,7 @@ use crate::net::memlock;
 pub(super) struct Context {
     pub api: &'static Api,
     pub handle: ucp_context_h,
+    has_nic: bool,
 }
 
 // SAFETY: a context belongs to no thread, and every call on it is made under its fabric's lock.
@@ -34,7 +35,7 @@ unsafe impl Sync for Region {}
 
 impl Context {
     /// Opens the devices and transports that the environment allows, for a job of so many `ranks`.
-    pub(super) fn open(api: &'static Api, ranks: usize) -> Result<Arc<Self>> {
+    pub(super) fn open(api: &'static Api, ranks: usize, has_nic: bool) -> Result<Arc<Self>> {
         let atomics = UCP_FEATURE_AMO32 | UCP_FEATURE_AMO64;
         let wanted = ucp_params_t {
             field_mask: (UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_ESTIMATED_NUM_EPS).into(),
@@ -50,7 +51,17 @@ impl Context {
             "start (check UCX_TLS and UCX_NET_DEVICES, and that an interface is up)",
             status,
         )?;
-        Ok(Arc::new(Self { api, handle }))
+        Ok(Arc::new(Self { api, handle, has_nic }))
+    }
+
+    /// Fails if the memory is read-only and there is a NIC, which UCX always asks for write access.
+    pub(super) fn check_access(&self, is_read_only: impl FnOnce() -> bool) -> Result<()> {
+        ensure!(
+            !self.has_nic || !is_read_only(),
+            UnsupportedOperation,
+            "UCX cannot pin read-only memory"
+        );
+        Ok(())
     }
 
     /// # Safety
@@ -60,6 +71,7 @@ impl Context {
         memory: Piece,
         writable: bool,
     ) -> Result<Region> {
+        self.check_access(|| !writable)?;
         let read = UCP_MEM_MAP_PROT_LOCAL_READ | UCP_MEM_MAP_PROT_REMOTE_READ;
         let write = UCP_MEM_MAP_PROT_LOCAL_WRITE | UCP_MEM_MAP_PROT_REMOTE_WRITE;
         let wanted = ucp_mem_map_params_t {
@@ -94,7 +106,7 @@ impl Drop for Context {
 
 impl Region {
     pub(super) fn pack(&self) -> Result<PackedKey> {
-        let Context { api, handle: context } = *self.context;
+        let Context { api, handle: context, .. } = *self.context;
         let (mut buffer, mut len, mut key) = (null_mut(), 0, PackedKey([0; _]));
         let fits = |len| len <= size_of::<PackedKey>();
         // SAFETY: the buffer holds `len` bytes until it is released, and we copy them if they fit.

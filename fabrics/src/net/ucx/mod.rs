@@ -28,7 +28,7 @@ pub(super) fn open(job: &Job, need: Need) -> Result<Opened> {
     let ports = rdma_ports();
     ensure!(need == Need::Any || !ports.is_empty(), Other, "no RDMA port is active");
     with_library(job.is_on_one_machine(), &ports, |api| {
-        let context = Context::open(api, job.size)?;
+        let context = Context::open(api, job.size, !ports.is_empty())?;
         let offload = measure(&context, &ports, job.secret)?;
         let worker = Worker::open(context, job.secret)?;
         let address = worker.address()?;
@@ -53,7 +53,7 @@ pub(super) fn open(job: &Job, need: Need) -> Result<Opened> {
 pub(super) fn survey(_settings: &Settings) -> Result<Vec<Device>> {
     let ports = rdma_ports();
     with_library(true, &ports, |api| {
-        let state = Context::open(api, 1)
+        let state = Context::open(api, 1, !ports.is_empty())
             .and_then(|context| measure(&context, &ports, Secret::default()))
             .map(|offload| format!("UCX {}, {}", api.release(), describe(offload)));
         let name = ports.iter().map(|port| format!("{port}, ")).collect::<String>() + "tcp";

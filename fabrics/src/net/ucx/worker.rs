@@ -13,7 +13,7 @@ use super::context::{Context, Region};
 use super::sys::*;
 use crate::Secret;
 use crate::contract::{AtomicOp, Key, PackedKey, Piece, Place};
-use crate::net::serial::{Alarm, Driver, Events, Pin, SLOTS, Started, Work};
+use crate::net::serial::{Alarm, Driver, Events, Pin, SLOTS, Started, Work, is_read_only};
 
 /// The active message that carries requests.
 const REQUEST: c_uint = 0;
@@ -199,7 +199,9 @@ impl Driver for Worker {
         Ok((region, key))
     }
 
-    unsafe fn pin(&mut self, _memory: Piece, _writable: bool) -> Result<Pin<Region>> {
+    unsafe fn pin(&mut self, memory: Piece, writable: bool) -> Result<Pin<Region>> {
+        // UCX registers a long buffer itself, and a failure there would end the connection.
+        self.context.check_access(|| !writable && is_read_only(memory.start))?;
         Ok(Pin::NONE)
     }
 
