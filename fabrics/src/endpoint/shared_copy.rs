@@ -122,10 +122,7 @@ impl Endpoint {
                     let theirs = private(origin, it.address.wrapping_add(chunk.start as u64));
                     let ours = start.wrapping_add(chunk.start);
                     // SAFETY: our side is exposed, and the kernel checks the other.
-                    matches!(
-                        unsafe { self.shm.copy_across(way, theirs, ours, chunk.len()) },
-                        Ok(true)
-                    )
+                    unsafe { self.shm.copy_across(way, theirs, ours, chunk.len()) }.unwrap_or(false)
                 }
             });
             Ok(())
