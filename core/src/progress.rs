@@ -52,6 +52,14 @@ impl Bell {
     pub fn ring(&self) -> bool {
         // Pairs with the fence in `sleep_unless`: the sleeper sees the news, or we see the sleeper.
         fence(Ordering::SeqCst);
+        self.nudge()
+    }
+
+    /// [`Self::ring`] without its fence, which would wait for the news to reach its reader's core.
+    /// A thread that falls asleep in that instant misses it, and so sleeps to its limit, which a
+    /// [`Backoff`] keeps about as short as the wait so far.
+    #[inline]
+    pub fn nudge(&self) -> bool {
         let occupied = self.has_sleepers();
         if occupied {
             // Release: a sleeper that reads the new count also sees the news.

@@ -78,7 +78,7 @@ impl Writer {
     ///
     /// # Safety
     /// The payload is readable, and no longer than [`Self::max_payload`].
-    #[inline]
+    #[inline(always)]
     pub unsafe fn write(&mut self, endpoint: &Endpoint, record: Record) -> Result<bool> {
         let Record { kind, key, id, data, skip, len } = record;
         let Some(position) = self.reserve(endpoint, wire::record_len(len) as u64)? else {
@@ -99,7 +99,7 @@ impl Writer {
             // Release: publishes the record.
             AtomicU64::from_ptr(cells.cast()).store(wire::stamp(position), Ordering::Release);
         }
-        endpoint.ring(self.peer).map(|()| true)
+        endpoint.nudge(self.peer).map(|()| true)
     }
 
     /// # Safety

@@ -176,10 +176,17 @@ impl Endpoint {
     #[inline]
     pub fn ring(&self, peer: Rank) -> Result<()> {
         if self.job.is_neighbour(peer) {
-            return self.shm.ring(peer);
+            return self.shm.bell_of(peer).map(|bell| _ = bell.ring());
         }
         // SAFETY: there is no answer.
         unsafe { self.send(peer, Kind::Nothing, &[], Sequel::Forgotten(Urgency::WhenPolled)) }
+    }
+
+    /// [`Self::ring`] after a store to memory that `neighbour` shares with us. It does not wait for
+    /// the store, so in a rare race a sleeper is left to wake by itself.
+    #[inline]
+    pub fn nudge(&self, neighbour: Rank) -> Result<()> {
+        self.shm.bell_of(neighbour).map(|bell| _ = bell.nudge())
     }
 }
 

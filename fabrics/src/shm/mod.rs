@@ -111,11 +111,10 @@ impl Shm {
         &self.lobby().bell
     }
 
-    /// Wakes the sleeping threads of a neighbour's application.
+    /// Where the threads of a neighbour's application sleep.
     #[inline]
-    pub(crate) fn ring(&self, peer: Rank) -> Result<()> {
-        self.neighbour(peer)?.lobby().bell.ring();
-        Ok(())
+    pub(crate) fn bell_of(&self, peer: Rank) -> Result<&Bell> {
+        Ok(&self.neighbour(peer)?.lobby().bell)
     }
 
     /// Whether [`Fabric::poll`] would find a request.
