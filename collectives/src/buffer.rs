@@ -77,13 +77,13 @@ impl<'a> Buffer<'a> {
     ///
     /// # Safety
     /// The buffer has those bytes and is readable, and `to` is writable for `len`.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn pack(self, skip: usize, to: *mut u8, len: usize) {
         // SAFETY: the caller vouches for both sides.
         unsafe {
             match self.contiguous() {
                 Some(start) => copy_racy(to, start.wrapping_add(skip), len),
-                None => self.cursor_at(skip).pack(self.base, to, len),
+                None => apart(|| self.cursor_at(skip).pack(self.base, to, len)),
             }
         }
     }
@@ -92,13 +92,13 @@ impl<'a> Buffer<'a> {
     ///
     /// # Safety
     /// The buffer has those bytes and is writable, and `from` is readable for `len`.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn unpack(self, skip: usize, from: *const u8, len: usize) {
         // SAFETY: the caller vouches for both sides.
         unsafe {
             match self.contiguous() {
                 Some(start) => copy_racy(start.wrapping_add(skip), from, len),
-                None => self.cursor_at(skip).unpack(self.base, from, len),
+                None => apart(|| self.cursor_at(skip).unpack(self.base, from, len)),
             }
         }
     }
@@ -114,10 +114,10 @@ impl<'a> Buffer<'a> {
         unsafe {
             match from.contiguous() {
                 Some(start) => self.unpack(0, start, len),
-                None => {
+                None => apart(|| {
                     let (ours, theirs) = (&mut self.cursor_at(0), &mut from.cursor_at(0));
                     datatype::copy(self.base, ours, from.base, theirs, len);
-                }
+                }),
             }
         }
     }
@@ -127,6 +127,12 @@ impl<'a> Buffer<'a> {
         cursor.skip(skip);
         cursor
     }
+}
+
+/// Keeps a cursor's code and stack out of the paths that data with no gaps takes.
+#[inline(never)]
+fn apart(work: impl FnOnce()) {
+    work();
 }
 
 /// A [`Buffer`] that keeps its datatype alive.
@@ -160,8 +166,14 @@ pub(crate) struct Scratch {
 
 impl Scratch {
     #[inline]
-    pub const fn new() -> Self {
-        Self { small: [Unit::uninit(); _], large: Vec::new() }
+    pub fn new() -> Self {
+        // Written as a literal, it is compiled into clearing and copying all of `small`.
+        let mut scratch = MaybeUninit::<Self>::uninit();
+        // SAFETY: `large` is the only field that needs a value.
+        unsafe {
+            (&raw mut (*scratch.as_mut_ptr()).large).write(Vec::new());
+            scratch.assume_init()
+        }
     }
 
     /// Room for `len` consecutive bytes.

@@ -154,8 +154,13 @@ impl Request {
 impl Drop for Request {
     #[inline]
     fn drop(&mut self) {
-        if let (false, Owner::Comm(comm)) = (self.is_complete(), &self.owner) {
+        let Owner::Comm(comm) = &self.owner else { return };
+        if !self.is_complete() {
             comm.adopt(std::mem::replace(&mut self.work, Work::NOTHING));
+        } else if matches!(self.work, Work::Receive(_))
+            && let Work::Receive(transfer) = std::mem::replace(&mut self.work, Work::NOTHING)
+        {
+            comm.engine().post.spares.keep(transfer);
         }
     }
 }

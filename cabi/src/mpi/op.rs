@@ -71,12 +71,19 @@ impl MPI_Op {
     }
 
     /// The operation of a collective reduction over `datatype`. It outlives both handles.
+    #[inline]
     pub fn operator(self, datatype: MPI_Datatype) -> Result<Operator> {
+        match self.as_predefined() {
+            Some(Op::Replace | Op::NoOp) | None => self.other_operator(datatype),
+            Some(op) => Ok(Operator::Predefined(op)),
+        }
+    }
+
+    fn other_operator(self, datatype: MPI_Datatype) -> Result<Operator> {
         match *self.get()? {
-            Operation::Predefined(Op::Replace | Op::NoOp) => {
+            Operation::Predefined(_) => {
                 Err(error!(MPI_ERR_OP, "MPI_REPLACE and MPI_NO_OP are for one-sided calls only"))
             }
-            Operation::Predefined(op) => Ok(Operator::Predefined(op)),
             Operation::User { function, commutative } => {
                 let object = datatype.share()?;
                 let function = Arc::new(move |input, inout, count, token| {

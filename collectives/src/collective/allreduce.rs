@@ -81,19 +81,30 @@ impl Circle<'_> {
     /// Partners swap all that they have, and both put the lower rank's on the left.
     async fn allreduce_by_doubling(self, Fold { input, output, operator }: Fold<'_>, cube: Cube) {
         let mut scratch = Scratch::new();
-        let (mut ours, mut theirs) = (output, scratch.like(input));
-        self.settle(input, ours);
+        let spare = scratch.like(input);
+        // The input is only read, and is copied only when it has to take a result.
+        let mut ours = input;
+        let writable = |ours: Buffer| if ours.base == spare.base { spare } else { output };
         if cube.is_paired(self.rank) {
-            self.receive(self.rank - 1, theirs).await;
-            self.combine(operator, theirs, ours);
+            self.settle(input, output);
+            self.receive(self.rank - 1, spare).await;
+            self.combine(operator, spare, output);
+            ours = output;
         }
         for bit in powers_below(cube.corners) {
             let partner = cube.across(self.rank, bit);
-            self.exchange(partner, ours, partner, theirs).await;
-            if partner > self.rank {
-                (ours, theirs) = (theirs, ours);
+            let is_lower = self.rank < partner;
+            let is_output_free = ours.base != output.base && (is_lower || ours.base == spare.base);
+            let theirs = if is_output_free { output } else { spare };
+            if let Some(rest) = self.begin_exchange(partner, ours, partner, theirs) {
+                self.finish_exchange(rest).await;
             }
-            self.combine(operator, theirs, ours);
+            let (left, right) = if is_lower { (ours, theirs) } else { (theirs, writable(ours)) };
+            if !is_lower {
+                self.settle(ours, right);
+            }
+            self.combine(operator, left, right);
+            ours = right;
         }
         self.settle(ours, output);
     }

@@ -19,7 +19,10 @@ impl Circle<'_> {
             Barrier::Dissemination => {
                 for distance in powers_below(self.size()) {
                     let (to, from) = (self.after(distance), self.before(distance));
-                    self.exchange(to, Buffer::EMPTY, from, Buffer::EMPTY).await;
+                    if let Some(rest) = self.begin_exchange(to, Buffer::EMPTY, from, Buffer::EMPTY)
+                    {
+                        self.finish_exchange(rest).await;
+                    }
                 }
             }
             Barrier::Tree => {

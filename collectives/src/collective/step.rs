@@ -77,6 +77,13 @@ impl<'a> Run<'a> {
     }
 }
 
+/// What is left of an exchange.
+pub(crate) struct Exchange<'a> {
+    unsent: Option<(Rank, Buffer<'a>)>,
+    from: Rank,
+    room: Buffer<'a>,
+}
+
 /// The ranks that take part in one stage of a schedule.
 #[derive(Clone, Copy)]
 pub(crate) struct Circle<'a> {
@@ -124,9 +131,12 @@ impl<'a> Circle<'a> {
     }
 
     pub async fn receive(self, from: Rank, room: Buffer<'_>) {
-        if self.try_receive(from, room) {
-            return;
+        if !self.try_receive(from, room) {
+            self.await_message(from, room).await;
         }
+    }
+
+    async fn await_message(self, from: Rank, room: Buffer<'_>) {
         let receive = self.new_receive(from, room);
         // SAFETY: the run's maker vouches for the buffer, and for polling until this is done.
         unsafe { self.run.engine.post.receive(receive.lend()) };
@@ -135,10 +145,32 @@ impl<'a> Circle<'a> {
 
     /// Sends and receives at once.
     pub async fn exchange(self, to: Rank, data: Buffer<'_>, from: Rank, room: Buffer<'_>) {
-        // Sending first takes the posting of the receive off the other rank's critical path.
-        if self.try_send(to, data) {
-            return self.receive(from, room).await;
+        if let Some(rest) = self.begin_exchange(to, data, from, room) {
+            self.finish_exchange(rest).await;
         }
+    }
+
+    /// Does as much of an [`Self::exchange`] as needs no wait, and returns any rest. A short
+    /// exchange within a node mostly has none, and setting up a future would double its cost.
+    #[inline(always)]
+    pub fn begin_exchange<'b>(
+        self,
+        to: Rank,
+        data: Buffer<'b>,
+        from: Rank,
+        room: Buffer<'b>,
+    ) -> Option<Exchange<'b>> {
+        // Sending first takes the posting of the receive off the other rank's critical path.
+        let unsent = (!self.try_send(to, data)).then_some((to, data));
+        (unsent.is_some() || !self.try_receive(from, room)).then_some(Exchange {
+            unsent,
+            from,
+            room,
+        })
+    }
+
+    pub async fn finish_exchange(self, Exchange { unsent, from, room }: Exchange<'_>) {
+        let Some((to, data)) = unsent else { return self.await_message(from, room).await };
         let post = &self.run.engine.post;
         let (send, receive) =
             (self.new_send(Manner::Detached, to, data), self.new_receive(from, room));

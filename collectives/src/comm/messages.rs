@@ -91,6 +91,7 @@ impl Comm {
     ///
     /// # Safety
     /// As for [`Self::send`].
+    #[inline]
     pub unsafe fn start_send(&self, buffer: Buffer, to: Address, mode: Mode) -> Result<Request> {
         let Some((peer, key)) = self.route(buffer, to)? else {
             return Ok(Request::new(self, Work::NOTHING));
@@ -147,6 +148,7 @@ impl Comm {
     ///
     /// # Safety
     /// As for [`Self::receive`].
+    #[inline]
     pub unsafe fn start_receive(&self, buffer: Buffer, from: Pattern) -> Result<Request> {
         buffer.check()?;
         // SAFETY: passed on from the caller.
@@ -269,7 +271,7 @@ impl Comm {
     }
 
     /// Checks a send, and gives its receiver's job rank and its key unless it goes nowhere.
-    #[inline]
+    #[inline(always)]
     fn route(&self, buffer: Buffer, to: Address) -> Result<Option<(Rank, Key)>> {
         buffer.check()?;
         check_tag(to.tag)?;
@@ -305,7 +307,7 @@ impl Comm {
     /// As for [`Self::receive`].
     #[inline]
     unsafe fn post_receive(&self, buffer: Buffer, pattern: Key) -> Arc<Transfer> {
-        let receive = Arc::new(Transfer::receive(buffer, pattern));
+        let receive = self.engine().post.spares.house(Transfer::receive(buffer, pattern));
         // SAFETY: the transfer is new, and the caller vouches for the buffer.
         unsafe { self.engine().post.receive(receive.share()) };
         receive

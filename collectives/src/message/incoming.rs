@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytemuck::bytes_of;
-use farside_core::{Error, Lock, Rank, Result, error};
+use farside_core::{Error, Rank, Result, error};
 use farside_rma::raw::{Audience, Completion, Descriptor, Exposure, Remote, Ticket};
 use smallvec::SmallVec;
 
+use super::biased_lock::BiasedLock;
 use super::matching::{Posted, Unexpected};
 use super::transfer::Active;
 use super::wire::{Extent, Kind};
@@ -25,7 +26,7 @@ const BYTES_BETWEEN_POLLS: usize = 4 << 10;
 #[derive(Default)]
 #[repr(align(64))]
 pub(super) struct Matcher {
-    queues: Lock<Queues>,
+    queues: BiasedLock<Queues>,
     /// Whether either queue has an entry.
     occupied: AtomicBool,
 }
@@ -111,7 +112,7 @@ impl Post {
     ///
     /// # Safety
     /// The buffer is writable.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn try_receive(&self, from: Rank, pattern: Key, room: Buffer) -> Option<Status> {
         let ring = self.peers.get(from)?.ring.get()?;
         // Relaxed: the ring's lock orders what its sender's messages did to the queues, and the

@@ -4,6 +4,7 @@
 //! order: a channel's reader, a list of chores, and then one of a matcher, a peer's incoming side
 //! or its outgoing side.
 
+mod biased_lock;
 mod envelope;
 mod incoming;
 mod matching;
@@ -23,6 +24,7 @@ use farside_core::{Error, Lock, PeerTable, Rank, Result};
 use farside_rma::Runtime;
 use farside_rma::raw::Endpoint;
 
+use biased_lock::BiasedLock;
 pub use envelope::{Address, Pattern, Source, Status, Tag};
 pub(crate) use envelope::{Context, Key, Lane};
 pub(crate) use incoming::Claimed;
@@ -31,7 +33,7 @@ use outgoing::Outgoing;
 pub(crate) use outgoing::Sent;
 use reader::Reader;
 use rings::{Ring, Rings};
-pub(crate) use transfer::{Manner, Transfer};
+pub(crate) use transfer::{Manner, Spares, Transfer};
 use wire::{Header, Kind, Shape};
 
 use crate::task::Chores;
@@ -52,6 +54,7 @@ pub(crate) struct Post {
     /// The peers to which something waits for room.
     backlogged: Chores<Rank>,
     fetches: Chores<Fetch>,
+    pub spares: Spares,
     /// The memory that unexpected messages take, and how much they may.
     stored: AtomicUsize,
     budget: usize,
@@ -60,7 +63,7 @@ pub(crate) struct Post {
 }
 
 struct Peer {
-    outgoing: Lock<Outgoing>,
+    outgoing: BiasedLock<Outgoing>,
     incoming: Lock<Incoming>,
     records_by_inbox: AtomicU32,
     /// Its ring, once its records come that way.
@@ -86,6 +89,7 @@ impl Post {
             matchers: Default::default(),
             backlogged: Chores::default(),
             fetches: Chores::default(),
+            spares: Spares::default(),
             stored: AtomicUsize::new(0),
             budget: endpoint.job().settings.unexpected_budget.0,
             runtime,
@@ -167,7 +171,7 @@ impl Post {
     #[inline]
     fn peer(&self, peer: Rank) -> &Peer {
         self.peers.get_or_insert(peer, || Peer {
-            outgoing: Lock::new(Outgoing::new(self.endpoint(), peer)),
+            outgoing: BiasedLock::new(Outgoing::new(self.endpoint(), peer)),
             incoming: Lock::default(),
             records_by_inbox: AtomicU32::new(0),
             ring: OnceLock::new(),

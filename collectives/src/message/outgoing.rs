@@ -211,7 +211,7 @@ impl Post {
     ///
     /// # Safety
     /// The data is readable.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn try_send(&self, to: Rank, key: Key, data: Buffer) -> Option<Sent> {
         let endpoint = self.endpoint();
         let outgoing = &mut *self.peer(to).outgoing.lock();

@@ -3,8 +3,7 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use farside_core::Lock;
-
+use super::biased_lock::BiasedLock;
 use super::wire::{self, CELL, Header, STAMP_LEN, Shape};
 
 /// A channel in this rank's memory.
@@ -14,7 +13,7 @@ pub(super) struct Reader {
     /// A private copy of the head, which writers that wait for room cannot pull away.
     position: AtomicU64,
     /// Held while a record is handled, which keeps the records in order.
-    reading: Lock<()>,
+    reading: BiasedLock<()>,
 }
 
 // SAFETY: the memory is reached by atomics, or under `reading`.
@@ -26,7 +25,7 @@ impl Reader {
     /// # Safety
     /// `memory` is aligned to 8 bytes, holds an empty channel of this shape, and outlives the reader.
     pub unsafe fn new(memory: *mut u8, shape: Shape) -> Self {
-        Self { memory, shape, position: AtomicU64::new(0), reading: Lock::new(()) }
+        Self { memory, shape, position: AtomicU64::new(0), reading: BiasedLock::new(()) }
     }
 
     /// Whether a record has landed.
@@ -64,7 +63,7 @@ impl Reader {
 
     /// Looks for the next record up to `looks` times, and offers it to `accept`. That declines it
     /// with `None`, or else answers as in [`Self::read`]. No other record is handled meanwhile.
-    #[inline]
+    #[inline(always)]
     pub fn read_one(
         &self,
         looks: u32,
@@ -98,7 +97,9 @@ impl Reader {
     #[inline]
     fn consume(&self, position: u64, payload: usize, congested: bool) -> u64 {
         let (offset, len) = (self.shape.offset_of(position), wire::record_len(payload));
-        self.spoil_false_stamps(offset + CELL..offset + len);
+        if len > CELL {
+            self.spoil_false_stamps(offset + CELL..offset + len);
+        }
         let next = position + len as u64;
         // Relaxed: only a hint outside the lock.
         self.position.store(next, Ordering::Relaxed);

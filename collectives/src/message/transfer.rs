@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use farside_core::{Error, Rank};
 
+use super::biased_lock::BiasedLock;
 use super::{Key, Pattern, Status};
 use crate::Buffer;
 use crate::buffer::Items;
@@ -151,6 +152,37 @@ impl Transfer {
     pub(super) fn set_serial(&self, serial: u64) {
         // Relaxed: see `serial`.
         self.serial.store(serial, Ordering::Relaxed);
+    }
+}
+
+/// The memory of finished receives. They come in bursts, which the C allocator serves slowly.
+#[derive(Default)]
+pub(crate) struct Spares(BiasedLock<Vec<Arc<Transfer>>>);
+
+impl Spares {
+    const MOST: usize = 256;
+
+    /// As `Arc::new`.
+    #[inline]
+    pub fn house(&self, transfer: Transfer) -> Arc<Transfer> {
+        // The thread that finished a transfer may not have let go of it yet.
+        if let Some(mut spare) = self.0.try_lock().and_then(|mut spares| spares.pop())
+            && let Some(room) = Arc::get_mut(&mut spare)
+        {
+            *room = transfer;
+            return spare;
+        }
+        Arc::new(transfer)
+    }
+
+    /// Keeps the memory, unless that would keep an intricate datatype alive too.
+    #[inline]
+    pub fn keep(&self, finished: Arc<Transfer>) {
+        if finished.buffer().contiguous().is_some()
+            && let Some(mut spares) = self.0.try_lock().filter(|spares| spares.len() < Self::MOST)
+        {
+            spares.push(finished);
+        }
     }
 }
 

@@ -19,6 +19,7 @@ pub enum Form {
 }
 
 impl Form {
+    #[inline(always)]
     fn perform(self, handle: MPI_Comm, what: &Collective) -> Result<()> {
         let comm = handle.share()?;
         match self {

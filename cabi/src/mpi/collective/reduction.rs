@@ -16,6 +16,7 @@ struct Uses {
 
 const BOTH: Uses = Uses { send: true, receive: true };
 
+#[inline(always)]
 fn describe<'call>(
     send: *const u8,
     receive: *mut u8,

@@ -107,6 +107,7 @@ pub fn find(handle: usize, kind: usize) -> Option<*mut ()> {
 }
 
 /// A new handle for `object`, unless all 2^28 are in use.
+#[inline]
 pub fn insert(kind: usize, object: *mut ()) -> Option<usize> {
     let index = take_index()?;
     let slot = slot(index)?;
@@ -128,6 +129,7 @@ pub fn install(handle: usize, kind: usize, object: *mut ()) -> bool {
 }
 
 /// Makes a handle stale. Of threads that race to do so, one gets the object.
+#[inline]
 pub fn remove(handle: usize, kind: usize) -> Option<*mut ()> {
     let object = find(handle, kind)?;
     let key = handle << KIND_BITS;

@@ -30,6 +30,7 @@ impl<'a> Batch<'a> {
         Ok(Self { handles, manner })
     }
 
+    #[inline]
     fn phase(&self, index: usize) -> Phase {
         let handle = Some(self.handles[index]).filter(|&handle| handle != MPI_REQUEST_NULL);
         handle.and_then(|handle| handle.get().ok()).map_or(Phase::Inactive, Request::phase)
@@ -70,6 +71,7 @@ impl<'a> Batch<'a> {
         is_idle
     }
 
+    #[inline(always)]
     fn conclude(&mut self, index: usize) -> Outcome {
         let handle = &mut self.handles[index];
         match handle.get() {

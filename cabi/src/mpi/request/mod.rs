@@ -31,10 +31,12 @@ pub enum Owner {
 }
 
 impl Owner {
+    #[inline]
     pub fn comm(comm: MPI_Comm) -> Result<Self> {
         Ok(Self::Comm(comm, comm.share()?))
     }
 
+    #[cold]
     pub fn blame(&self, error: Error) -> Error {
         match self {
             Self::Comm(handle, comm) => error.to(comm.handler().recipient(*handle)),
@@ -48,8 +50,9 @@ pub enum Work {
     /// It was complete from the start.
     Done(MPI_Status),
     Once(collectives::Request),
-    /// The recipe, and its current run.
-    Persistent(Persistent, Mutex<Option<collectives::Request>>),
+    /// The recipe, and its current run. The box keeps every other request among the allocator's
+    /// quickest sizes.
+    Persistent(Persistent, Box<Mutex<Option<collectives::Request>>>),
     OneSided(farside_rma::Request),
     Generalized(Generalized),
 }
@@ -62,7 +65,7 @@ impl From<collectives::Request> for Work {
 
 impl From<Persistent> for Work {
     fn from(recipe: Persistent) -> Self {
-        Self::Persistent(recipe, Mutex::new(None))
+        Self::Persistent(recipe, Box::default())
     }
 }
 
@@ -78,12 +81,14 @@ pub type Outcome = (MPI_Status, Result<()>);
 
 impl Request {
     /// Stores the handle of a new request in `out`.
+    #[inline(always)]
     pub fn deliver(owner: Owner, work: impl Into<Work>, out: Out<MPI_Request>) -> Result<()> {
         out.set(Handle::new(Self { owner, work: work.into() })?);
         Ok(())
     }
 
     /// It makes no progress.
+    #[inline]
     fn phase(&self) -> Phase {
         let is_complete = match &self.work {
             Work::Done(_) => true,
@@ -110,6 +115,7 @@ impl Request {
     }
 
     /// How a complete request ended.
+    #[inline(always)]
     fn outcome(&self) -> Outcome {
         let (status, result) = match &self.work {
             Work::Done(status) => (*status, Ok(())),
@@ -125,6 +131,7 @@ impl Request {
     }
 
     /// Frees a complete request, or makes a persistent one inactive.
+    #[inline(always)]
     fn retire(handle: &mut MPI_Request) -> Result<()> {
         if let Work::Persistent(_, run) = &handle.get()?.work {
             *run.lock() = None;

@@ -5,6 +5,7 @@ use farside_collectives::{Source, Status};
 use super::Outcome;
 use crate::mpi::prelude::*;
 
+#[inline]
 pub fn convert(Status { source, tag, bytes, cancelled, error }: Status) -> Outcome {
     let mut status = MPI_Status::EMPTY.with_bytes(bytes);
     status.source = match source {
