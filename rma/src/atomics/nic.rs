@@ -149,9 +149,13 @@ impl<'a> NicMemory<'a> {
         let each = || stages.iter().zip(&arrivals);
         let posted = (each().filter(|_| needs_old).try_for_each(fetch))
             .and_then(|()| each().try_for_each(finish));
-        // Even after an error, the fabric must be done with the copy before it goes.
         let flushed = endpoint.flush(area.peer());
-        arrivals.iter().fold(posted.and(flushed), |result, it| result.and(endpoint.complete(it)))
+        let outcome = arrivals.iter().fold(posted, |result, it| result.and(endpoint.complete(it)));
+        if flushed.is_err() {
+            // The loss of any connection ends a flush, so the puts may still be reading the copy.
+            std::mem::forget(copy);
+        }
+        outcome.and(flushed)
     }
 
     /// Runs `work` under the lock of `stripe`. All that it posts must land before it returns.
