@@ -1,5 +1,7 @@
 //! The fabrics between nodes, the choice among them, and what they share.
 
+#![allow(unexpected_cfgs, reason = "cargo-fuzz sets `fuzzing`")]
+
 mod choice;
 #[cfg(test)]
 mod layout;
@@ -20,6 +22,8 @@ use farside_core::{Rank, Result, Settings};
 use crate::Job;
 use crate::contract::{Abilities, Fabric};
 use crate::launch::Singleton;
+#[cfg(fuzzing)]
+pub use verbs::admit_hello;
 
 /// Every backend, best first.
 const BACKENDS: &[Backend] = &[

@@ -78,6 +78,12 @@ impl Hello {
     }
 }
 
+/// The sender of a datagram, if `rank` of a job of `size` would answer it.
+#[cfg(fuzzing)]
+pub fn admit_hello(datagram: &[u8], secret: Secret, rank: Rank, size: usize) -> Option<Rank> {
+    Hello::admit(datagram, &secret, rank, size).map(|hello| hello.sender())
+}
+
 /// The datagram queue pair through which hellos come and go.
 pub(super) struct Door {
     pair: QueuePair,

@@ -28,6 +28,8 @@ use crate::contract::{
     Abilities, Atomic, AtomicSet, Completion, Fabric, Key, PackedKey, Piece, Place, Posted,
     Registration, Urgency,
 };
+#[cfg(fuzzing)]
+pub use handshake::admit_hello;
 pub(super) use port::survey;
 
 /// Longer transfers gain nothing, and pinning the next part can overlap with sending this one.
