@@ -84,6 +84,7 @@ fn seeds() -> Vec<Vec<u8>> {
         let old = Datatype::of(element);
         let layouts = [
             Datatype::contiguous(6, old),
+            Datatype::vector(3, 2, 5, old),
             Datatype::vector(3, 2, -5, old),
             Datatype::indexed([(1, 0), (3, -9), (2, -4)], old),
         ];
