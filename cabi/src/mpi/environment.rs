@@ -1,6 +1,8 @@
 //! Questions that need no runtime: versions, the ABI, the machine and the time.
 
-use farside_core::host;
+use std::sync::OnceLock;
+
+use rustix::time::{ClockId, clock_getres, clock_gettime};
 
 use super::info::Info;
 use super::prelude::*;
@@ -41,11 +43,15 @@ pub fn MPI_Get_processor_name(name: Text, len: Out<c_int>) -> Result<()> {
     Ok(())
 }
 
+/// Programs call it around single operations, and `Instant` would cost more than one of those.
 pub fn MPI_Wtime() -> f64 {
-    host::now().as_secs_f64()
+    // Counting from boot would leave a double too few bits for the nanoseconds.
+    static FIRST_SECOND: OnceLock<i64> = OnceLock::new();
+    let now = clock_gettime(ClockId::Monotonic);
+    (now.tv_sec - FIRST_SECOND.get_or_init(|| now.tv_sec)) as f64 + now.tv_nsec as f64 * 1e-9
 }
 
 pub fn MPI_Wtick() -> f64 {
-    let tick = rustix::time::clock_getres(rustix::time::ClockId::Monotonic);
+    let tick = clock_getres(ClockId::Monotonic);
     tick.tv_sec as f64 + tick.tv_nsec as f64 * 1e-9
 }
