@@ -1,5 +1,7 @@
 //! Commands with a time limit, installations, and the rule for skipping.
 
+#![allow(dead_code, reason = "each test binary uses its own part")]
+
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -12,6 +14,8 @@ pub const FARSIDE: &str = env!("CARGO_BIN_EXE_farside");
 pub const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs");
 /// What `job.c` prints on three ranks.
 pub const TOTAL_OF_3: &str = "Farside: 3 ranks, total 6\n";
+/// Runs a command as a user other than root.
+pub const NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups";
 
 #[derive(Debug)]
 pub struct Outcome {
@@ -90,6 +94,39 @@ impl Shell {
         self
     }
 
+    /// Builds each of these programs, as `./NAME`.
+    pub fn with_programs(self, names: &str) -> Self {
+        self.run(&format!(
+            r#"umask 022; PATH=$PWD/bin:$PATH
+               for name in {names}; do
+                   mpicc -D_GNU_SOURCE -Wall -Werror -I "$PROGRAMS/../../../cabi/tests/c" \
+                       "$PROGRAMS/$name.c" -o $name -lrt
+               done"#
+        ))
+        .ok();
+        self
+    }
+
+    /// Lets every user into the folder, and installs there, since the build may be out of reach.
+    pub fn open_to_all(self) -> Self {
+        self.run("umask 022; chmod 755 .; farside install --prefix .").ok();
+        self
+    }
+
+    /// Runs a script as root, with a loopback network, System V objects and a 1 MiB `/dev/shm` of
+    /// its own. If that cannot be had, the test is skipped.
+    pub fn run_contained(&self, script: &str) -> Option<Outcome> {
+        let enter = r#"PATH=$PATH:/usr/sbin; ((EUID == 0)) || set -- sudo -n
+            "$@" env PATH="$PATH" OUTER_NETWORK=$(readlink /proc/self/ns/net) \
+                unshare --net --mount --ipc bash -eu"#;
+        let setup = "ip link set lo up; mount -t sysfs sys /sys
+            mount -t tmpfs -o size=1m shm /dev/shm";
+        self.write("contained", &format!("{setup}\ntouch entered\n{script}"));
+        let outcome = self.run(&format!("{enter} contained"));
+        let has_run = self.path().join("entered").exists() || skip(outcome.stderr.trim());
+        has_run.then_some(outcome)
+    }
+
     /// Whether these commands exist. If not, the test is skipped.
     pub fn has(&self, commands: &str) -> bool {
         let found = self.run(&format!("PATH=$PATH:/usr/sbin; type {commands}"));
@@ -100,6 +137,22 @@ impl Shell {
 /// Runs a script in a folder of its own.
 pub fn sh(script: &str) -> Outcome {
     Shell::new().run(script)
+}
+
+pub fn is_full_matrix() -> bool {
+    env::var("FULL_MATRIX").is_ok_and(|it| it == "1")
+}
+
+/// The settings for shared memory, and then for each network on TCP whose library is here.
+pub fn fabrics() -> Vec<&'static str> {
+    let libraries = sh("PATH=$PATH:/usr/sbin:/sbin; ldconfig -p").ok();
+    let networks = [
+        ("libfabric.so.1", "FARSIDE_FABRIC=ofi FARSIDE_RANKS_PER_NODE=2"),
+        ("libucp.so.0", "FARSIDE_FABRIC=ucx FARSIDE_RANKS_PER_NODE=2"),
+    ];
+    let is_here = |(name, _): &(&str, _)| libraries.contains(name) || skip(&format!("no {name}"));
+    let networks = networks.into_iter().filter(is_here).map(|(_, settings)| settings);
+    ["FARSIDE_FABRIC=shm"].into_iter().chain(networks).collect()
 }
 
 /// One installation for all the tests that do not change it.

@@ -1,0 +1,10 @@
+//! Real jobs that die, run in containers, grow large and have unfriendly neighbours.
+
+#[path = "../cli/support.rs"]
+mod support;
+
+mod containers;
+mod isolation;
+mod kills;
+mod limits;
+mod networks;
