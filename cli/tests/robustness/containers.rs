@@ -17,11 +17,11 @@ fn work_out(shell: &Shell, fabric: &str, confinement: &str) {
 
 #[test]
 fn two_jobs_work_side_by_side_under_every_restriction() {
-    let shell = Shell::new().open_to_all().with_programs("workout deny");
+    let shell = Shell::with_limit(300).open_to_all().with_programs("workout deny");
     let everything = format!("{NO_CROSS_MEMORY} {NO_MEMBARRIER} ./deny pidfd_open,unshare");
     for fabric in fabrics() {
         work_out(&shell, fabric, &everything);
-        if is_full_matrix() || fabric.ends_with("shm") {
+        if is_full_matrix() {
             ["", NO_CROSS_MEMORY].into_iter().for_each(|less| work_out(&shell, fabric, less));
         }
     }
