@@ -246,9 +246,7 @@ impl WindowCheck {
             _ => "conflict",
         };
         let cause = match was_complete {
-            true => {
-                "The first had completed, but no message, collective or lock put the second after it."
-            }
+            true => "The first had completed, but nothing put the second after it.",
             false => {
                 "The first had not been completed by a flush, a quiet or the end of its epoch."
             }

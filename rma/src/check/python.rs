@@ -24,8 +24,9 @@ macro_rules! interpreter {
                     // SAFETY: the name ends in a zero, and its symbol is null or of this type.
                     $name: unsafe {
                         let name = concat!(stringify!($name), "\0").as_ptr().cast();
+                        type Function = unsafe extern "C" fn($($parameter),*) -> $result;
                         let symbol = dlsym(std::ptr::null_mut(), name);
-                        std::mem::transmute::<Object, Option<unsafe extern "C" fn($($parameter),*) -> $result>>(symbol)
+                        std::mem::transmute::<Object, Option<Function>>(symbol)
                     }?,
                 )+})
             }

@@ -102,9 +102,7 @@ impl Query for Describe {
 fn describe(stack: &str, script: Option<&str>) -> String {
     let frames = parse(stack);
     // Frames inside a C entry point may have any name, or none, so the search starts outside it.
-    let shim = frames.iter().position(|it| it.symbol.contains("shim_") && it.is_ours());
-    let outermost = || frames.iter().rposition(|it| it.entry_point().is_some());
-    let entry = shim.or_else(outermost).unwrap_or(0);
+    let entry = frames.iter().rposition(|it| it.entry_point().is_some()).unwrap_or(0);
     let caller = (entry..frames.len()).find(|&at| !frames[at].is_ours()).unwrap_or(frames.len());
     let mut text = String::new();
     if let Some(name) = frames[..caller].iter().rev().find_map(Frame::entry_point) {
