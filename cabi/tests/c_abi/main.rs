@@ -4,6 +4,7 @@
 //! everything on another fabric.
 
 mod abi;
+mod checker;
 mod harness;
 mod mpi;
 mod shmem;
