@@ -121,7 +121,13 @@ fn run_rank(stage: &Stage, job: Job, network: Option<Network>) {
     if rank == 0 && !has_audited_all {
         stage.audit();
     }
-    cast.runtime.finish().unwrap();
+    if plan.cut.is_none() {
+        cast.runtime.finish().unwrap();
+    } else {
+        // Finishing may report the loss once more, and a real job would then be aborted.
+        cast.runtime.endpoint().stop_agents();
+        launcher.fence().unwrap();
+    }
     if let Some(window) = window {
         // SAFETY: every rank has retired, or else has no connection left.
         unsafe { window.release_on_drop() };

@@ -49,7 +49,7 @@ fn check_growth(device: Device, ranks_per_node: usize) {
         PHASES.iter().zip(costs).for_each(|(phase, costs)| println!("  {phase:16}{costs:7?}"));
 
         let steps = u64::from((ranks / ranks_per_node).ilog2());
-        let (first_steps, first) = *smallest.get_or_insert((steps, costs));
+        let (first_ranks, first_steps, first) = *smallest.get_or_insert((ranks, steps, costs));
         for (phase, (costs, first)) in PHASES.iter().zip(costs.into_iter().zip(first)) {
             for (measure, (cost, first)) in MEASURES.iter().zip(costs.into_iter().zip(first)) {
                 // The half allows for chance, and for a logarithm less a constant. A cost that
@@ -60,9 +60,10 @@ fn check_growth(device: Device, ranks_per_node: usize) {
                 );
             }
         }
-        // A share of the job's size can hide behind a logarithm, but not where there is none.
-        let (heap, first) = (costs[0][1], first[0][1]);
-        assert!(heap <= first + 64, "{simulation}: start-up's heap grew from {first} to {heap}");
+        // A table of all ranks could hide behind a logarithm, but start-up has none. Its heap does
+        // include any node that a rank adds to the simulated launcher's store.
+        let (heap, first, added) = (costs[0][1], first[0][1], (ranks - first_ranks) as u64);
+        assert!(heap <= first + 2 * added, "{simulation}: start-up took {heap} bytes, not {first}");
     }
 }
 
