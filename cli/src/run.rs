@@ -8,7 +8,9 @@ use std::path::{Path, PathBuf};
 use std::process::{self, ExitCode};
 use std::time::Duration;
 
+use clap::builder::NonEmptyStringValueParser;
 use clap::{Arg, ArgAction, ArgMatches, Command, arg, value_parser};
+use farside_core::Settings;
 use farside_launcher::Job;
 
 use crate::Result;
@@ -21,6 +23,12 @@ pub fn command() -> Command {
             .default_value("cores"),
         arg!(--label "Start each line of output with its rank"),
         arg!(--timeout <SECONDS> "End the job after this long").value_parser(parse_seconds),
+        arg!(--check "Look for conflicting RMA calls and mismatched collectives (FARSIDE_CHECK)"),
+        arg!(--stats "Print a table of operations and their routes at the end (FARSIDE_STATS)"),
+        arg!(--trace <FILE> "Write a timeline of all ranks, for Perfetto (FARSIDE_TRACE)")
+            .value_parser(NonEmptyStringValueParser::new()),
+        arg!(--log <FILTER> "Print events, as in `info` or `warn,window=debug` (FARSIDE_LOG)")
+            .value_parser(parse_filter),
         Arg::new("PROGRAM")
             .help("The program and its arguments")
             .required(true)
@@ -34,6 +42,13 @@ pub fn main(matches: &ArgMatches) -> Result {
     let mut words = matches.get_many::<OsString>("PROGRAM").expect("required");
     let mut program = process::Command::new(locate(words.next().expect("required"), None));
     program.args(words);
+    for (flag, setting) in [("check", "FARSIDE_CHECK"), ("stats", "FARSIDE_STATS")] {
+        program.envs(matches.get_flag(flag).then_some((setting, "1")));
+    }
+    // A wrapper script may change the folder before the library starts.
+    let trace = matches.get_one::<String>("trace").map(std::path::absolute).transpose()?;
+    program.envs(trace.map(|file| ("FARSIDE_TRACE", file)));
+    program.envs(matches.get_one::<String>("log").map(|filter| ("FARSIDE_LOG", filter)));
     let job = Job::new(*matches.get_one("ranks").expect("required"), program)
         .bind(matches.get_one::<String>("bind").is_some_and(|to| to == "cores"))
         .label(matches.get_flag("label"));
@@ -69,6 +84,10 @@ pub fn locate(program: &OsStr, folder: Option<&Path>) -> PathBuf {
 
 pub fn parse_ranks(text: &str) -> std::result::Result<usize, &'static str> {
     text.parse().map(NonZeroUsize::get).map_err(|_| "expected a whole number of ranks, at least 1")
+}
+
+fn parse_filter(text: &str) -> farside_core::Result<String> {
+    Settings::from_vars([("FARSIDE_LOG", text)]).map(|_| text.into())
 }
 
 pub fn parse_seconds(text: &str) -> std::result::Result<Duration, &'static str> {

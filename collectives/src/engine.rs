@@ -13,7 +13,7 @@ use crate::collective::Forced;
 use crate::comm::Roster;
 use crate::message::{Context, Post};
 use crate::task::{self, Advance, Chores, Task};
-use crate::{Comm, HOME_LEN, SendBuffer, Session};
+use crate::{Comm, HOME_LEN, SendBuffer, Session, report};
 
 /// A communicator's id is the job rank that made it up, followed by that rank's count of them, so
 /// no two ranks or threads ever have to agree on a free one. The top bit marks ids that are hashes.
@@ -26,6 +26,7 @@ enum Reserved {
     Alone,
     FinishWorld,
     Finish,
+    Report,
     FirstFree,
 }
 
@@ -111,6 +112,9 @@ impl Engine {
     /// [`Self::finish_world`], and then abandons every operation that has no match.
     pub fn finish(self: &Arc<Self>) -> Result<()> {
         self.world_finished.store(true, Ordering::Relaxed);
+        if let Some(recorder) = self.runtime().recorder() {
+            report::publish(&self.of_all_ranks(Reserved::Report), recorder)?;
+        }
         self.post.wind_down();
         let outcome = self.settle(Reserved::Finish);
         self.post.fail_all(&error!(Request, "the job ended before the operation was matched"));

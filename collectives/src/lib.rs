@@ -11,6 +11,7 @@ mod comm;
 mod engine;
 mod message;
 mod operator;
+mod report;
 mod request;
 mod send_buffer;
 mod task;

@@ -37,11 +37,13 @@ impl Job {
     pub fn join(launcher: Arc<dyn Launcher>, settings: Settings, build: &str) -> Result<Self> {
         let (rank, size) = (launcher.rank(), launcher.size());
         let terms = format!(
-            "Farside {build} with FARSIDE_FABRIC={}, FARSIDE_ATOMICS={}, FARSIDE_CHECK={} and \
-             FARSIDE_RANKS_PER_NODE={}",
+            "Farside {build} with FARSIDE_FABRIC={}, FARSIDE_ATOMICS={}, FARSIDE_CHECK={}, \
+             FARSIDE_STATS={}, FARSIDE_TRACE {} and FARSIDE_RANKS_PER_NODE={}",
             settings.fabric.word(),
             settings.atomics.word(),
             u8::from(settings.check),
+            u8::from(settings.stats),
+            if settings.trace.is_some() { "set" } else { "unset" },
             settings.ranks_per_node.map_or(String::new(), |count| count.to_string()),
         );
         let secret = agree(&*launcher, &terms)?;

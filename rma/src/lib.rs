@@ -11,6 +11,7 @@ mod express;
 mod handlers;
 mod heap;
 mod observe;
+mod record;
 mod runtime;
 mod signal;
 mod transfer;
@@ -22,6 +23,7 @@ pub use check::{Checker, Gathering, Inside, Series};
 pub use epoch::{FenceHints, LockKind, Request};
 pub use express::Express;
 pub use heap::{Finish, Heap, HeapSignal, Strides};
+pub use record::{Recorder, Records, Table, Timeline, TraceWriter};
 pub use runtime::{BUILD, Runtime};
 pub use signal::{Comparison, Signal};
 pub use transfer::{Buffer, Place};
@@ -29,7 +31,6 @@ pub use window::{Flavour, Hints, Portion, Team, Window};
 
 /// Memory and transfers without epochs or datatypes, for the protocols that are built on RMA.
 pub mod raw {
-    pub use farside_fabrics::Job;
     pub use farside_fabrics::contract::{
         ALWAYS_COPIED, Abilities, Atomic, AtomicOp, AtomicSet, Completion, Piece, Ticket,
     };
@@ -39,4 +40,5 @@ pub mod raw {
     };
     pub use farside_fabrics::net::Network;
     pub use farside_fabrics::shm::{Block, remote_fence};
+    pub use farside_fabrics::{Job, say};
 }

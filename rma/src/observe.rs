@@ -9,12 +9,14 @@ use farside_core::{Rank, Result};
 
 use crate::atomics::{Operands, Update};
 use crate::check::{Effect, Lent, Operation};
+use crate::record::Traffic;
 use crate::window::Target;
 use crate::{Action, Buffer, Place, Window};
 
 /// An operation on the first `len` bytes of a place.
 struct Observed<'a> {
     effect: Effect,
+    action: Option<Action>,
     place: Place<'a>,
     layout: &'a Layout,
     len: usize,
@@ -41,7 +43,7 @@ impl Window {
         };
         let lent = [Some(origin), None];
         // SAFETY: passed on from the caller.
-        unsafe { self.observe(Observed { effect, place, layout, len, lent }, start) }
+        unsafe { self.observe(Observed { effect, action: None, place, layout, len, lent }, start) }
     }
 
     #[cold]
@@ -61,7 +63,12 @@ impl Window {
         let len = if fetches { size_of(place.count, place.datatype) } else { updated };
         let (layout, lent) = (place.datatype.element_layout(), [origin, result]);
         // SAFETY: passed on from the caller.
-        unsafe { self.observe(Observed { effect, place, layout, len, lent }, start) }
+        unsafe {
+            self.observe(
+                Observed { effect, action: Some(Action::Reduce(op)), place, layout, len, lent },
+                start,
+            )
+        }
     }
 
     #[cold]
@@ -80,14 +87,20 @@ impl Window {
         let place = Place { rank, displacement, count: 1, datatype };
         let (layout, len) = (datatype.element_layout(), update.width());
         // SAFETY: passed on from the caller.
-        unsafe { self.observe(Observed { effect, place, layout, len, lent }, start) }
+        unsafe {
+            self.observe(
+                Observed { effect, action: Some(update.action), place, layout, len, lent },
+                start,
+            )
+        }
     }
 
     unsafe fn observe(
         &self,
-        Observed { effect, place, layout, len, lent }: Observed,
+        Observed { effect, action, place, layout, len, lent }: Observed,
         start: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
+        let start = || self.record(Traffic::new(effect, action, place, len), start);
         let Some(check) = &self.check else { return start() };
         // This may take a lock or wait for a post, which orders the operation.
         let target = self.accessible(place.rank)?;

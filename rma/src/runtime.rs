@@ -7,11 +7,12 @@ use farside_fabrics::endpoint::Endpoint;
 use farside_fabrics::launch::Launcher;
 use farside_fabrics::net::{self, Network};
 use farside_fabrics::shm::remote_fence;
-use farside_fabrics::{Job, launch};
+use farside_fabrics::{Job, launch, log};
 
 use crate::check::Checker;
 use crate::directory::Directory;
 use crate::handlers::Handlers;
+use crate::record::Recorder;
 
 /// What all ranks of a job must have in common.
 pub const BUILD: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("PROTOCOL_DIGEST"), ")");
@@ -22,6 +23,7 @@ pub struct Runtime {
     pub(crate) handlers: Arc<Handlers>,
     pub(crate) directory: Directory,
     pub(crate) checker: Option<Arc<Checker>>,
+    recorder: Option<Arc<Recorder>>,
 }
 
 impl Runtime {
@@ -47,13 +49,18 @@ impl Runtime {
 
     /// [`Self::start`] for a job and a network that the caller has set up.
     pub fn start_with(job: Job, network: Option<Network>, home_len: usize) -> Result<Arc<Self>> {
+        log_choices(&job, network.as_ref());
+        let recorder = Recorder::new(&job)?.map(Arc::new);
         let directory = Directory::after(home_len);
         let endpoint = Endpoint::start(job, network, directory.end())?;
         let handlers = Arc::<Handlers>::default();
         endpoint.offer(handlers.clone());
         endpoint.swear_in(handlers.clone());
+        if let Some(recorder) = recorder.clone() {
+            endpoint.time_waits(move |what, since| recorder.note_wait(what, since));
+        }
         let checker = endpoint.job().settings.check.then(|| Checker::new(&endpoint));
-        let runtime = Arc::new(Self { endpoint, handlers, directory, checker });
+        let runtime = Arc::new(Self { endpoint, handlers, directory, checker, recorder });
         if let Some(checker) = &runtime.checker {
             runtime.handlers.books.get_or_init(|| Arc::clone(&checker.books));
             // Unlike other requests, a query may be the first thing that a rank sends.
@@ -68,6 +75,11 @@ impl Runtime {
         self.checker.as_deref()
     }
 
+    /// The recorder, if `FARSIDE_STATS` or `FARSIDE_TRACE` is on.
+    pub fn recorder(&self) -> Option<&Recorder> {
+        self.recorder.as_deref()
+    }
+
     /// This rank's way to the others.
     #[inline]
     pub fn endpoint(&self) -> &Arc<Endpoint> {
@@ -76,6 +88,7 @@ impl Runtime {
 
     /// Leaves the job. Collective; pass a barrier of all ranks first.
     pub fn finish(&self) -> Result<()> {
+        log!(self.endpoint.job(), Info, Start, "leaving the job");
         self.endpoint.finish()
     }
 
@@ -87,6 +100,34 @@ impl Runtime {
     /// Ends the whole job with this exit status, which may be success.
     pub fn exit(&self, status: i32) -> ! {
         self.endpoint.job().launcher.abort(status)
+    }
+}
+
+fn log_choices(job: &Job, network: Option<&Network>) {
+    let (size, node, nodes) = (job.size, job.node_of(job.rank), job.node_count());
+    let (system, process) = (rustix::system::uname(), std::process::id());
+    let machine = system.nodename().to_string_lossy();
+    log!(
+        job,
+        Info,
+        Start,
+        "Farside {BUILD}, {size} ranks; process {process} on {machine}, node {node} of {nodes}"
+    );
+    match network.map(|it| (it.fabric.name(), it.abilities)) {
+        None => log!(job, Info, Fabric, "shared memory only"),
+        Some((name, abilities)) => {
+            log!(job, Info, Fabric, "{name} between nodes: {abilities:?}");
+            if !abilities.hardware {
+                log!(job, Warn, Fallback, "{name} is software, and needs the target's CPU");
+            }
+        }
+    }
+    let Job { ranks_on_machine: ranks, cores, .. } = *job;
+    if ranks > cores {
+        log!(job, Warn, Fallback, "{ranks} ranks outnumber {cores} cores, so waits hardly spin");
+    }
+    if !remote_fence::enrol() {
+        log!(job, Warn, Fallback, "membarrier is denied, so atomics on shared memory take a lock");
     }
 }
 

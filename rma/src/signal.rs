@@ -7,7 +7,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use farside_core::datatype::{Element, Run};
+use farside_core::datatype::{Datatype, Element, Run};
 use farside_core::reduce::Op;
 use farside_core::{Rank, Result, ensure, error};
 use farside_fabrics::contract::{ALWAYS_COPIED, AtomicOp, Piece};
@@ -15,6 +15,7 @@ use farside_fabrics::endpoint::{Awaiting, Domain, Remote, SignalOp, Stall};
 
 use crate::atomics::{Operands, Update};
 use crate::check::Effect;
+use crate::record::Traffic;
 use crate::transfer::one_block;
 use crate::window::Target;
 use crate::{Buffer, Flavour, Place, Window};
@@ -147,16 +148,26 @@ impl Window {
                 runs.map_or(Ok(()), |runs| check.reveal(target.peer(), runs))
             })?;
         }
-        // SAFETY: the word is aligned and in its area.
-        unsafe { flags.raise(word.target, word.area(), word.offset, signal.op, signal.value) }
+        flags.raise_word(&word, signal)
     }
 
     /// A signal with no data.
     pub fn signal(&self, rank: Rank, signal: Signal) -> Result<()> {
         let target = self.accessible(rank)?;
-        let word = self.word(target, signal.displacement)?;
+        self.raise_word(&self.word(target, signal.displacement)?, signal)
+    }
+
+    #[inline]
+    fn raise_word(&self, word: &Word, Signal { displacement, op, value }: Signal) -> Result<()> {
         // SAFETY: the word is aligned and in its area.
-        unsafe { self.raise(target, word.area(), word.offset, signal.op, signal.value) }
+        let raise = || unsafe { self.raise(word.target, word.area(), word.offset, op, value) };
+        if !self.observed {
+            return raise();
+        }
+        let (rank, datatype) = (word.target.rank, Datatype::of(Element::U64));
+        let (place, action) =
+            (Place { rank, displacement, count: 1, datatype }, Some(as_update(op)?.action));
+        self.record(Traffic { call: "signal", place, bytes: 8, action }, raise)
     }
 
     /// The value of this rank's signal word. Like the waits, it needs no epoch.

@@ -85,6 +85,11 @@ impl<T: Pod> Window<T> {
         &self.parts.raw
     }
 
+    /// Names it in this rank's stall messages, reports, statistics and traces.
+    pub fn set_name(&self, name: &str) {
+        self.raw().set_name(name);
+    }
+
     /// This rank's index in the window's communicator.
     pub fn rank(&self) -> usize {
         self.raw().rank()

@@ -4,6 +4,7 @@
 mod harness;
 
 mod arrays;
+mod events;
 mod examples;
 mod signals;
 

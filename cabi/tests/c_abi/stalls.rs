@@ -20,20 +20,34 @@ const STALLS: &[(&str, &str)] = &[
     ("receive", "for a message from rank 2 with tag 7 on a communicator of ranks 0-2"),
     ("send", "for rank 2 to receive its message with tag 8 on the world communicator"),
     ("finalize", "for the end of the job (finalize): rank 2 has not reached it"),
+    ("signal", "for its signal at 0 in window \"halo\" to be >= 4: it is 1"),
+    ("flush", "for a flush of rank 2"),
+    ("stopped", "for the freeing of window 1: rank 2 does not answer"),
     ("shmem_wait", "to be >= 5 in shmem_int_wait_until: it is -3"),
     ("shmem_lock", "in shmem_set_lock: rank 2 holds it or is ahead in its queue"),
 ];
 
+fn stall(program: &Program, ranks: usize, way: &str, expected: &str) {
+    let messages = NamedTempFile::new().unwrap();
+    let mut command = program.command(&[way, messages.path().to_str().unwrap(), expected]);
+    command.env("FARSIDE_STALL_WARNING", "40ms");
+    let output = launch(ranks, command);
+    let messages = fs::read_to_string(messages).unwrap();
+    assert!(output.ending.success() && messages.contains(expected), "{way}: {output}\n{messages}");
+}
+
 #[test]
 fn a_stalled_call_says_what_it_waits_for_and_then_completes() {
     let program = Program::build("observe/stalls.c");
-    for &(stall, expected) in STALLS {
-        let messages = NamedTempFile::new().unwrap();
-        let mut command = program.command(&[stall, messages.path().to_str().unwrap(), expected]);
-        command.env("FARSIDE_STALL_WARNING", "40ms");
-        let output = launch(3, command);
-        let messages = fs::read_to_string(messages).unwrap();
-        assert!(output.ending.success(), "{stall}: {output}\n{messages}");
-        assert!(messages.contains(expected), "{stall}: {messages}");
-    }
+    STALLS.iter().for_each(|(way, expected)| stall(&program, 3, way, expected));
+}
+
+#[test]
+fn a_rank_beyond_the_first_block_of_a_roll_call_is_named() {
+    stall(
+        &Program::build("observe/stalls.c"),
+        66,
+        "barrier",
+        "communicator: rank 65 has not reached it",
+    );
 }

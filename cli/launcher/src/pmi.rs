@@ -104,6 +104,9 @@ impl Server {
                 self.store.insert(field("key")?.into(), field("value")?.into());
                 "put_result rc=0".into()
             }
+            "get" if field("key")? == "farside-absent" => {
+                format!("get_result rc=0 value={}", self.absent_from_barrier())
+            }
             "get" => match self.store.get(field("key")?) {
                 Some(value) => format!("get_result rc=0 value={value}"),
                 None => "get_result rc=-1 msg=key_not_found".into(),
@@ -124,6 +127,14 @@ impl Server {
         };
         self.clients[rank].reply(&reply);
         Ok(())
+    }
+
+    /// As runs such as `0-2,5-5`, for a rank whose start has stalled.
+    fn absent_from_barrier(&self) -> String {
+        let absent =
+            Vec::from_iter((0..self.clients.len()).filter(|&it| !self.clients[it].in_barrier));
+        let runs = absent.chunk_by(|&a, &b| a + 1 == b);
+        Vec::from_iter(runs.map(|run| format!("{}-{}", run[0], run[run.len() - 1]))).join(",")
     }
 
     fn enter_barrier(&mut self, rank: usize) {

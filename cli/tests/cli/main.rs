@@ -2,10 +2,12 @@
 
 mod bench;
 mod death;
+mod docs;
 mod install;
 mod launchers;
 mod mpiexec;
 mod packaging;
 mod run;
+mod seeing;
 mod store;
 mod support;

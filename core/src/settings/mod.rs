@@ -1,8 +1,10 @@
 //! The one table of `FARSIDE_*` settings.
 
+mod log;
 mod value;
 
 use crate::{Result, error};
+pub use log::{Level, LogFilter, Topic};
 pub use value::{Bytes, Delay};
 use value::{Value, choices};
 
@@ -102,6 +104,12 @@ settings! {
         "Lists the MPI handles that are still alive at finalize.";
     check: bool, "FARSIDE_CHECK", "off",
         "Ends the job with a report at the first conflict between RMA calls, or mismatch of collectives.";
+    stats: bool, "FARSIDE_STATS", "off",
+        "Prints a table at the end: calls, bytes and time by window and route, and why any was slow.";
+    trace: Option<String>, "FARSIDE_TRACE", "",
+        "The file to which rank 0 writes a timeline of all ranks at the end, for Perfetto.";
+    log: LogFilter, "FARSIDE_LOG", "off",
+        "Which of the library's events to print, each marked with its rank.";
     stall_warning: Delay, "FARSIDE_STALL_WARNING", "60s",
         "How long a call waits before it says what for, and on whom. It goes on waiting.";
 }
@@ -127,7 +135,7 @@ impl Settings {
 
     /// Whether something watches every operation, so that none may take an express lane.
     pub fn is_observed(&self) -> bool {
-        self.check
+        self.check || self.stats || self.trace.is_some()
     }
 
     /// The settings in this process's environment.

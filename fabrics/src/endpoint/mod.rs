@@ -143,6 +143,11 @@ impl Endpoint {
         self.far.as_ref().map(|port| &port.abilities)
     }
 
+    /// The name of the fabric between nodes, if the job has one.
+    pub fn network_name(&self) -> Option<&str> {
+        self.far.as_ref().map(|port| port.fabric.name())
+    }
+
     /// What the fabric that reaches `peer` can do.
     pub fn abilities_towards(&self, peer: Rank) -> &Abilities {
         &self.port_to(peer).abilities
@@ -169,6 +174,13 @@ impl Endpoint {
     #[inline]
     pub fn home_of(&self, peer: Rank) -> Result<&Remote> {
         self.homes.get_or_try_insert(peer, || {
+            let fabric = self.port_to(peer).fabric.name();
+            crate::log!(
+                self.job,
+                Debug,
+                Connection,
+                "first contact with rank {peer}, over {fabric}"
+            );
             let descriptor = match self.home_exposure.get() {
                 Some(own) if peer == self.job.rank => *own.descriptor(),
                 _ => bytemuck::try_pod_read_unaligned(&self.job.launcher.get(peer, HOME)?)

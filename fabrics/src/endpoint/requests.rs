@@ -258,6 +258,9 @@ impl Endpoint {
     /// Records a lost connection, and fails every request that awaits a reply.
     #[cold]
     pub(super) fn fail(&self, error: Error) {
+        if self.failure.get().is_none() {
+            crate::log!(self.job, Error, Connection, "{error}");
+        }
         let failure = Err(self.failure.get_or_init(|| error).clone());
         for (_, correspondent) in self.correspondents.iter() {
             let awaited = &mut correspondent.replies.lock().awaited;

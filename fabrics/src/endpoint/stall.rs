@@ -4,6 +4,7 @@
 //! itself only when the stall time is half over. Nothing here ends a wait.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
@@ -43,16 +44,23 @@ impl Stall {
     }
 }
 
-/// How many of this rank's waits have stalled. Relaxed: it only spaces out messages.
+/// Is told what a wait was for and when it began, as it ends.
+type Timekeeper = Box<dyn Fn(String, Duration) + Send + Sync>;
+
 #[derive(Default)]
-pub(super) struct Stalls(AtomicU32);
+pub(super) struct Stalls {
+    /// How many of this rank's waits have stalled. Relaxed: it only spaces out messages.
+    count: AtomicU32,
+    timekeeper: OnceLock<Timekeeper>,
+}
 
 impl Stalls {
     /// After this many, each doubles the stall time: a program with long phases is not at fault.
     const AT_THE_SET_TIME: u32 = 4;
 
     fn stretch(&self, time: Duration) -> Duration {
-        let doublings = (self.0.load(Ordering::Relaxed) + 1).saturating_sub(Self::AT_THE_SET_TIME);
+        let doublings =
+            (self.count.load(Ordering::Relaxed) + 1).saturating_sub(Self::AT_THE_SET_TIME);
         time.saturating_mul(1 << doublings.min(30))
     }
 }
@@ -69,7 +77,27 @@ pub(super) struct Watch {
     pub(super) notice: Option<u64>,
 }
 
+/// What a timed wait is for, and when it began.
+pub(super) struct Timing(String, Duration);
+
 impl Endpoint {
+    /// Tells `timekeeper` of each wait for another rank that is not over at once: what it was for,
+    /// and when it began.
+    pub fn time_waits(&self, timekeeper: impl Fn(String, Duration) + Send + Sync + 'static) {
+        assert!(self.stalls.timekeeper.set(Box::new(timekeeper)).is_ok(), "waits are timed once");
+    }
+
+    #[cold]
+    pub(super) fn start_timing(&self, describe: &dyn Fn() -> Stall) -> Option<Box<Timing>> {
+        let began = self.stalls.timekeeper.get().map(|_| host::now())?;
+        Some(Box::new(Timing(describe().what, began)))
+    }
+
+    #[cold]
+    pub(super) fn stop_timing(&self, Timing(what, began): Timing) {
+        self.stalls.timekeeper.get().inspect(|tell| tell(what, began));
+    }
+
     /// Looks at the clock, and reports the wait if it is time to.
     #[cold]
     pub(super) fn keep_watch(&self, watch: &mut Option<Watch>, describe: &dyn Fn() -> Stall) {
@@ -90,7 +118,7 @@ impl Endpoint {
         if waited >= watch.due {
             watch.due = waited.saturating_mul(4);
             if !std::mem::replace(&mut watch.is_reported, true) {
-                self.stalls.0.fetch_add(1, Ordering::Relaxed);
+                self.stalls.count.fetch_add(1, Ordering::Relaxed);
             }
             self.report(describe(), waited);
         }

@@ -6,7 +6,7 @@ use farside_core::Result;
 use farside_core::host;
 use farside_core::progress::{Backoff, Patience};
 
-use super::stall::Watch;
+use super::stall::{Timing, Watch};
 use super::{Endpoint, Stall};
 use crate::Job;
 use crate::contract::Completion;
@@ -32,6 +32,7 @@ pub struct Waiter<'a> {
     backoff: Backoff,
     turns: u32,
     watch: Option<Watch>,
+    timing: Option<Box<Timing>>,
 }
 
 impl Waiter<'_> {
@@ -58,6 +59,9 @@ impl Waiter<'_> {
         self.turns = self.turns.saturating_add(1);
         if self.turns == Self::TURNS_UNANNOUNCED {
             endpoint.shm.attend();
+            if self.awaiting != Awaiting::Fabric {
+                self.timing = endpoint.start_timing(describe);
+            }
         } else if self.turns.is_multiple_of(Self::TURNS_UNWATCHED) {
             endpoint.keep_watch(&mut self.watch, describe);
         }
@@ -111,6 +115,9 @@ impl Drop for Waiter<'_> {
         if self.turns < Self::TURNS_UNANNOUNCED {
             return;
         }
+        if let Some(timing) = self.timing.take() {
+            self.endpoint.stop_timing(*timing);
+        }
         if let Some(notice) = self.watch.and_then(|watch| watch.notice) {
             self.endpoint.inquiries.take_down(notice);
         }
@@ -128,7 +135,14 @@ impl Endpoint {
             Awaiting::Bell => self.patience,
             Awaiting::Fabric | Awaiting::Memory => self.patience.unannounced(),
         };
-        Waiter { endpoint: self, awaiting, backoff: Backoff::new(patience), turns: 0, watch: None }
+        Waiter {
+            endpoint: self,
+            awaiting,
+            backoff: Backoff::new(patience),
+            turns: 0,
+            watch: None,
+            timing: None,
+        }
     }
 
     /// Drives the hooks until `done`. Whoever makes it true rings our bell, or is a hook or a

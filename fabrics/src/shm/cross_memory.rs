@@ -7,6 +7,7 @@ use farside_core::{Result, error};
 use rustix::process::{PTracer, getppid, set_ptracer};
 
 use crate::contract::{Piece, Place, Posted};
+use crate::{Job, log};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Direction {
@@ -40,6 +41,7 @@ impl CrossMemory {
     /// For a get, the pieces are writable.
     pub(super) unsafe fn copy(
         &self,
+        job: &Job,
         direction: Direction,
         pid: libc::pid_t,
         remote: Place,
@@ -70,6 +72,7 @@ impl CrossMemory {
                  or not writable"
             )),
             _ => {
+                log!(job, Warn, Fallback, "process_vm_readv is denied, so agents copy: {cause}");
                 self.denied.store(true, Ordering::Relaxed);
                 Ok(Posted::Unable)
             }

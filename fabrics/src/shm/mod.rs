@@ -170,7 +170,8 @@ impl Shm {
     ) -> Result<bool> {
         let pid = self.neighbour(at.peer)?.card.pid;
         // SAFETY: passed on from the caller.
-        Ok(unsafe { self.cross_memory.copy(way, pid, at, &[Piece { start, len }]) }? == Posted::Yes)
+        Ok(unsafe { self.cross_memory.copy(&self.job, way, pid, at, &[Piece { start, len }]) }?
+            == Posted::Yes)
     }
 
     #[inline]
@@ -205,7 +206,7 @@ impl Shm {
             return Ok(Posted::Unable);
         }
         // SAFETY: passed on from the caller.
-        unsafe { self.cross_memory.copy(way, neighbour.card.pid, at, local) }
+        unsafe { self.cross_memory.copy(&self.job, way, neighbour.card.pid, at, local) }
     }
 }
 

@@ -48,6 +48,7 @@ impl Posts {
 impl Window {
     /// Completes every rank's operations since the last fence, and lets new ones begin. Collective.
     pub fn fence(&self, hints: FenceHints) -> Result<()> {
+        let _timed = self.time("fence", None);
         if self.epochs.mode() != Mode::Fence {
             self.check_no_access_epoch("fence")?;
         }
@@ -61,6 +62,7 @@ impl Window {
     /// Opens this rank's memory to `origins`, until [`Self::wait`] or [`Self::test`] says that all
     /// have completed.
     pub fn post(&self, origins: &Group) -> Result<()> {
+        let _timed = self.time("post", None);
         self.check_members(origins)?;
         self.check_no_exposure_epoch("post")?;
         if self.epochs.mode() == Mode::Fence {
@@ -81,6 +83,7 @@ impl Window {
     /// Begins an access epoch on `targets`. It does not wait: the first operation on each target,
     /// or else [`Self::complete`], waits for that target's post.
     pub fn start(&self, targets: &Group) -> Result<()> {
+        let _timed = self.time("start", None);
         self.check_members(targets)?;
         self.check_no_access_epoch("start")?;
         self.epochs.state.lock().started = Some(targets.clone());
@@ -90,6 +93,7 @@ impl Window {
 
     /// Ends the epoch that [`Self::start`] began.
     pub fn complete(&self) -> Result<()> {
+        let _timed = self.time("complete", None);
         let targets = self.epochs.state.lock().started.clone();
         let targets = targets.ok_or_else(|| error!(RmaSync, "complete needs a start before it"))?;
         for rank in targets.iter().filter_map(|peer| self.group().index_of(peer)) {
@@ -108,6 +112,7 @@ impl Window {
 
     /// Ends the epoch that [`Self::post`] began, once every origin has completed.
     pub fn wait(&self) -> Result<()> {
+        let _timed = self.time("wait", None);
         let origins = || self.epochs.state.lock().exposed.clone().unwrap_or(Group::empty());
         self.endpoint().wait(self.all_completed("wait")?, || self.stalled_exposure(&origins()))?;
         self.epochs.state.lock().exposed = None;

@@ -73,6 +73,7 @@ impl Window {
 
     #[inline(never)]
     fn flush_slowly(&self, rank: Rank) -> Result<()> {
+        let _timed = self.time("flush", Some(rank));
         let target = self.locked(rank)?;
         self.progress_now_and_then(&target.flushes);
         self.flush_target(target)?;
@@ -82,6 +83,7 @@ impl Window {
     /// Completes all operations on `rank` so far that their buffers are free again.
     #[inline]
     pub fn flush_local(&self, rank: Rank) -> Result<()> {
+        let _timed = self.time("flush_local", Some(rank));
         let target = self.locked(rank)?;
         self.progress_now_and_then(&target.flushes);
         if target.has_borrowed_buffers() {
@@ -92,12 +94,14 @@ impl Window {
 
     /// [`Self::flush`] for every rank.
     pub fn flush_all(&self) -> Result<()> {
+        let _timed = self.time("flush_all", None);
         self.flush_locked(|_| true)?;
         self.checked(|check| check.complete_all(check::Completion::REMOTE))
     }
 
     /// [`Self::flush_local`] for every rank.
     pub fn flush_local_all(&self) -> Result<()> {
+        let _timed = self.time("flush_local_all", None);
         self.flush_locked(Target::has_borrowed_buffers)?;
         self.checked(|check| check.complete_all(check::Completion::LOCAL))
     }

@@ -29,6 +29,7 @@ impl Window {
     /// Begins an access epoch on `rank`, and holds its lock when it returns.
     #[inline]
     pub fn lock(&self, rank: Rank, kind: LockKind) -> Result<()> {
+        let _timed = self.time("lock", Some(rank));
         let target = self.target(rank)?;
         if !self.epochs.is_idle() {
             self.check_no_mode("lock")?;
@@ -43,6 +44,7 @@ impl Window {
     /// Completes the operations on `rank` and ends the epoch.
     #[inline]
     pub fn unlock(&self, rank: Rank) -> Result<()> {
+        let _timed = self.time("unlock", Some(rank));
         let target = self.target(rank)?;
         let access = target.access();
         let locked = access > Access::Active && self.epochs.is_idle();
@@ -64,6 +66,7 @@ impl Window {
     ///
     /// With `unchecked`, the caller promises that no exclusive lock conflicts with the epoch.
     pub fn lock_all(&self, unchecked: bool) -> Result<()> {
+        let _timed = self.time("lock_all", None);
         self.check_no_access_epoch("lock_all")?;
         self.epochs.set_mode(if unchecked { Mode::LockAllUnchecked } else { Mode::LockAll });
         if unchecked {
@@ -81,6 +84,7 @@ impl Window {
 
     /// Completes all operations and ends the epoch that [`Self::lock_all`] began.
     pub fn unlock_all(&self) -> Result<()> {
+        let _timed = self.time("unlock_all", None);
         ensure!(self.epochs.mode().is_lock_all(), RmaSync, "unlock_all needs a lock_all before it");
         self.close_opened(|target| self.release(target, target.access()))?;
         self.progress_now_and_then(&self.epochs.flushes);

@@ -16,6 +16,7 @@ use super::peer::Span;
 use crate::Action;
 use crate::atomics::{Operands, Update};
 use crate::check::Effect;
+use crate::record::Traffic;
 use crate::signal::as_update;
 
 /// When an operation is done with the caller's buffer. Writes have landed only after a quiet.
@@ -208,7 +209,9 @@ impl Heap {
         };
         // SAFETY: as above.
         unsafe {
-            self.perform(Effect::PUT, &span, (from.start, finish), || self.post(&span, finish, put))
+            self.perform((Effect::PUT, None), &span, (from.start, finish), || {
+                self.post(&span, finish, put)
+            })
         }
     }
 
@@ -232,7 +235,11 @@ impl Heap {
             })
         };
         // SAFETY: as above.
-        unsafe { self.perform(Effect::GET, &span, (to, finish), || self.fetch(&span, finish, get)) }
+        unsafe {
+            self.perform((Effect::GET, None), &span, (to, finish), || {
+                self.fetch(&span, finish, get)
+            })
+        }
     }
 
     #[inline(never)]
@@ -254,7 +261,14 @@ impl Heap {
             false => self.fetch(&span, finish, apply),
         };
         // SAFETY: the caller of `update` vouches for the result.
-        unsafe { self.perform(update.effect(operands), &span, (operands.result, finish), start) }
+        unsafe {
+            self.perform(
+                (update.effect(operands), Some(update.action)),
+                &span,
+                (operands.result, finish),
+                start,
+            )
+        }
     }
 
     #[inline(never)]
@@ -272,8 +286,8 @@ impl Heap {
             let peer = span.target.peer();
             self.window.checked(|check| check.announce_signalled(peer, Effect::PUT, data.run()))?;
         }
-        self.post(&span, finish, |done| {
-            if let Some(data) = data {
+        let put = |done: Option<&Completion>| {
+            if let Some(data) = &data {
                 data.for_each_part(|area, offset, bytes| {
                     let part = &[part_of(from, bytes)];
                     // SAFETY: the caller of `put_signal` vouches for the source.
@@ -282,7 +296,18 @@ impl Heap {
             }
             // SAFETY: the word is aligned and in its area.
             unsafe { self.window.raise(span.target, flags, at, op, value) }
-        })
+        };
+        if !self.window.observed {
+            return self.post(&span, finish, put);
+        }
+        let traffic = match &data {
+            Some(data) => Traffic { call: "put with signal", ..data.traffic(Effect::PUT, None) },
+            None => Traffic {
+                call: "signal",
+                ..span.traffic(Effect::SIGNAL, Some(as_update(op)?.action))
+            },
+        };
+        self.window.record(traffic, || self.post(&span, finish, put))
     }
 
     /// Starts operations that the next quiet completes, and waits for their buffers if need be.

@@ -6,8 +6,9 @@ use farside_fabrics::contract::Piece;
 
 use super::peer::Span;
 use super::{Finish, Heap};
-use crate::Buffer;
 use crate::check::{Effect, Operation};
+use crate::record::Traffic;
+use crate::{Action, Buffer, Place};
 
 impl Heap {
     /// Has `start` perform an operation on `span`, whose source or result is at `local`.
@@ -17,14 +18,14 @@ impl Heap {
     #[inline(always)]
     pub(super) unsafe fn perform(
         &self,
-        effect: Effect,
+        (effect, action): (Effect, Option<Action>),
         span: &Span,
         (local, finish): (*const u8, Finish),
         start: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         match self.window.observed {
             // SAFETY: passed on from the caller.
-            true => unsafe { self.observe(effect, span, (local, finish), start) },
+            true => unsafe { self.observe((effect, action), span, (local, finish), start) },
             false => start(),
         }
     }
@@ -34,11 +35,12 @@ impl Heap {
     #[cold]
     unsafe fn observe(
         &self,
-        effect: Effect,
+        (effect, action): (Effect, Option<Action>),
         span: &Span,
         (local, finish): (*const u8, Finish),
         start: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
+        let start = || self.window.record(span.traffic(effect, action), start);
         let Some(check) = &self.window.check else { return start() };
         let datatype = Datatype::of(Element::Byte);
         let buffer = Buffer { base: local.cast_mut(), count: span.len, datatype };
@@ -60,5 +62,16 @@ impl Heap {
             let bytes = Run::block(start.addr() as isize, len);
             check.reveal(self.endpoint().job().rank, vec![bytes])
         })
+    }
+}
+
+impl Span<'_> {
+    /// An operation on all of it, as the recorder takes it.
+    pub(super) fn traffic(&self, effect: Effect, action: Option<Action>) -> Traffic<'static> {
+        let element = effect.element.unwrap_or(Element::Byte);
+        let (count, datatype) = (self.len / element.width(), Datatype::of(element));
+        let place =
+            Place { rank: self.target.rank, displacement: self.address as isize, count, datatype };
+        Traffic::new(effect, action, place, self.len)
     }
 }

@@ -51,6 +51,7 @@ impl Heap {
 
     /// [`Self::quiet`] for just these ranks.
     pub fn flush(&self, ranks: impl IntoIterator<Item = Rank, IntoIter: Clone>) -> Result<()> {
+        let _timed = self.window.time("quiet", None);
         // A rank that we have never met has nothing to complete.
         let mut targets = ranks.into_iter().filter_map(|it| self.window.targets.get(it));
         self.window.flush_targets(targets.clone())?;
@@ -69,6 +70,7 @@ impl Heap {
 
     #[inline(never)]
     fn flush_unflushed(&self) -> Result<()> {
+        let _timed = self.window.time("quiet", None);
         let Unflushed { any, ranks, flushing } = &self.unflushed;
         let mut taken = flushing.lock();
         {

@@ -267,7 +267,7 @@ impl Window {
     }
 
     /// Whether the blocks ahead of `cursor` are better moved one by one than packed.
-    fn goes_block_by_block(&self, area: &Remote, cursor: &Cursor) -> bool {
+    pub(crate) fn goes_block_by_block(&self, area: &Remote, cursor: &Cursor) -> bool {
         let mut ahead = cursor.clone();
         let sample = std::iter::from_fn(|| ahead.next_run(usize::MAX)).take(FEW_BLOCKS + 1);
         let (blocks, bytes) =

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytemuck::Zeroable;
 use farside_core::{Error, ErrorClass, Group, Rank, Result, ensure, error};
 use farside_fabrics::endpoint::{Audience, Descriptor, Domain, Endpoint, Exposure, Remote};
+use farside_fabrics::log;
 use farside_fabrics::shm::{Block, remote_fence};
 
 use super::{Flavour, Hints, Served, Window};
@@ -268,6 +269,13 @@ impl<'a> Creation<'a> {
         window.set_name("");
         // From here on, any rank may look up any other's card.
         team.combine(&mut [0])?;
+        let (size, ranks) = (card.size, team.group().size());
+        log!(
+            job,
+            Debug,
+            Window,
+            "created {window}: {flavour:?}, {size} bytes here, {ranks} ranks, atomics by {domain:?}"
+        );
         Ok(window)
     }
 }

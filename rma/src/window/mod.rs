@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use farside_core::{Group, PeerTable, Rank, Result, ensure};
 use farside_fabrics::endpoint::{Domain, Endpoint, Exposure};
+use farside_fabrics::log;
 use farside_fabrics::shm::Block;
 use parking_lot::Mutex;
 
@@ -153,6 +154,7 @@ impl Window {
     /// Names it in messages, statistics and traces.
     pub fn set_name(&self, name: &str) {
         *self.name.lock() = name.into();
+        self.runtime.recorder().inspect(|recorder| recorder.relabel(self));
         if let Some(check) = &self.check {
             *check.label.lock() = self.to_string();
         }
@@ -190,6 +192,7 @@ impl Window {
     /// Waits until every rank has finished with the window. After that it may only be dropped,
     /// which releases its memory. Collective.
     pub fn free(&self) -> Result<()> {
+        let _timed = self.time("free", None);
         self.end_epochs()?;
         self.retire()?;
         self.barrier_in("the freeing")?;
@@ -246,6 +249,7 @@ impl fmt::Display for Window {
 
 impl Drop for Window {
     fn drop(&mut self) {
+        log!(self.endpoint().job(), Debug, Window, "released {self}");
         let id = self.served.card.window;
         self.runtime.handlers.windows.write().remove(&id);
         self.runtime.directory.withdraw(id);

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering};
 use farside_core::arch::LazyFence;
 use farside_core::{Lock, Rank, Result, ensure};
 use farside_fabrics::endpoint::{Domain, Remote};
+use farside_fabrics::log;
 
 use super::{Flavour, Portion, Window};
 use crate::atomics::cpu::{MappedMemory, Seats};
@@ -195,6 +196,13 @@ impl Window {
         let memory = card.open_memory(endpoint, domain)?;
         let mapped =
             memory.mapped().zip(control.mapped()).filter(|_| self.flavour != Flavour::Dynamic);
+        let way = match endpoint.job().is_neighbour(peer) {
+            _ if self.flavour == Flavour::Dynamic => "region by region",
+            true if mapped.is_some() => "by load and store",
+            true => "through the kernel or its agent",
+            false => "over the network",
+        };
+        log!(endpoint.job(), Trace, Window, "{self} reaches rank {peer} {way}");
         let synchronous = mapped.is_some() && domain == Domain::Cpu;
         Ok(Target {
             access: AtomicU8::new(Access::Closed as u8),

@@ -1,7 +1,9 @@
 /* Stalls in the way that the first argument names. Every rank's messages go to the file that the
    second names, and the last rank holds the others up until the third appears there. */
 #include <fcntl.h>
+#include <mpi-ext.h>
 #include <shmem.h>
+#include <signal.h>
 #include <stdint.h>
 #include <unistd.h>
 
@@ -12,12 +14,35 @@ static int messages, last;
 
 static int is(const char *name) { return !strcmp(arguments[1], name); }
 
-static void hold_up(void) {
+static int has_been_said(void) {
     static char text[1 << 16];
-    while (rank == last && !strstr(text, arguments[3])) {
-        usleep(2000);
-        CHECK(pread(messages, text, sizeof text - 1, 0) >= 0);
+    usleep(2000);
+    CHECK(pread(messages, text, sizeof text - 1, 0) >= 0);
+    return strstr(text, arguments[3]) != NULL;
+}
+
+static void hold_up(void) {
+    while (rank == last && !has_been_said()) {}
+}
+
+/* The last rank's agent stands still too. */
+static void stopped(void) {
+    static long word, one = 1;
+    MPI_Win win;
+    MPI_Win_create(&word, 8, 8, MPI_INFO_NULL, WORLD, &win);
+    MPI_Win_lock_all(MPI_MODE_NOCHECK, win);
+    if (rank == last && fork() == 0) {
+        kill(getppid(), SIGSTOP);
+        hold_up();
+        _exit(kill(getppid(), SIGCONT));
     }
+    hold_up();
+    while (rank == 0 && is("flush") && !has_been_said()) {
+        MPI_Accumulate(&one, 1, MPI_LONG, last, 0, 1, MPI_LONG, MPI_SUM, win);
+        MPI_Win_flush(last, win);
+    }
+    MPI_Win_unlock_all(win);
+    MPI_Win_free(&win);
 }
 
 static void one_sided(void) {
@@ -47,6 +72,13 @@ static void one_sided(void) {
             MPI_Win_post(rank == 0 ? others : first, 0, win);
             MPI_Win_wait(win);
         }
+    } else if (is("signal")) {
+        *base = 1;
+        if (rank == 0) MPIX_Wait_signal(0, 4, NULL, win);
+        hold_up();
+        MPI_Win_lock_all(0, win);
+        if (rank == last) MPIX_Put_signal(NULL, 0, MPI_INT, 0, 0, 0, MPI_INT, 0, 3, MPI_SUM, win);
+        MPI_Win_unlock_all(win);
     } else {
         hold_up();
     }
@@ -92,11 +124,10 @@ int main(int count, char **given) {
     arguments = given;
     messages = open(arguments[2], O_RDWR | O_APPEND);
     CHECK_EQ(dup2(messages, 2), 2);
-    rank = atoi(getenv("PMI_RANK"));
-    last = atoi(getenv("PMI_SIZE")) - 1;
-    if (is("start")) hold_up();
     start();
-    if (is("fence") || is("lock") || is("post") || is("complete") || is("free")) one_sided();
+    last = size - 1;
+    if (strstr("fence lock post complete signal free", arguments[1])) one_sided();
+    else if (is("stopped") || is("flush")) stopped();
     else if (is("shmem_wait") || is("shmem_lock")) symmetric();
     else two_sided();
     MPI_Finalize();

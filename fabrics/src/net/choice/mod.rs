@@ -78,7 +78,12 @@ impl Search<'_> {
             if self.held.is_some() {
                 break;
             }
-            match (backend.open)(self.job, need) {
+            let (opened, fabric) = ((backend.open)(self.job, need), backend.fabric.word());
+            if let Err(why) = &opened {
+                let sought = if need == Need::Hardware { " in hardware" } else { "" };
+                crate::log!(self.job, Debug, Fabric, "passing over {fabric}{sought}: {why}");
+            }
+            match opened {
                 Ok(opened) if need == Need::Hardware && !opened.fabric.abilities().hardware => {}
                 Ok(opened) => self.held = Some((index, opened)),
                 Err(why) if need == Need::Any => self.refusals.push((backend.fabric, why)),
