@@ -52,15 +52,14 @@ impl Window {
     /// The items of `origin` are readable during the call.
     #[inline(always)]
     pub unsafe fn accumulate(&self, origin: Buffer, place: Place, op: Op) -> Result<()> {
-        if let Some((operand, 0, len)) = one_block(origin, place)
-            && let Some(element) = place.datatype.element()
-            && (origin.datatype.element(), len) == (Some(element), element.width())
-            && !operand.is_null()
+        if let Some((operand, element, len)) = plain_array(origin, place)
             && let Some(update) = Update::of(Action::Reduce(op), element)
         {
             let operands = Operands { operand, result: std::ptr::null_mut() };
-            // SAFETY: the origin is that one element.
-            return unsafe { self.update_one(update, place.rank, place.displacement, operands) };
+            // SAFETY: the origin is that array.
+            if let Some(outcome) = unsafe { self.update_array(update, place, operands, len) } {
+                return outcome;
+            }
         }
         // SAFETY: passed on from the caller.
         unsafe { self.update_items(origin, None, place, op) }
@@ -80,6 +79,17 @@ impl Window {
         place: Place,
         op: Op,
     ) -> Result<()> {
+        let operand = match op {
+            Op::NoOp => Some(std::ptr::null_mut()),
+            _ => plain_array(origin, place).map(|(operand, ..)| operand),
+        };
+        if let Some((operand, (result, element, len))) = operand.zip(plain_array(result, place))
+            && let Some(update) = Update::of(Action::Reduce(op), element)
+            // SAFETY: the origin, if there is one, and the result are such arrays.
+            && let Some(outcome) = unsafe { self.update_array(update, place, Operands { operand, result }, len) }
+        {
+            return outcome;
+        }
         // SAFETY: passed on from the caller.
         unsafe { self.update_items(origin, Some(result), place, op) }
     }
@@ -143,6 +153,30 @@ impl Window {
             farside_core::arch::copy_racy(to.add(width), expected, width);
             self.update_one(update, rank, displacement, Operands { operand: to, result })
         }
+    }
+
+    /// Updates `len` bytes at `place` if they need no walk: one element, or memory that is mapped.
+    ///
+    /// # Safety
+    /// The operands are valid for as many, and the result stays so until a flush.
+    #[inline(always)]
+    unsafe fn update_array(
+        &self,
+        update: Update,
+        Place { rank, displacement, .. }: Place,
+        operands: Operands,
+        len: usize,
+    ) -> Option<Result<()>> {
+        if len == update.width() {
+            // SAFETY: passed on from the caller.
+            return Some(unsafe { self.update_one(update, rank, displacement, operands) });
+        }
+        let target = self.express(rank)?.target;
+        let run = Run::block(target.mapped_offset(displacement, 0, len)? as isize, len);
+        // SAFETY: the run is in the memory, and the caller vouches for the operands.
+        unsafe { target.for_cpu(&self.served.seats)?.update(update, run, operands) };
+        target.stores.note_stores();
+        Some(Ok(()))
     }
 
     /// # Safety
@@ -355,6 +389,16 @@ impl Window {
         }
         posted
     }
+}
+
+/// The start of `buffer`, the element and the length, if it and `place` are the same array of
+/// elements that have no holes.
+#[inline(always)]
+fn plain_array(buffer: Buffer, place: Place) -> Option<(*mut u8, Element, usize)> {
+    let (start, shift, len) = one_block(buffer, place)?;
+    let element = place.datatype.element().filter(|it| it.size() == it.width())?;
+    let is_plain = shift == 0 && !start.is_null() && buffer.datatype.element() == Some(element);
+    is_plain.then_some((start, element, len))
 }
 
 fn element_of(datatype: &Datatype, side: &str) -> Result<Element> {
