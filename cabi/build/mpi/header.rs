@@ -6,6 +6,7 @@ const OPENING: &str = r#"/* Farside's header for the MPI 5.0 standard ABI. Gener
 #ifndef MPI_H_ABI
 #define MPI_H_ABI
 
+#include <stddef.h>
 #include <stdint.h>
 
 #ifdef __cplusplus
