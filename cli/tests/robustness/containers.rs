@@ -38,7 +38,7 @@ fn ranks_need_not_share_their_restrictions() {
 #[test]
 fn running_out_of_addresses_or_file_size_is_an_error_on_every_rank() {
     let shell = Shell::new().with_programs("exhaust");
-    for (ranks, limit) in [(1, "-f 70000"), (4, "-f 70000"), (1, "-v 600000")] {
+    for (ranks, limit) in [(1, "-f 70000"), (4, "-f 70000"), (1, "-v 600000"), (4, "-v 600000")] {
         let job = format!("farside run -n {ranks} ./exhaust 4000000");
         shell.run(&format!("ulimit -n 64 {limit}; MALLOC_ARENA_MAX=1 {job}")).ok();
     }

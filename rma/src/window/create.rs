@@ -8,6 +8,7 @@ use farside_core::{Error, ErrorClass, Group, Rank, Result, ensure, error};
 use farside_fabrics::endpoint::{Audience, Descriptor, Domain, Endpoint, Exposure, Remote};
 use farside_fabrics::log;
 use farside_fabrics::shm::{Block, remote_fence};
+use rustix::process::{Resource, getrlimit};
 
 use super::{Flavour, Hints, Served, Window};
 use crate::Runtime;
@@ -206,9 +207,7 @@ impl<'a> Creation<'a> {
         let neighbours = |among_first: usize| match (self.on_one_node, domain) {
             (true, _) => among_first,
             (false, Domain::Nic) => 0,
-            (false, Domain::Cpu) => {
-                team.group().iter().take(among_first).filter(|&it| job.is_neighbour(it)).count()
-            }
+            (false, Domain::Cpu) => self.neighbours().filter(|&rank| rank < among_first).count(),
         };
         let prepared = memory.and_then(|mut memory| {
             let fits = (1..=isize::MAX as usize).contains(&unit);
@@ -223,9 +222,10 @@ impl<'a> Creation<'a> {
             Ok((memory, geometry, control))
         });
         let id = if team.rank() == 0 { runtime.directory.new_id(job.rank) } else { 0 };
-        let mut agreed = [id, (!remote_fence::enrol()).into()];
+        let is_cramped = getrlimit(Resource::As).current.is_some();
+        let mut agreed = [id, (!remote_fence::enrol()).into(), is_cramped.into()];
         let (memory, geometry, control) = self.agree(prepared, &mut agreed)?;
-        let [id, fence_denied] = agreed;
+        let [id, fence_denied, cramped] = agreed;
         let geometry = if fence_denied == 0 { geometry } else { geometry.without_slots() };
 
         let (source, owner, offset) = memory.source.unwrap_or((Descriptor::zeroed(), job.rank, 0));
@@ -276,7 +276,28 @@ impl<'a> Creation<'a> {
             Window,
             "created {window}: {flavour:?}, {size} bytes here, {ranks} ranks, atomics by {domain:?}"
         );
-        Ok(window)
+        if cramped == 0 { Ok(window) } else { self.map_neighbours(window) }
+    }
+
+    /// Where addresses are limited, mapping a neighbour may fail. Left to the first touch, that
+    /// would fail one rank in the middle of an epoch. Collective.
+    #[cold]
+    fn map_neighbours(&self, window: Window) -> Result<Window> {
+        let mapped = self.neighbours().try_for_each(|rank| window.target(rank).map(drop));
+        let mut failed = [mapped.is_err().into()];
+        self.team.combine(&mut failed)?;
+        if failed == [0] {
+            return Ok(window);
+        }
+        // SAFETY: every rank has passed that step with nothing posted, and drops the window now.
+        unsafe { window.release_on_drop() };
+        mapped.and(Err(error!(NoMem, "another rank has no addresses left for the window")))
+    }
+
+    /// The team's ranks on this node.
+    fn neighbours(&self) -> impl Iterator<Item = Rank> {
+        let group = self.team.group();
+        self.endpoint.job().neighbours().iter().filter_map(|peer| group.index_of(peer))
     }
 }
 
