@@ -92,6 +92,9 @@ fn with_library<T>(ranks: usize, work: impl FnOnce(&'static Api) -> Result<T>) -
         ("FI_OFI_RXM_RX_SIZE", "128"),
         // Milliseconds for which its thread spins after every event.
         ("FI_SOCKETS_PE_WAITTIME", "0"),
+        // It leaves part of a header unread until the rest comes, and that part can keep a small
+        // receive buffer full for ever.
+        ("FI_SOCKETS_MAX_BUF_SZ", "4194304"),
         // Neighbours have our own shared memory, and `efa` has no descriptor to sleep on with its.
         ("FI_EFA_ENABLE_SHM_TRANSFER", "0"),
         // Libraries that some providers link to install signal handlers.
