@@ -161,8 +161,10 @@ impl Rig {
 
     /// Puts and flushes.
     pub fn write(&self, to: Place, bytes: &[u8]) {
+        // A fabric may leave a constant, which is read-only, to the agent.
+        let bytes = bytes.to_vec();
         // SAFETY: the flush follows.
-        unsafe { self.start_put(to, bytes) };
+        unsafe { self.start_put(to, &bytes) };
         self.flush(to.peer);
     }
 
