@@ -256,11 +256,12 @@ static void update_outside_a_spin_lock(void) {
             MPI_Compare_and_swap(&one, &zero, &holder, MPI_INT, TARGET, FLAG, win);
             MPI_Win_flush(TARGET, win);
         }
-        if (wrong && turn == 4) fetch(0, MPI_REPLACE);
-        PUT(1, 0); // !
+        PUT(1, 0);
         MPI_Win_flush(TARGET, win);
-        if (!wrong || turn < 4) fetch(0, MPI_REPLACE);
+        fetch(0, MPI_REPLACE);
     }
+    MPI_Barrier(WORLD);
+    if (rank == 0 || (rank == 1 && wrong)) PUT(1, 0); // !
     MPI_Win_unlock_all(win);
 }
 
