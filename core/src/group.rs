@@ -117,9 +117,13 @@ impl Group {
     #[inline]
     pub fn index_of(&self, job_rank: Rank) -> Option<Rank> {
         match &self.members {
+            // The usual case, and worth sparing the division.
+            &Members::Strided { first, stride: 1 } => {
+                Some(job_rank.wrapping_sub(first)).filter(|&index| index < self.size)
+            }
             &Members::Strided { first, stride } => {
                 let distance = job_rank.wrapping_sub(first) as isize;
-                let index = if stride == 1 { distance } else { distance.wrapping_div(stride) };
+                let index = distance.wrapping_div(stride);
                 let hit = (index as usize) < self.size && index * stride == distance;
                 hit.then_some(index as usize)
             }

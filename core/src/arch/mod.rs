@@ -43,6 +43,34 @@ pub unsafe fn copy_racy(to: *mut u8, from: *const u8, len: usize) {
     }
 }
 
+/// [`copy_racy`] for lengths that vary and are mostly short, between ranges that do not overlap.
+///
+/// # Safety
+///
+/// As for [`copy_racy`].
+#[inline(always)]
+pub unsafe fn copy_short(to: *mut u8, from: *const u8, len: usize) {
+    // SAFETY: each move lies within the `len` bytes, which the caller vouches for.
+    unsafe {
+        match len {
+            4..8 => copy_ends::<4>(to, from, len),
+            8..16 => copy_ends::<8>(to, from, len),
+            16..=32 => copy_ends::<16>(to, from, len),
+            _ => copy_any(to, from, len),
+        }
+    }
+}
+
+/// Copies from `N` to twice as many bytes with two moves that overlap: far faster than a call.
+#[inline(always)]
+pub(crate) unsafe fn copy_ends<const N: usize>(to: *mut u8, from: *const u8, len: usize) {
+    // SAFETY: both moves lie within the `len` bytes, which the caller vouches for.
+    unsafe {
+        copy_fixed::<N>(to, from);
+        copy_fixed::<N>(to.add(len - N), from.add(len - N));
+    }
+}
+
 /// [`copy_racy`] without the cases for short lengths.
 #[inline(always)]
 pub(crate) unsafe fn copy_any(to: *mut u8, from: *const u8, len: usize) {

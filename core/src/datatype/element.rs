@@ -23,6 +23,14 @@ macro_rules! elements {
                 }
             }
 
+            /// How many whole elements `bytes` hold.
+            #[inline]
+            pub const fn count_in(self, bytes: usize) -> usize {
+                // A division would take longer than updating a short array.
+                let width = self.width();
+                if width.is_power_of_two() { bytes >> width.trailing_zeros() } else { bytes / width }
+            }
+
             /// The alignment that a C compiler gives the element.
             #[inline]
             pub const fn alignment(self) -> usize {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::arch::{copy_any, copy_fixed, copy_racy};
+use crate::arch::{copy_any, copy_ends, copy_fixed, copy_racy};
 
 /// `count` blocks of `len` bytes. The first is at `offset`, and each is `stride` past the last.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
@@ -166,15 +166,6 @@ unsafe fn copy_many(
             }
         };
     }
-    // Two overlapping moves cover any length from `$n` to twice that, far faster than a call.
-    macro_rules! from_both_ends {
-        ($n:literal) => {
-            each_block!({
-                copy_fixed::<$n>(to, from);
-                copy_fixed::<$n>(to.add(len - $n), from.add(len - $n));
-            })
-        };
-    }
     // SAFETY: each arm stays within the `len` bytes of each block, which the caller vouches for.
     unsafe {
         match len {
@@ -184,10 +175,10 @@ unsafe fn copy_many(
             4 => each_block!(copy_fixed::<4>(to, from)),
             8 => each_block!(copy_fixed::<8>(to, from)),
             16 => each_block!(copy_fixed::<16>(to, from)),
-            3 => from_both_ends!(2),
-            5..8 => from_both_ends!(4),
-            9..16 => from_both_ends!(8),
-            17..=32 => from_both_ends!(16),
+            3 => each_block!(copy_ends::<2>(to, from, len)),
+            5..8 => each_block!(copy_ends::<4>(to, from, len)),
+            9..16 => each_block!(copy_ends::<8>(to, from, len)),
+            17..=32 => each_block!(copy_ends::<16>(to, from, len)),
             _ => each_block!(copy_any(to, from, len)),
         }
     }

@@ -178,7 +178,7 @@ impl Kernel {
             // SAFETY: each block is one element, and the caller vouches for them all.
             return unsafe { (self.loops.strided)(target, run.stride, operand, step, run.count) };
         }
-        let count = run.len / width;
+        let count = self.element.count_in(run.len);
         for offset in run.blocks() {
             // SAFETY: the caller vouches for each block on both sides.
             unsafe { self.apply(base.wrapping_offset(offset), operand, count) };
