@@ -21,6 +21,10 @@ pub trait Host {
     fn now(&self) -> Duration;
     /// See [`spin`].
     fn spin(&self);
+    /// See [`glance`].
+    fn glance(&self) {
+        self.spin();
+    }
     /// See [`yield_now`].
     fn yield_now(&self);
     /// See [`sleep_while`].
@@ -48,6 +52,11 @@ pub fn now() -> Duration {
 /// One turn of a busy wait.
 pub fn spin() {
     CURRENT.get().spin();
+}
+
+/// One turn of a busy wait that is about to end, so that resting the core would delay it.
+pub fn glance() {
+    CURRENT.get().glance();
 }
 
 /// Lets another thread have the CPU.
@@ -92,6 +101,8 @@ impl Host for OperatingSystem {
     fn spin(&self) {
         std::hint::spin_loop();
     }
+
+    fn glance(&self) {}
 
     fn yield_now(&self) {
         std::thread::yield_now();

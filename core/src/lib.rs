@@ -16,7 +16,7 @@ pub mod words;
 
 pub use error::{Error, ErrorClass, Result};
 pub use group::{Group, IndexRange, Similarity};
-pub use lock::Lock;
+pub use lock::{Guard, Lock};
 pub use peer_table::PeerTable;
 pub use settings::Settings;
 

@@ -1,47 +1,60 @@
 //! A mutex that may be held across a wait.
 
-use parking_lot::{Mutex, MutexGuard};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::lock_api::{self, GuardSend, RawMutex};
 
 use crate::progress::Backoff;
 
 /// A mutex whose waiters go through [`crate::host`].
 ///
 /// Use it wherever the holder may wait or post to a fabric. A plain mutex would stop a simulator,
-/// whose threads all share one operating-system thread.
-#[derive(Debug, Default)]
-pub struct Lock<T>(Mutex<T>);
+/// whose threads all share one operating-system thread. It has nobody to wake, so unlocking it is a
+/// plain store.
+pub type Lock<T> = lock_api::Mutex<Latch, T>;
 
-impl<T> Lock<T> {
-    /// An unlocked `value`.
-    pub const fn new(value: T) -> Self {
-        Self(Mutex::new(value))
-    }
+/// A held [`Lock`].
+pub type Guard<'a, T> = lock_api::MutexGuard<'a, Latch, T>;
 
-    /// Takes the lock, waiting for it if need be.
+/// The flag inside a [`Lock`].
+pub struct Latch(AtomicBool);
+
+// SAFETY: only the thread that finds the flag clear as it sets it holds the lock.
+unsafe impl RawMutex for Latch {
+    const INIT: Self = Self(AtomicBool::new(false));
+    type GuardMarker = GuardSend;
+
     #[inline]
-    pub fn lock(&self) -> MutexGuard<'_, T> {
-        self.try_lock().unwrap_or_else(|| self.lock_contended())
+    fn lock(&self) {
+        if !self.try_lock() {
+            self.lock_contended();
+        }
     }
 
-    /// Takes the lock if it is free.
     #[inline]
-    pub fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
-        self.0.try_lock()
+    fn try_lock(&self) -> bool {
+        // Acquire here, and Release in `unlock`: the usual order of a lock.
+        !self.0.swap(true, Ordering::Acquire)
     }
 
-    /// The value, which `&mut` proves nobody else holds.
-    pub fn get_mut(&mut self) -> &mut T {
-        self.0.get_mut()
+    #[inline]
+    unsafe fn unlock(&self) {
+        self.0.store(false, Ordering::Release);
     }
 
+    #[inline]
+    fn is_locked(&self) -> bool {
+        // Relaxed: the answer is only a hint.
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+impl Latch {
     #[cold]
-    fn lock_contended(&self) -> MutexGuard<'_, T> {
+    fn lock_contended(&self) {
         let mut backoff = Backoff::brief();
-        loop {
+        while self.is_locked() || !self.try_lock() {
             backoff.pause();
-            if let Some(guard) = self.try_lock() {
-                return guard;
-            }
         }
     }
 }

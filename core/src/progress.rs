@@ -1,8 +1,10 @@
 //! How a rank waits, and what it does meanwhile.
 
 use std::sync::atomic::{AtomicU32, Ordering, fence};
-use std::sync::{OnceLock, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
+
+use smallvec::SmallVec;
 
 use crate::host;
 
@@ -29,10 +31,28 @@ impl Registry {
 
     /// Polls every hook, and says whether any advanced.
     pub fn poll(&self) -> bool {
-        self.first.get().is_some_and(|entry| {
-            let advanced = entry.0.upgrade().is_some_and(|hook| hook.poll());
-            entry.1.poll() | advanced
-        })
+        self.live().fold(false, |advanced, hook| hook.poll() | advanced)
+    }
+
+    /// The hooks, for a caller that polls them over and over.
+    pub fn hold(&self) -> Hooks {
+        Hooks(self.live().collect())
+    }
+
+    fn live(&self) -> impl Iterator<Item = Arc<dyn Hook>> {
+        let entries = std::iter::successors(self.first.get(), |entry| entry.1.first.get());
+        entries.filter_map(|entry| entry.0.upgrade())
+    }
+}
+
+/// Hooks that are kept alive, so that a poll counts no references.
+pub struct Hooks(SmallVec<[Arc<dyn Hook>; 2]>);
+
+impl Hooks {
+    /// As [`Registry::poll`].
+    #[inline]
+    pub fn poll(&self) -> bool {
+        self.0.iter().fold(false, |advanced, hook| hook.poll() | advanced)
     }
 }
 
@@ -99,6 +119,9 @@ impl Bell {
 pub struct Patience {
     /// Turns of busy waiting.
     pub spins: u32,
+    /// How many of the first of those do not rest the core. A rest takes about as long as news
+    /// needs to cross from another core.
+    pub glances: u32,
     /// Turns of giving the CPU away, after the spins.
     pub yields: u32,
     /// The cap on one sleep, after the yields.
@@ -108,9 +131,9 @@ pub struct Patience {
 impl Patience {
     /// For a rank with a core of its own, where latency matters most.
     pub const ROOMY: Self =
-        Self { spins: 300, yields: 1000, longest_sleep: Duration::from_millis(20) };
+        Self { spins: 350, glances: 50, yields: 1000, longest_sleep: Duration::from_millis(20) };
     /// For ranks that outnumber the cores, where whoever we wait for may need this one.
-    pub const CROWDED: Self = Self { spins: 2, yields: 50, ..Self::ROOMY };
+    pub const CROWDED: Self = Self { spins: 2, glances: 0, yields: 50, ..Self::ROOMY };
 
     /// The same, for a condition that rings no bell, so that only looking again finds it.
     pub const fn unannounced(self) -> Self {
@@ -149,7 +172,11 @@ impl Backoff {
         let turn = self.turn;
         self.turn = turn.saturating_add(1);
         let Some(yields) = turn.checked_sub(self.patience.spins) else {
-            host::spin();
+            if turn < self.patience.glances {
+                host::glance()
+            } else {
+                host::spin()
+            }
             return None;
         };
         let Some(sleeps) = yields.checked_sub(self.patience.yields) else {

@@ -23,6 +23,7 @@ impl Completion {
     ///
     /// # Safety
     /// `self` neither moves nor drops until the ticket is finished or dropped.
+    #[inline]
     pub unsafe fn ticket(&self) -> Ticket {
         // Relaxed: whoever hands the ticket to another thread orders this before its finish.
         self.pending.fetch_add(1, Ordering::Relaxed);
@@ -55,6 +56,7 @@ unsafe impl Sync for Ticket {}
 
 impl Ticket {
     /// Ends the operation. Its buffers and its completion may be gone as soon as this has run.
+    #[inline]
     pub fn finish(self, result: Result<()>) {
         let completion = self.0.as_ptr();
         if let Err(error) = result {

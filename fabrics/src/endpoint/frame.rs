@@ -1,34 +1,54 @@
 //! The wire form of what endpoints send each other.
 
 use bytemuck::{Pod, Zeroable};
-use farside_core::{Result, error};
+use farside_core::{Rank, Result, error};
 
+use super::Remote;
 use crate::contract::{Atomic, AtomicOp};
 
 /// The most bytes in a packet, so that a frame's length fits its field.
 pub(super) const MAX_PACKET: usize = 1 << 16;
 
-/// Starts every packet. Frames follow it, end to end.
+/// Starts every packet. Frames follow it, end to end, or else the body of one errand.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Header {
     pub(super) from: u32,
-    /// Counts the packets from this sender to this receiver, wrapping.
+    /// Counts the packets from this sender to this receiver, or the sender's errands, wrapping.
     pub(super) sequence: u16,
     /// How many packets in the other direction the sender has served, wrapping.
     pub(super) served: u16,
-    /// A [`Receipt`].
-    pub(super) receipt: u32,
+    /// A [`Purpose`].
+    pub(super) purpose: u16,
+    /// An errand's [`Kind`].
+    pub(super) kind: u16,
 }
 
-/// What a packet has to do with the return of credit.
+/// What a packet is for.
 #[derive(Clone, Copy)]
-pub(super) enum Receipt {
-    Unwanted,
-    /// The receiver sends one when it has served the packet.
-    Wanted,
-    /// The packet is one: it has no frames, and no place in the sequence.
-    Is,
+pub(super) enum Purpose {
+    Frames,
+    /// The receiver sends a receipt when it has served these frames.
+    FramesForReceipt,
+    /// It returns credit. It has no frames, and no place in the sequence.
+    Receipt,
+    /// It has no place in the sequence either.
+    Errand,
+}
+
+impl Header {
+    pub(super) fn of_errand(from: Rank, serial: u16, kind: Kind) -> Self {
+        let (purpose, kind) = (Purpose::Errand as u16, kind as u16);
+        Self { from: from as u32, sequence: serial, served: 0, purpose, kind }
+    }
+
+    pub(super) fn is(self, purpose: Purpose) -> bool {
+        self.purpose == purpose as u16
+    }
+
+    pub(super) fn errand_kind(self) -> Option<Kind> {
+        Kind::from_code(self.kind.try_into().ok()?)
+    }
 }
 
 /// Starts a request or a reply. Its body follows.
@@ -121,6 +141,13 @@ pub(super) struct Span {
     pub(super) exposure: u64,
     pub(super) offset: u64,
     pub(super) len: u64,
+}
+
+impl Span {
+    #[inline]
+    pub(super) fn of(memory: &Remote, offset: usize, len: usize) -> Self {
+        Self { exposure: memory.id(), offset: offset as u64, len: len as u64 }
+    }
 }
 
 /// An atomic on a word of an exposure.

@@ -7,11 +7,10 @@
 use std::sync::atomic::{AtomicU16, Ordering};
 
 use bytemuck::bytes_of;
-use farside_core::{Lock, Rank, Result};
-use parking_lot::MutexGuard;
+use farside_core::{Guard, Lock, Rank, Result};
 use smallvec::SmallVec;
 
-use super::frame::{Frame, Header, Receipt};
+use super::frame::{Frame, Header, Purpose};
 use super::port::Port;
 use crate::contract::{Posted, Urgency};
 
@@ -67,7 +66,7 @@ impl Line {
 }
 
 pub(super) struct Sending<'a> {
-    pub(super) outbox: MutexGuard<'a, Outbox>,
+    pub(super) outbox: Guard<'a, Outbox>,
     line: &'a Line,
     port: &'a Port,
     from: Rank,
@@ -107,7 +106,7 @@ impl Sending<'_> {
 
     /// Tells the peer how many of its packets have been served. That needs no credit.
     pub(super) fn send_receipt(&self) -> Result<Posted> {
-        self.port.fabric.send(self.to, &[bytes_of(&self.header(Receipt::Is))], Urgency::Now)
+        self.port.fabric.send(self.to, &[bytes_of(&self.header(Purpose::Receipt))], Urgency::Now)
     }
 
     pub(super) fn has_credit(&self) -> bool {
@@ -125,10 +124,13 @@ impl Sending<'_> {
         if asks || !self.outbox.held.is_empty() {
             urgency = Urgency::Now;
         }
-        let header = self.header(if asks { Receipt::Wanted } else { Receipt::Unwanted });
-        let mut parts =
-            SmallVec::<[&[u8]; 10]>::from_slice(&[bytes_of(&header), &self.outbox.held, frame]);
-        parts.extend_from_slice(body);
+        let header = self.header(if asks { Purpose::FramesForReceipt } else { Purpose::Frames });
+        let mut parts = SmallVec::<[&[u8]; 10]>::new();
+        for &part in [bytes_of(&header), &self.outbox.held, frame].iter().chain(body) {
+            if !part.is_empty() {
+                parts.push(part);
+            }
+        }
         let posted = self.port.fabric.send(self.to, &parts, urgency)?;
         drop(parts);
         if posted == Posted::Yes {
@@ -138,12 +140,13 @@ impl Sending<'_> {
         Ok(posted)
     }
 
-    fn header(&self, receipt: Receipt) -> Header {
+    fn header(&self, purpose: Purpose) -> Header {
         Header {
             from: self.from as u32,
             sequence: self.outbox.sequence,
             served: self.line.served.load(Ordering::Relaxed),
-            receipt: receipt as u32,
+            purpose: purpose as u16,
+            kind: 0,
         }
     }
 }

@@ -63,6 +63,7 @@ pub struct Exposed {
 
 impl Exposed {
     /// The address of `len` bytes at `offset`, or an error if they are not all exposed.
+    #[inline]
     pub fn bytes(self, offset: u64, len: u64) -> Result<*mut u8> {
         check_range(offset as usize, len as usize, self.len)?;
         Ok(std::ptr::with_exposed_provenance_mut(self.address + offset as usize))
@@ -158,6 +159,7 @@ impl Remote {
     }
 
     /// Its name in requests to the owner's agent; see [`Endpoint::with_exposed`].
+    #[inline]
     pub fn id(&self) -> u64 {
         self.id
     }
@@ -285,6 +287,7 @@ impl Endpoint {
     }
 
     /// Runs `serve` on the memory that this rank exposes as `id`, which stays exposed meanwhile.
+    #[inline]
     pub fn with_exposed<T>(&self, id: u64, serve: impl FnOnce(Exposed) -> Result<T>) -> Result<T> {
         let live = self.exposures.live.read();
         serve(*live.get(&id).ok_or_else(|| error!(RmaRange, "the memory is no longer exposed"))?)

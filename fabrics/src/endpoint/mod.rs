@@ -6,6 +6,7 @@
 //! for their applications, so they may be made from a progress hook.
 
 mod agent;
+mod errand;
 mod frame;
 mod line;
 mod memory;
@@ -31,6 +32,7 @@ use crate::contract::{Abilities, AtomicSet, Fabric};
 use crate::net::Network;
 use crate::shm::{Block, Shm};
 use agent::Agents;
+use errand::Errands;
 pub use frame::take;
 use memory::Exposures;
 pub use memory::{Audience, Descriptor, Domain, Exposed, Exposure, Remote};
@@ -62,6 +64,7 @@ pub struct Endpoint {
     stalls: Stalls,
     inquiries: Inquiries,
     correspondents: PeerTable<Correspondent>,
+    errands: Errands,
     /// Counts the copies that this rank has shared out, and is held during one.
     shared_copies: Lock<u32>,
     homes: PeerTable<Remote>,
@@ -98,6 +101,7 @@ impl Endpoint {
             stalls: Stalls::default(),
             inquiries: Inquiries::default(),
             correspondents: PeerTable::default(),
+            errands: Errands::default(),
             shared_copies: Lock::default(),
             homes: PeerTable::default(),
             exposures: Arc::default(),

@@ -4,12 +4,11 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use farside_core::{Error, Rank, Result, error};
-use parking_lot::Mutex;
+use farside_core::{Error, Lock, Rank, Result, error};
 use smallvec::SmallVec;
 
 use super::Endpoint;
-use super::frame::{Awaits, Frame, Header, Kind, MAX_PACKET, Receipt, take};
+use super::frame::{Awaits, Frame, Header, Kind, MAX_PACKET, Purpose, take};
 use super::line::{CREDIT, Departure};
 use crate::contract::{Abilities, Fabric, Posted, Urgency};
 
@@ -22,7 +21,7 @@ pub(super) struct Port {
     /// False if the fabric itself refuses packets that the receiver has no room for.
     pub(super) needs_credit: bool,
     /// Whoever holds it is the one thread that polls. Nobody ever waits for it.
-    desk: Mutex<Desk>,
+    desk: Lock<Desk>,
     /// Whether the desk has something to send that waits for room.
     backlog: AtomicBool,
 }
@@ -31,6 +30,7 @@ pub(super) struct Port {
 struct Desk {
     senders: BTreeMap<Rank, Sender>,
     replies: Replies,
+    errand_answer: Vec<u8>,
     /// The peers that may have returned credit, each with whether it wants a receipt.
     heard: Vec<(Rank, bool)>,
 }
@@ -60,7 +60,7 @@ impl Port {
     pub(super) fn new(fabric: Arc<dyn Fabric>, abilities: Abilities, needs_credit: bool) -> Self {
         let abilities =
             Abilities { max_request: abilities.max_request.min(MAX_PACKET), ..abilities };
-        Self { fabric, abilities, needs_credit, desk: Mutex::default(), backlog: false.into() }
+        Self { fabric, abilities, needs_credit, desk: Lock::default(), backlog: false.into() }
     }
 
     #[inline]
@@ -117,17 +117,29 @@ impl Desk {
         !self.replies.queue.is_empty() || !self.heard.is_empty()
     }
 
-    /// Serves `packet` if it is its sender's next, and then those that overtook it.
+    #[inline]
     fn receive(&mut self, endpoint: &Endpoint, port: &Port, packet: &[u8]) {
-        let Ok(header) = take::<Header>(&mut { packet }) else { return };
+        let mut body = packet;
+        let Ok(header) = take::<Header>(&mut body) else { return };
         let from = header.from as Rank;
         if from >= endpoint.job.size || !std::ptr::eq(port, endpoint.port_to(from)) {
             return;
         }
+        if !header.is(Purpose::Errand) {
+            self.put_in_order(endpoint, port, header, packet);
+        } else if std::ptr::eq(port, &endpoint.near) {
+            endpoint.serve_errand(header, body, &mut self.errand_answer);
+        }
+    }
+
+    /// Serves `packet` if it is its sender's next, and then those that overtook it.
+    #[inline(never)]
+    fn put_in_order(&mut self, endpoint: &Endpoint, port: &Port, header: Header, packet: &[u8]) {
+        let from = header.from as Rank;
         let sender = self.senders.entry(from).or_default();
         let mut wants_receipt = false;
         match header.sequence.wrapping_sub(sender.next) {
-            _ if header.receipt == Receipt::Is as u32 => {}
+            _ if header.is(Purpose::Receipt) => {}
             0 => {
                 wants_receipt = sender.serve(endpoint, packet, &mut self.replies);
                 while let Some(overtaker) = sender.early.remove(&sender.next) {
@@ -184,11 +196,12 @@ impl Sender {
         self.next = self.next.wrapping_add(1);
         let Ok(header) = take::<Header>(&mut packet) else { return false };
         while let Some((frame, body)) = Frame::take(&mut packet) {
-            let reply =
-                self.serve_frame(endpoint, header.from as Rank, frame, body, &mut replies.spare);
-            replies.queue.extend(reply);
+            let from = header.from as Rank;
+            if let Some(reply) = self.serve_frame(endpoint, from, frame, body, &mut replies.spare) {
+                replies.queue.push_back(reply);
+            }
         }
-        header.receipt == Receipt::Wanted as u32
+        header.is(Purpose::FramesForReceipt)
     }
 
     fn serve_frame(

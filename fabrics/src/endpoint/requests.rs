@@ -4,15 +4,17 @@
 //! needs no name and confirms everything before it.
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use farside_core::{Error, Rank, Result, error};
-use parking_lot::Mutex;
+use farside_core::arch::copy_racy;
+use farside_core::{Error, Lock, Rank, Result, error};
 use smallvec::SmallVec;
 
 use super::frame::{Awaits, Frame, Header, Kind};
 use super::line::{Departure, Line, Sending};
 use super::{Awaiting, Endpoint, Stall};
 use crate::contract::{Completion, Posted, Ticket, Urgency};
+use crate::shm::Tray;
 
 /// Bounds the replies that a peer may have to store for us.
 const MAX_AWAITED: usize = 32;
@@ -47,7 +49,10 @@ pub(super) enum Sequel<'a> {
 pub(super) struct Correspondent {
     pub(super) line: Line,
     /// Never held across a call to the fabric, so that a poll can take it.
-    replies: Mutex<Replies>,
+    replies: Lock<Replies>,
+    /// False only while a flush has nothing to wait for or to report. It changes under the line's
+    /// lock. Release and Acquire: a flush that skips the locks still sees what the replies wrote.
+    unsettled: AtomicBool,
 }
 
 impl Correspondent {
@@ -71,8 +76,11 @@ struct Awaited {
 }
 
 impl Awaited {
-    fn finish(self, result: &Result<()>) {
-        self.tickets.into_iter().for_each(|ticket| ticket.finish(result.clone()));
+    #[inline]
+    fn finish(mut self, result: &Result<()>) {
+        while let Some(ticket) = self.tickets.pop() {
+            ticket.finish(result.clone());
+        }
     }
 }
 
@@ -95,6 +103,28 @@ impl Endpoint {
         let sequel = answer.map_or(Sequel::FlushedSoon, Sequel::Answered);
         // SAFETY: passed on from the caller.
         unsafe { self.send(peer, Kind::Service, parts, sequel) }
+    }
+
+    /// [`Self::request`] for one small operation, which may be quicker to wait for on the spot.
+    /// Serving it must change nothing if it fails.
+    ///
+    /// # Safety
+    /// As for [`Self::request`].
+    #[inline]
+    pub unsafe fn request_briefly(
+        &self,
+        peer: Rank,
+        parts: [&[u8]; 2],
+        answer: Option<Answer>,
+    ) -> Result<()> {
+        let may_wait = answer.is_none_or(|it| it.len <= Tray::ROOM) && self.is_at_hand(peer)?;
+        // SAFETY: the answer fits a tray, and the rest is passed on from the caller.
+        unsafe {
+            match may_wait && self.try_errand(peer, Kind::Service, parts, answer)? {
+                true => Ok(()),
+                false => self.request(peer, &parts, answer),
+            }
+        }
     }
 
     /// Sends a request to the service of `peer`, and waits for a reply that fills `reply`.
@@ -132,10 +162,19 @@ impl Endpoint {
         peer: Rank,
         mut post: impl FnMut() -> Result<Posted>,
     ) -> Result<Posted> {
+        match post()? {
+            Posted::Busy => self.await_room(peer, &mut post),
+            taken => Ok(taken),
+        }
+    }
+
+    #[cold]
+    fn await_room(&self, peer: Rank, post: &mut dyn FnMut() -> Result<Posted>) -> Result<Posted> {
         let mut waiter = self.waiter(Awaiting::Fabric);
         loop {
+            waiter.pause(|| no_room(peer))?;
             match post()? {
-                Posted::Busy => waiter.pause(|| no_room(peer))?,
+                Posted::Busy => {}
                 taken => return Ok(taken),
             }
         }
@@ -150,8 +189,11 @@ impl Endpoint {
         parts: &[&[u8]],
         sequel: Sequel,
     ) -> Result<Posted> {
-        let Correspondent { line, replies } = self.correspondent(peer);
+        let Correspondent { line, replies, unsettled } = self.correspondent(peer);
         let mut sending = line.open(self.port_to(peer), self.job.rank, peer);
+        if !matches!(sequel, Sequel::Forgotten(_)) {
+            unsettled.store(true, Ordering::Release);
+        }
         let mut awaits = Awaits::Nothing;
         if matches!(sequel, Sequel::Answered(_) | Sequel::FlushedSoon) {
             // Queued before the send, since another thread may poll the reply at once.
@@ -160,8 +202,11 @@ impl Endpoint {
             match sequel {
                 Sequel::Answered(_) if awaited.len() >= MAX_AWAITED => return Ok(Posted::Busy),
                 Sequel::Answered(Answer { to, len, done }) => {
-                    // SAFETY: the caller keeps the completion alive.
-                    let tickets = done.map(|done| unsafe { done.ticket() }).into_iter().collect();
+                    let mut tickets = SmallVec::new();
+                    if let Some(done) = done {
+                        // SAFETY: the caller keeps the completion alive.
+                        tickets.push(unsafe { done.ticket() });
+                    }
                     awaited.push_back(Awaited { to: to.expose_provenance(), len, tickets });
                     awaits = Awaits::Answer;
                 }
@@ -200,10 +245,18 @@ impl Endpoint {
     ///
     /// # Safety
     /// `done` stays alive until it finishes.
+    #[inline]
     pub(super) unsafe fn confirm_requests(&self, peer: Rank, done: &Completion) -> Result<()> {
-        let Some(Correspondent { line, replies }) = self.correspondents.get(peer) else {
-            return Ok(());
-        };
+        let unsettled = |it: &&Correspondent| it.unsettled.load(Ordering::Acquire);
+        let correspondent = self.correspondents.get(peer).filter(unsettled);
+        // SAFETY: passed on from the caller.
+        correspondent.map_or(Ok(()), |it| unsafe { self.settle(peer, it, done) })
+    }
+
+    /// # Safety
+    /// As for [`Self::confirm_requests`].
+    unsafe fn settle(&self, peer: Rank, it: &Correspondent, done: &Completion) -> Result<()> {
+        let Correspondent { line, replies, unsettled } = it;
         let sending = line.open(self.port_to(peer), self.job.rank, peer);
         let mut replies = replies.lock();
         let untold = replies.untold.take();
@@ -215,6 +268,8 @@ impl Endpoint {
         } else if let Some(last) = replies.awaited.back_mut() {
             // SAFETY: the caller keeps `done` alive.
             last.tickets.push(unsafe { done.ticket() });
+        } else {
+            unsettled.store(false, Ordering::Release);
         }
         if let Some(error) = untold {
             // SAFETY: as above. The flush goes on, since buffers may still be in use.
@@ -242,7 +297,7 @@ impl Endpoint {
             len => {
                 let to = std::ptr::with_exposed_provenance_mut::<u8>(awaited.to);
                 // SAFETY: the requester keeps `len` bytes there writable until the tickets finish.
-                unsafe { to.copy_from_nonoverlapping(bytes.as_ptr(), len) };
+                unsafe { copy_racy(to, bytes.as_ptr(), len) };
                 Ok(())
             }
         });

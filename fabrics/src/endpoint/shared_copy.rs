@@ -65,9 +65,8 @@ impl Endpoint {
         }
         for start in (0..len).step_by(PORTION) {
             *serial = serial.wrapping_add(1);
-            let (offset, len) = ((offset + start) as u64, PORTION.min(len - start) as u64);
             let invitation = Invitation {
-                span: Span { exposure: remote.id(), offset, len },
+                span: Span::of(remote, offset + start, PORTION.min(len - start)),
                 address: (local.expose_provenance() + start) as u64,
                 serial: *serial,
                 is_put: (way == Direction::Put).into(),

@@ -126,6 +126,25 @@ impl Endpoint {
     /// The owner still exposes the memory.
     #[inline]
     pub unsafe fn signal(&self, signal: Signal) -> Result<()> {
+        // SAFETY: passed on from the caller.
+        unsafe { self.raise(signal, Sequel::Flushed) }
+    }
+
+    /// [`Self::signal`] for one that its owner will wait for. A flush need not cover it, which can
+    /// save that flush a round trip.
+    ///
+    /// # Safety
+    /// The owner exposes the memory until it has seen the signal.
+    #[inline]
+    pub unsafe fn signal_awaited(&self, signal: Signal) -> Result<()> {
+        // SAFETY: passed on from the caller.
+        unsafe { self.raise(signal, Sequel::Forgotten(Urgency::Now)) }
+    }
+
+    /// # Safety
+    /// The owner exposes the memory until the signal lands, and the sequel is not an answer.
+    #[inline]
+    unsafe fn raise(&self, signal: Signal, sequel: Sequel) -> Result<()> {
         signal.check()?;
         let Signal { at, offset, op, value, ring } = signal;
         if let Some(base) = at.mapped_for_atomics() {
@@ -139,9 +158,7 @@ impl Endpoint {
         } else if at.domain() == Domain::Cpu {
             let update = signal.update();
             // SAFETY: there is no answer. Serving the request rings the bell.
-            return unsafe {
-                self.send(at.peer(), Kind::PutSignal, &[bytes_of(&update)], Sequel::Flushed)
-            };
+            return unsafe { self.send(at.peer(), Kind::PutSignal, &[bytes_of(&update)], sequel) };
         } else {
             // SAFETY: passed on from the caller.
             unsafe { self.signal_by_nic(signal) }?;

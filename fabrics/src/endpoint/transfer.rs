@@ -11,7 +11,7 @@ use super::frame::{Kind, Span, WordUpdate};
 use super::requests::Sequel;
 use super::{Answer, Domain, Endpoint, Remote, Stall};
 use crate::contract::{Atomic, AtomicOp, Completion, Piece, Posted};
-use crate::shm::Direction;
+use crate::shm::{Direction, Tray};
 
 /// Who carried a put.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -50,8 +50,13 @@ impl Endpoint {
         from: &[Piece],
         done: Option<&Completion>,
     ) -> Result<Carrier> {
-        to.check(offset, from.iter().map(|piece| piece.len).sum())?;
+        let len = from.iter().map(|piece| piece.len).sum();
+        to.check(offset, len)?;
         let Some(base) = to.mapped() else {
+            if self.is_quicker_by_request(to, len)? {
+                // SAFETY: the pieces are readable.
+                return unsafe { self.put_briefly(to, offset, from) }.map(|()| Carrier::Agent);
+            }
             // SAFETY: passed on from the caller.
             return unsafe { self.put_unmapped(to, offset, from, done) };
         };
@@ -61,6 +66,29 @@ impl Endpoint {
             offset += piece.len;
         }
         Ok(Carrier::Fabric)
+    }
+
+    /// Whether `len` bytes are so few that asking a neighbour that polls anyway beats a system call.
+    #[inline]
+    fn is_quicker_by_request(&self, memory: &Remote, len: usize) -> Result<bool> {
+        Ok((1..=Tray::ROOM).contains(&len) && self.is_at_hand(memory.peer())?)
+    }
+
+    /// # Safety
+    /// The pieces are readable.
+    #[inline]
+    unsafe fn put_briefly(&self, to: &Remote, offset: usize, from: &[Piece]) -> Result<()> {
+        if let &[Piece { start, len }] = from {
+            let span = Span::of(to, offset, len);
+            // SAFETY: the piece is readable, and nobody may change a put's source meanwhile.
+            let parts = [bytes_of(&span), unsafe { std::slice::from_raw_parts(start, len) }];
+            // SAFETY: there is no answer.
+            if unsafe { self.try_errand(to.peer(), Kind::Put, parts, None) }? {
+                return Ok(());
+            }
+        }
+        // SAFETY: the pieces are readable.
+        unsafe { self.request_put(to, offset, from, (Kind::Put, &[]), Sequel::FlushedSoon) }
     }
 
     /// # Safety
@@ -112,9 +140,10 @@ impl Endpoint {
         (kind, prefix): (Kind, &[u8]),
         sequel: Sequel,
     ) -> Result<()> {
-        let len = from.iter().map(|piece| piece.len as u64).sum();
-        let span = Span { exposure: to.id(), offset: offset as u64, len };
-        let mut parts = SmallVec::<[&[u8]; 7]>::from_slice(&[prefix, bytes_of(&span)]);
+        let span = Span::of(to, offset, from.iter().map(|piece| piece.len).sum());
+        let mut parts = SmallVec::<[&[u8]; 7]>::new();
+        parts.push(prefix);
+        parts.push(bytes_of(&span));
         for piece in from.iter().filter(|piece| piece.len != 0) {
             // SAFETY: the piece is readable, and nobody may change a put's source meanwhile.
             parts.push(unsafe { std::slice::from_raw_parts(piece.start, piece.len) });
@@ -128,6 +157,7 @@ impl Endpoint {
     /// # Safety
     /// `to` stays writable, and `done` alive, until it or a later flush finishes, even if this
     /// returns an error. The owner still exposes the memory.
+    #[inline]
     pub unsafe fn get(
         &self,
         from: &Remote,
@@ -142,6 +172,24 @@ impl Endpoint {
             unsafe { copy_racy(to, base.add(offset), len) };
             return Ok(());
         }
+        let answer = Answer { to, len, done };
+        // SAFETY: passed on from the caller. A tray has room for what is quicker by request.
+        unsafe {
+            if !self.is_quicker_by_request(from, len)? {
+                return self.get_unmapped(from, offset, answer);
+            }
+            let span = Span::of(from, offset, len);
+            match self.try_errand(from.peer(), Kind::Get, [bytes_of(&span), &[]], Some(answer))? {
+                true => Ok(()),
+                false => self.request_get(from, offset, answer),
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::get`].
+    unsafe fn get_unmapped(&self, from: &Remote, offset: usize, answer: Answer) -> Result<()> {
+        let Answer { to, len, done } = answer;
         // SAFETY: passed on from the caller.
         if unsafe { self.copy_with_help(Direction::Get, from, offset, to, len) }? {
             return Ok(());
@@ -157,14 +205,20 @@ impl Endpoint {
             })?;
             if posted == Posted::Unable {
                 step = step.min(self.max_request(from.peer()));
-                let span = Span { exposure: from.id(), offset: at as u64, len: step as u64 };
-                let sequel = Sequel::Answered(Answer { to, len: step, done });
                 // SAFETY: passed on from the caller.
-                unsafe { self.send(from.peer(), Kind::Get, &[bytes_of(&span)], sequel) }?;
+                unsafe { self.request_get(from, at, Answer { to, len: step, done }) }?;
             }
             copied += step;
         }
         Ok(())
+    }
+
+    /// # Safety
+    /// As for [`Self::get`].
+    unsafe fn request_get(&self, from: &Remote, offset: usize, answer: Answer) -> Result<()> {
+        let span = Span::of(from, offset, answer.len);
+        // SAFETY: passed on from the caller.
+        unsafe { self.send(from.peer(), Kind::Get, &[bytes_of(&span)], Sequel::Answered(answer)) }
     }
 
     /// Fills `to` from `offset`, and waits for it.
@@ -260,7 +314,9 @@ impl Endpoint {
     ///
     /// # Safety
     /// `done` stays alive until it finishes, even if this returns an error.
+    #[inline]
     pub unsafe fn start_flush(&self, peer: Rank, done: &Completion) -> Result<()> {
+        self.errands.note_flush();
         // Our stores to mapped memory reach every CPU before any later load or store of ours.
         fence(Ordering::SeqCst);
         // SAFETY: passed on from the caller.
@@ -273,6 +329,7 @@ impl Endpoint {
     ///
     /// # Safety
     /// `done` stays alive until it finishes.
+    #[inline]
     pub unsafe fn try_flush_network(&self, peer: Rank, done: &Completion) -> Result<Posted> {
         match &self.far {
             Some(port) if self.far_domain == Domain::Nic || !self.job.is_neighbour(peer) => {

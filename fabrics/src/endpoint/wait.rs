@@ -4,7 +4,7 @@ use std::sync::atomic::{Ordering, fence};
 
 use farside_core::Result;
 use farside_core::host;
-use farside_core::progress::{Backoff, Patience};
+use farside_core::progress::{Backoff, Hooks, Patience};
 
 use super::stall::{Timing, Watch};
 use super::{Endpoint, Stall};
@@ -31,6 +31,10 @@ pub struct Waiter<'a> {
     awaiting: Awaiting,
     backoff: Backoff,
     turns: u32,
+    /// The turn at which neighbours are told that we poll.
+    announcing_turn: u32,
+    /// Taken when they first run.
+    hooks: Option<Hooks>,
     watch: Option<Watch>,
     timing: Option<Box<Timing>>,
 }
@@ -57,7 +61,7 @@ impl Waiter<'_> {
     fn pause_unless(&mut self, done: impl FnOnce() -> bool, describe: &impl Fn() -> Stall) {
         let endpoint = self.endpoint;
         self.turns = self.turns.saturating_add(1);
-        if self.turns == Self::TURNS_UNANNOUNCED {
+        if self.turns == self.announcing_turn {
             endpoint.shm.attend();
             if self.awaiting != Awaiting::Fabric {
                 self.timing = endpoint.start_timing(describe);
@@ -81,11 +85,13 @@ impl Waiter<'_> {
     }
 
     #[inline]
-    fn progress(&self) -> bool {
-        match self.awaiting {
-            Awaiting::Fabric => self.endpoint.poll(),
-            Awaiting::Bell | Awaiting::Memory => self.endpoint.progress(),
+    fn progress(&mut self) -> bool {
+        let endpoint = self.endpoint;
+        let served = endpoint.poll();
+        if self.awaiting == Awaiting::Fabric {
+            return served;
         }
+        served | endpoint.announce(self.hooks.get_or_insert_with(|| endpoint.hooks.hold()).poll())
     }
 
     /// Pauses until `done`, or until a connection is lost.
@@ -112,7 +118,7 @@ impl Waiter<'_> {
 impl Drop for Waiter<'_> {
     #[inline]
     fn drop(&mut self) {
-        if self.turns < Self::TURNS_UNANNOUNCED {
+        if self.turns < self.announcing_turn {
             return;
         }
         if let Some(timing) = self.timing.take() {
@@ -135,11 +141,15 @@ impl Endpoint {
             Awaiting::Bell => self.patience,
             Awaiting::Fabric | Awaiting::Memory => self.patience.unannounced(),
         };
+        // A neighbour's reply comes within the glances.
+        let patient_turns = if awaiting == Awaiting::Fabric { patience.glances } else { 0 };
         Waiter {
+            announcing_turn: Waiter::TURNS_UNANNOUNCED.max(patient_turns),
             endpoint: self,
             awaiting,
             backoff: Backoff::new(patience),
             turns: 0,
+            hooks: None,
             watch: None,
             timing: None,
         }

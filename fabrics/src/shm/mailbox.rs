@@ -6,6 +6,8 @@
 use std::cell::UnsafeCell;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use farside_core::arch::copy_short;
+
 /// The most bytes in one request.
 pub(super) const MAX_REQUEST: usize = (32 << 10) + 128;
 /// The size of the payload ring, which ends the mailbox.
@@ -72,6 +74,7 @@ unsafe impl Sync for Mailbox {}
 impl Mailbox {
     /// Queues the joined parts if there is room, and returns the request's number. `seen_head` is the
     /// sender's own note of the head, which saves it reading the receiver's cache line each time.
+    #[inline]
     pub(super) fn push(&self, parts: &[&[u8]], seen_head: &AtomicU64) -> Option<u64> {
         let len: usize = parts.iter().map(|part| part.len()).sum();
         assert!(len <= MAX_REQUEST, "a request of {len} bytes is too long");
@@ -91,7 +94,7 @@ impl Mailbox {
         for part in parts {
             // SAFETY: `len` bytes are reserved at `to`, without wrapping.
             to = unsafe {
-                to.copy_from_nonoverlapping(part.as_ptr(), part.len());
+                copy_short(to, part.as_ptr(), part.len());
                 to.add(part.len())
             };
         }
@@ -151,6 +154,7 @@ impl Mailbox {
     ///
     /// # Safety
     /// One thread at a time calls this.
+    #[inline]
     pub(super) unsafe fn pop(&self, deliver: &mut dyn FnMut(&[u8])) -> bool {
         let Some((cells, cell)) = self.ready() else { return false };
         // SAFETY: the cell is ours until the head passes it.

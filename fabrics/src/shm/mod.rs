@@ -13,6 +13,7 @@ pub mod remote_fence;
 mod segments;
 mod spare;
 mod split;
+mod tray;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering, fence};
@@ -34,10 +35,9 @@ pub(crate) use cross_memory::Direction;
 pub use free_list::FreeList;
 use neighbour::{Card, Lobby, Neighbour};
 use split::Split;
+pub(crate) use tray::Tray;
 
 const CARD: &str = "shm";
-/// Up to this size, asking a rank that is polling anyway beats a system call.
-const FASTER_BY_REQUEST: usize = 2048;
 /// Requests served by one poll, so that a flood cannot hold up the caller for ever.
 const BATCH: usize = 16;
 /// How long to give an application that drops in. About what waking its agent would cost us.
@@ -147,9 +147,32 @@ impl Shm {
         }
     }
 
+    /// Whether the application of `peer` is likely to serve a request at once.
+    #[inline]
+    pub(crate) fn is_polling(&self, peer: Rank) -> Result<bool> {
+        let lobby = self.neighbour(peer)?.lobby();
+        // Relaxed: see `drop_in`.
+        Ok(lobby.is_attended() || lobby.drops_in.load(Ordering::Relaxed))
+    }
+
     /// Whether `peer` is waiting in the library, and its memory can be reached by system calls.
     pub(crate) fn could_help(&self, peer: Rank) -> Result<bool> {
         Ok(!self.cross_memory.is_denied() && self.neighbour(peer)?.lobby().is_attended())
+    }
+
+    /// Where the answers to this rank's errands arrive.
+    #[inline]
+    pub(crate) fn tray(&self) -> &Tray {
+        &self.lobby().tray
+    }
+
+    /// Answers an errand of `peer`, or declines it.
+    #[inline]
+    pub(crate) fn hand_back(&self, peer: Rank, serial: u16, answer: Option<&[u8]>) -> Result<()> {
+        let lobby = self.neighbour(peer)?.lobby();
+        lobby.tray.fill(serial, answer);
+        lobby.bell.ring();
+        Ok(())
     }
 
     /// The copy that `peer`, which may be this rank, shares out.
@@ -168,10 +191,8 @@ impl Shm {
         start: *const u8,
         len: usize,
     ) -> Result<bool> {
-        let pid = self.neighbour(at.peer)?.card.pid;
         // SAFETY: passed on from the caller.
-        Ok(unsafe { self.cross_memory.copy(&self.job, way, pid, at, &[Piece { start, len }]) }?
-            == Posted::Yes)
+        Ok(unsafe { self.copy_unmapped(way, at, &[Piece { start, len }]) }? == Posted::Yes)
     }
 
     #[inline]
@@ -182,6 +203,11 @@ impl Shm {
 
     #[inline]
     fn neighbour(&self, peer: Rank) -> Result<&Neighbour> {
+        self.neighbours.get(peer).map_or_else(|| self.meet(peer), Ok)
+    }
+
+    #[cold]
+    fn meet(&self, peer: Rank) -> Result<&Neighbour> {
         self.neighbours.get_or_try_insert(peer, || {
             let card = if peer == self.job.rank {
                 self.card
@@ -196,17 +222,9 @@ impl Shm {
     /// # Safety
     /// For a get, the pieces are writable.
     unsafe fn copy_unmapped(&self, way: Direction, at: Place, local: &[Piece]) -> Result<Posted> {
-        let neighbour = self.neighbour(at.peer)?;
-        let len: usize = local.iter().map(|piece| piece.len).sum();
-        let lobby = neighbour.lobby();
-        // Relaxed: see `drop_in`.
-        if len <= FASTER_BY_REQUEST
-            && (lobby.is_attended() || lobby.drops_in.load(Ordering::Relaxed))
-        {
-            return Ok(Posted::Unable);
-        }
+        let pid = self.neighbour(at.peer)?.card.pid;
         // SAFETY: passed on from the caller.
-        unsafe { self.cross_memory.copy(&self.job, way, neighbour.card.pid, at, local) }
+        unsafe { self.cross_memory.copy(&self.job, way, pid, at, local) }
     }
 }
 
@@ -316,6 +334,7 @@ impl Fabric for Shm {
         Ok(Posted::Yes)
     }
 
+    #[inline]
     fn send(&self, peer: Rank, parts: &[&[u8]], urgency: Urgency) -> Result<Posted> {
         let neighbour = self.neighbour(peer)?;
         let lobby = neighbour.lobby();

@@ -15,6 +15,7 @@ use super::mailbox::Mailbox;
 use super::segments::{self, Segments};
 use super::spare;
 use super::split::Split;
+use super::tray::Tray;
 
 /// The start of every arena. All zeros is its first state.
 #[repr(C)]
@@ -30,6 +31,7 @@ pub(super) struct Lobby {
     /// Whether the application has lately served requests without waiting for anything.
     pub(super) drops_in: AtomicBool,
     pub(super) split: Split,
+    pub(super) tray: Tray,
     pub(super) mailbox: Mailbox,
 }
 
