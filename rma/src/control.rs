@@ -5,6 +5,7 @@ use std::mem::offset_of;
 use std::sync::atomic::AtomicU64;
 
 use bytemuck::{Pod, Zeroable};
+use farside_core::Rank;
 use farside_fabrics::endpoint::Domain;
 
 use crate::atomics::gate::{Gate, Slot, Stripe};
@@ -15,6 +16,8 @@ pub(crate) const STRIPES: usize = 32;
 pub(crate) const NAMED_LESSEES: usize = 63;
 /// Slots for announcements per neighbour, one for each thread.
 pub(crate) const SLOTS_PER_RANK: usize = 4;
+/// How many neighbours can tell of their posts without a request.
+pub(crate) const POST_WORDS: usize = 16;
 
 #[repr(C, align(128))]
 struct Apart<T>(T);
@@ -26,6 +29,8 @@ pub(crate) struct Control {
     lock: Apart<AtomicU64>,
     /// How many access epochs on this rank have been completed.
     completions: Apart<AtomicU64>,
+    /// Counts of neighbours' exposure epochs for this rank.
+    posts: Apart<[AtomicU64; POST_WORDS]>,
     /// The barrier's flags: two for each round, used in turn.
     barrier: [[AtomicU64; 2]; 24],
     /// How many origins have ever taken a lease here, then the first of them, as rank plus 1.
@@ -43,6 +48,10 @@ impl Control {
 
     pub(crate) const fn barrier_flag(round: u32, generation: u64) -> usize {
         offset_of!(Self, barrier) + (2 * round as usize + generation as usize % 2) * 8
+    }
+
+    pub(crate) const fn post_word(target: Rank) -> usize {
+        offset_of!(Self, posts) + target % POST_WORDS * 8
     }
 
     pub(crate) const fn nic_stripe(stripe: usize) -> usize {
@@ -102,5 +111,11 @@ impl Geometry {
     #[inline(always)]
     pub(crate) fn stripe_of(self, offset: usize) -> usize {
         (offset >> self.granule_shift) % STRIPES
+    }
+
+    /// The stripe of all elements that start from `first` to `last`, if they share a granule.
+    #[inline(always)]
+    pub(crate) fn sole_stripe_of(self, first: usize, last: usize) -> Option<usize> {
+        ((first ^ last) >> self.granule_shift == 0).then(|| self.stripe_of(first))
     }
 }

@@ -64,40 +64,42 @@ impl Express<'_> {
         Some(())
     }
 
-    /// Updates one element. Unless `result` is null, it gets the former value. Pass constants for
-    /// `action` and `element`, so that the choice of route folds away.
+    /// Updates `count` elements, if they are few. Unless `result` is null, it gets their former
+    /// values. Pass constants for `action` and `element`, so that the choice of route folds away.
     ///
     /// # Safety
-    /// `operand` holds one element, or for a compare-and-swap the new one and then the expected
-    /// one. `result` is null or has room for one.
+    /// `operand` holds as many elements, or for a compare-and-swap the one new value and then the
+    /// expected one. `result` is null or has room for as many.
     #[inline(always)]
     pub unsafe fn update(
         self,
         action: Action,
         element: Element,
         displacement: isize,
+        count: usize,
         operand: *const u8,
         result: *mut u8,
     ) -> Option<()> {
+        let operands = Operands { operand, result };
         // SAFETY: passed on from the caller.
-        unsafe {
-            self.apply(Update::of(action, element)?, displacement, Operands { operand, result })
-        }
+        unsafe { self.apply(Update::of(action, element)?, displacement, count, operands) }
     }
 
     /// # Safety
-    /// The operands are valid for one element.
+    /// The operands are valid for `count` elements.
     #[inline(always)]
     pub(crate) unsafe fn apply(
         self,
         update: Update,
         displacement: isize,
+        count: usize,
         operands: Operands,
     ) -> Option<()> {
-        let offset = self.target.mapped_offset(displacement, 0, update.width())?;
+        let len = count.checked_mul(update.width())?;
+        let offset = self.target.mapped_offset(displacement, 0, len)?;
         let memory = self.target.for_cpu(&self.window.served.seats)?;
-        // SAFETY: the element is in the memory, and the caller vouches for the operands.
-        unsafe { memory.update_word_if_open(update, offset, operands) }
+        // SAFETY: the elements are in the memory, and the caller vouches for the operands.
+        unsafe { memory.update_words_if_open(update, offset, count, operands) }
     }
 
     /// [`Window::flush_local`].

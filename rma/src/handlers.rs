@@ -59,8 +59,19 @@ impl Service for Handlers {
                     }
                 });
             }
+            Kind::UpdateOne => {
+                let (offset, update) = (take(&mut request)?, Update::from_codes(header.update)?);
+                let reply = (header.count != 0).then_some(reply);
+                return endpoint.with_exposed(header.subject, |memory| {
+                    memory.bytes(offset, update.width() as u64)?;
+                    let run = Run::block(offset as isize, update.width());
+                    let (base, runs) = (memory.bytes(0, 0)?, bytes_of(&run));
+                    Batch { base, runs, data: request, bytes: run.len }
+                        .update(window, update, reply)
+                });
+            }
             Kind::Describe => reply.extend(bytes_of(&window.card)),
-            Kind::Posted => window.posts.record(header.subject as Rank),
+            Kind::Posted => window.record_post(header.subject as Rank),
             Kind::Recall => {
                 if let Some(leases) = window.leases.get(header.subject as Rank) {
                     self.returns.recall(endpoint, leases, header.count as usize);
@@ -127,11 +138,14 @@ impl<'a> Batch<'a> {
         Ok(())
     }
 
+    #[inline(always)]
     fn update(&self, window: &Served, update: Update, reply: Option<&mut Vec<u8>>) -> Result<()> {
         ensure!(
             window.domain == Domain::Cpu
                 && self.data.len() == update.operand_bytes(self.bytes)
-                && self.runs().all(|run| run.len.is_multiple_of(update.width())),
+                && self
+                    .runs()
+                    .all(|run| update.element.count_in(run.len) * update.width() == run.len),
             Intern,
             "an update does not fit its runs or its window"
         );

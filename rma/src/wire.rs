@@ -18,6 +18,9 @@ pub(crate) enum Kind {
     Update,
     /// [`Kind::Update`], replying with the elements' former values.
     FetchAndUpdate,
+    /// Updates the one element whose offset follows, and then its operands. If `count` is not 0,
+    /// replies with its former value. With an 8-byte operand it fits a cache line.
+    UpdateOne,
     /// Replies with the window's card.
     Describe,
     /// The rank `subject` has begun an exposure epoch for us.
@@ -54,10 +57,14 @@ impl Header {
         Self { count: count as u32, ..self }
     }
 
+    #[inline]
     pub(crate) fn kind(&self) -> Result<Kind> {
         use Kind::*;
-        let all =
-            [Put, Get, Update, FetchAndUpdate, Describe, Posted, Recall, Resolve, Revoke, Check];
-        all.get(usize::from(self.kind)).copied().ok_or_else(|| error!(Intern, "unknown request"))
+        #[rustfmt::skip]
+        const ALL: [Kind; 11] = [
+            Put, Get, Update, FetchAndUpdate, UpdateOne, Describe, Posted, Recall, Resolve, Revoke,
+            Check,
+        ];
+        ALL.get(usize::from(self.kind)).copied().ok_or_else(|| error!(Intern, "unknown request"))
     }
 }

@@ -120,9 +120,9 @@ impl<T: Number> Epoch<'_, T> {
     ) -> Result<()> {
         let (from, to) = (from.into().0, to.into());
         let action = Action::Reduce(op.raw());
-        if let Some(lane) = self.express(&from, &to).filter(|_| from.len == 1)
-            // SAFETY: the source is one element.
-            && unsafe { lane.update(action, T::ELEMENT, to.displacement, from.base, null_mut()) }.is_some()
+        if let Some(lane) = self.express(&from, &to)
+            // SAFETY: the source is that many elements.
+            && unsafe { lane.update(action, T::ELEMENT, to.displacement, from.len, from.base, null_mut()) }.is_some()
         {
             return Ok(());
         }
@@ -193,7 +193,7 @@ impl<T: Number> Epoch<'_, T> {
         // SAFETY: the pointers are to as many elements as each call needs, and outlive `settle`.
         let posted = unsafe {
             if let Some(lane) = window.express(rank)
-                && lane.update(action, T::ELEMENT, displacement, first, result).is_some()
+                && lane.update(action, T::ELEMENT, displacement, 1, first, result).is_some()
             {
                 lane.flush_local().unwrap_or_else(|| self.drain(rank, true));
                 return Ok(old);

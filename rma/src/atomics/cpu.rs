@@ -77,39 +77,57 @@ impl MappedMemory<'_> {
         offset: usize,
         operands: Operands,
     ) -> bool {
-        let Some(route) = self.word_route(update, offset) else { return false };
+        let Some(route) = self.word_route(update, offset, 1) else { return false };
         // SAFETY: the caller vouches for the element, which is a word, and for the operands.
         let atomic = || unsafe { self.execute(update, route, offset, operands) };
         self.gate.word(self.geometry.stripe_of(offset), self.seats.find_or_take(), atomic);
         true
     }
 
-    /// [`Self::update_word`] that gives up rather than take the stripe's lock.
+    /// Updates `count` neighbouring elements, at least one, if that needs no lock and one stripe.
     ///
     /// # Safety
-    /// As for [`Self::update_word`].
+    /// The elements are in the memory, and the operands are valid for them.
     #[inline(always)]
-    pub(crate) unsafe fn update_word_if_open(
+    pub(crate) unsafe fn update_words_if_open(
         self,
         update: Update,
         offset: usize,
+        count: usize,
         operands: Operands,
     ) -> Option<()> {
-        let route = self.word_route(update, offset)?;
+        let (route, width) = (self.word_route(update, offset, count)?, update.width());
         self.gate.word_if_open(
-            self.geometry.stripe_of(offset),
+            self.geometry.sole_stripe_of(offset, offset + (count - 1) * width)?,
             self.seats.find()?,
-            // SAFETY: the caller vouches for the element, which is a word, and for the operands.
+            // SAFETY: the caller vouches for the elements, which are words, and for the operands.
             #[inline(always)]
-            || unsafe { self.execute(update, route, offset, operands) },
+            || unsafe { self.execute_each(update, route, offset, count, operands) },
         )
     }
 
     #[inline(always)]
-    fn word_route(self, update: Update, offset: usize) -> Option<Route> {
+    fn word_route(self, update: Update, offset: usize, count: usize) -> Option<Route> {
         let address = self.address + offset as u64;
-        let route = route(update.action, update.element, address, 1, Executor::Cpu);
+        let route = route(update.action, update.element, address, count, Executor::Cpu);
         (route != Route::Locked).then_some(route)
+    }
+
+    /// # Safety
+    /// As for [`Self::execute`], for `count` neighbouring words.
+    #[inline(always)]
+    unsafe fn execute_each(
+        self,
+        update: Update,
+        route: Route,
+        offset: usize,
+        count: usize,
+        operands: Operands,
+    ) {
+        for at in (0..count).map(|index| index * update.width()) {
+            // SAFETY: passed on from the caller.
+            unsafe { self.execute(update, route, offset + at, operands.after(at)) }
+        }
     }
 
     /// # Safety
@@ -140,6 +158,29 @@ impl MappedMemory<'_> {
     /// # Safety
     /// They are in the memory, and the operands are valid for them.
     pub(crate) unsafe fn update(self, update: Update, run: Run, operands: Operands) {
+        let (offset, width) = (run.offset as usize, update.width());
+        let stripe = self.geometry.sole_stripe_of(offset, offset + run.len - width);
+        let Some(stripe) = stripe.filter(|_| run.count == 1) else {
+            // SAFETY: passed on from the caller.
+            return unsafe { self.update_pieces(update, run, operands) };
+        };
+        let count = update.element.count_in(run.len);
+        if let Some(route) = self.word_route(update, offset, count) {
+            // SAFETY: the caller vouches for the elements, which are words, and for the operands.
+            let atomics = || unsafe { self.execute_each(update, route, offset, count, operands) };
+            self.gate.word(stripe, self.seats.find_or_take(), atomics);
+        } else {
+            let has_words = Executor::Cpu.is_word(self.address + offset as u64, width);
+            // SAFETY: the caller vouches for the run, and the gate keeps other updates out.
+            self.gate
+                .locked(stripe, has_words, || unsafe { update.apply(self.base, run, operands) });
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::update`].
+    #[inline(never)]
+    unsafe fn update_pieces(self, update: Update, run: Run, operands: Operands) {
         let Self { gate, geometry, base, address, .. } = self;
         let terrain = Terrain { executor: Executor::Cpu, geometry, address };
         let Ok(()) = terrain.cut::<Infallible>(update, run, operands, |piece| {

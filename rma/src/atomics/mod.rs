@@ -191,7 +191,8 @@ impl Window {
     ) -> Result<()> {
         // SAFETY: passed on from the caller.
         unsafe {
-            match self.express(rank).and_then(|lane| lane.apply(update, displacement, operands)) {
+            match self.express(rank).and_then(|lane| lane.apply(update, displacement, 1, operands))
+            {
                 Some(()) => Ok(()),
                 None => self.update_one_slowly(update, rank, displacement, operands),
             }
@@ -345,6 +346,14 @@ impl Window {
             && unsafe { memory.update_word(update, offset, operands) }
         {
             return Ok(());
+        }
+        if area.domain() == Domain::Cpu && area.mapped().is_none() {
+            // SAFETY: passed on from the caller.
+            let posted = unsafe { self.send_element(update, area, offset, operands, done) };
+            if !operands.result.is_null() {
+                target.note_borrowing();
+            }
+            return posted;
         }
         let len = update.width();
         let cursor = &mut Cursor::over(Run::block(offset as isize, len));

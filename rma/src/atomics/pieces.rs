@@ -51,7 +51,7 @@ impl Terrain {
             route(update.action, update.element, self.address_of(offset), count, self.executor)
         };
         self.by_granule(run, width, |part| {
-            if route(part.offset, part.bytes() / width) == Route::Locked {
+            if route(part.offset, update.element.count_in(part.bytes())) == Route::Locked {
                 return emit(part, Route::Locked);
             }
             let elements = |block| (0..part.len).step_by(width).map(move |at| block + at as isize);

@@ -68,6 +68,7 @@ impl Update {
         Some(Self { action, element, kernel: Kernel::get(op, element)? })
     }
 
+    #[inline]
     pub(crate) fn codes(self) -> [u8; 2] {
         match self.action {
             Action::Reduce(op) => [op as u8, self.element as u8],
@@ -75,6 +76,7 @@ impl Update {
         }
     }
 
+    #[inline]
     pub(crate) fn from_codes([action, element]: [u8; 2]) -> Result<Self> {
         match (Op::from_code(action), Element::from_code(element)) {
             (Some(op), Some(element)) => Self::reduce(op, element),
@@ -165,6 +167,7 @@ impl Update {
     ///
     /// # Safety
     /// Nothing else updates those elements meanwhile, and the operands are valid for the run.
+    #[inline]
     pub(super) unsafe fn apply(
         self,
         base: *mut u8,

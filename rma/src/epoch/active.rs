@@ -2,47 +2,20 @@
 
 use std::sync::atomic::Ordering;
 
-use bytemuck::bytes_of;
-use farside_core::{Group, Rank, Result, ensure, error};
-use farside_fabrics::contract::Urgency;
+use farside_core::{Group, Result, ensure, error};
 use farside_fabrics::endpoint::{Signal, SignalOp, Stall};
-use parking_lot::Mutex;
 
 use super::Mode;
 use crate::Window;
 use crate::check::Channel;
 use crate::control::Control;
 use crate::window::Target;
-use crate::wire::{Header, Kind};
 
 /// What the caller of a fence promises.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct FenceHints {
     /// No operation follows, so the fence opens no epoch.
     pub no_succeed: bool,
-}
-
-/// The targets that have posted for us, and whose post no start epoch has used yet.
-///
-/// Posts are requests and not flags, since flags would need a word for every rank of every window.
-#[derive(Default)]
-pub(crate) struct Posts(Mutex<Vec<Rank>>);
-
-impl Posts {
-    pub(crate) fn record(&self, target: Rank) {
-        let mut posts = self.0.lock();
-        let (Ok(place) | Err(place)) = posts.binary_search(&target);
-        posts.insert(place, target);
-    }
-
-    pub(crate) fn has(&self, target: Rank) -> bool {
-        self.0.lock().binary_search(&target).is_ok()
-    }
-
-    fn take(&self, target: Rank) -> bool {
-        let mut posts = self.0.lock();
-        posts.binary_search(&target).map(|place| posts.remove(place)).is_ok()
-    }
 }
 
 impl Window {
@@ -73,10 +46,9 @@ impl Window {
         state.exposed = Some(origins.clone());
         state.completions += origins.size() as u64;
         drop(state);
-        let header = Header::new(Kind::Posted, self.served.card.window, self.rank() as u64);
         origins.iter().try_for_each(|origin| {
             self.checked(|check| check.release(origin, Channel::Post))?;
-            self.endpoint().notify(origin, &[bytes_of(&header)], Urgency::WhenPolled)
+            self.send_post(origin)
         })
     }
 
@@ -104,7 +76,7 @@ impl Window {
             let (at, offset) = (&*target.control, Control::COMPLETIONS);
             let signal = Signal { at, offset, op: SignalOp::Add, value: 1, ring: true };
             // SAFETY: the target cannot free the window before its wait has seen this signal.
-            unsafe { self.endpoint().signal(signal) }
+            unsafe { self.endpoint().signal_awaited(signal) }
         })?;
         self.epochs.state.lock().started = None;
         Ok(())
@@ -148,7 +120,7 @@ impl Window {
             .is_some_and(|targets| targets.contains(target.peer()));
         ensure!(named, RmaSync, "rank {rank} is not in the group that was given to start");
         let describe = || Stall::new(format!("a post from rank {} in {self}", target.peer()));
-        self.endpoint().wait(|| self.served.posts.take(rank), describe)?;
+        self.endpoint().wait(|| self.served.take_post(rank), describe)?;
         self.checked(|check| check.acquire_own(Channel::Post))
     }
 

@@ -7,6 +7,7 @@
 mod active;
 mod flush;
 mod passive;
+mod posts;
 mod rwlock;
 
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
@@ -17,10 +18,10 @@ use crate::Window;
 use crate::check::Completion;
 use crate::window::{Access, Target};
 pub use active::FenceHints;
-pub(crate) use active::Posts;
 pub(crate) use flush::Flushes;
 pub use flush::Request;
 pub use passive::LockKind;
+pub(crate) use posts::Posts;
 pub(crate) use rwlock::Grace;
 
 /// The access epoch that covers the whole window, if there is one.

@@ -127,7 +127,7 @@ impl Heap {
         let update = Update::of(action, element)?;
         let (memory, offset) = self.for_cpu(at, element.width(), rank)?;
         // SAFETY: the element is in the memory, and the caller vouches for the operands.
-        unsafe { memory.update_word_if_open(update, offset, Operands { operand, result }) }
+        unsafe { memory.update_words_if_open(update, offset, 1, Operands { operand, result }) }
     }
 
     /// [`Self::put`], and then a signal to the same rank. Whoever sees the signal sees this data.

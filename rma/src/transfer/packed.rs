@@ -3,8 +3,8 @@
 use bytemuck::{bytes_of, cast_slice};
 use farside_core::Result;
 use farside_core::datatype::Run;
-use farside_fabrics::contract::Completion;
-use farside_fabrics::endpoint::Answer;
+use farside_fabrics::contract::{Completion, Urgency};
+use farside_fabrics::endpoint::{Answer, Remote};
 use smallvec::SmallVec;
 
 use super::Section;
@@ -13,6 +13,32 @@ use crate::atomics::{Operands, Update};
 use crate::wire::{Header, Kind};
 
 impl Window {
+    /// [`Self::send_packed`] for the one element at `offset` of `area`.
+    ///
+    /// # Safety
+    /// The operands are valid for it, and the result and `done` stay so as for that.
+    #[inline]
+    pub(crate) unsafe fn send_element(
+        &self,
+        update: Update,
+        area: &Remote,
+        offset: usize,
+        Operands { operand, result }: Operands,
+        done: Option<&Completion>,
+    ) -> Result<()> {
+        let answer =
+            (!result.is_null()).then_some(Answer { to: result, len: update.width(), done });
+        let mut header = Header::new(Kind::UpdateOne, self.served.card.window, area.id());
+        (header.count, header.update) = (answer.is_some().into(), update.codes());
+        let [window, subject, rest]: [u64; 3] = bytemuck::cast(header);
+        let front = [window, subject, rest, offset as u64];
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let parts = [bytes_of(&front), bytes_at(operand, update.operand_bytes(update.width()))];
+            self.endpoint().request_briefly(area.peer(), parts, answer)
+        }
+    }
+
     /// Sends the next `len` bytes of `section` in as many requests as they need. The operands are
     /// copied before it returns; results are there when `done`, or a later flush, finishes.
     ///
@@ -49,20 +75,28 @@ impl Window {
                 None if kind == Kind::Put => bytes,
                 None => 0,
             };
-            let data: &[u8] = match sent {
-                0 => &[],
-                // SAFETY: the caller vouches for the operands.
-                _ => unsafe { std::slice::from_raw_parts(operands.operand, sent) },
-            };
+            // SAFETY: the caller vouches for the operands.
+            let data = unsafe { bytes_at(operands.operand, sent) };
             let header = header.counting(runs.len());
             let fetches = matches!(kind, Kind::Get | Kind::FetchAndUpdate);
             let answer = fetches.then_some(Answer { to: operands.result, len: bytes, done });
-            // SAFETY: the caller vouches for the results and for `done`.
-            unsafe {
-                endpoint.request(peer, &[bytes_of(&header), cast_slice(&runs), data], answer)
-            }?;
+            let parts = &[bytes_of(&header), cast_slice(&runs), data];
             (operands, len) = (operands.after(bytes), len - bytes);
+            match answer {
+                // Requests are served in order, so a flush need only hear of the last.
+                None if len != 0 => endpoint.notify(peer, parts, Urgency::Now),
+                // SAFETY: the caller vouches for the results and for `done`.
+                _ => unsafe { endpoint.request(peer, parts, answer) },
+            }?;
         }
         Ok(())
     }
+}
+
+/// # Safety
+/// `len` bytes are readable at `start`, which may be null if there are none.
+#[inline]
+unsafe fn bytes_at<'a>(start: *const u8, len: usize) -> &'a [u8] {
+    // SAFETY: passed on from the caller.
+    if len == 0 { &[] } else { unsafe { std::slice::from_raw_parts(start, len) } }
 }

@@ -36,7 +36,7 @@ impl Window {
             let offset = Control::barrier_flag(round, generation);
             let signal = Signal { at, offset, op: SignalOp::Set, value: generation, ring: true };
             // SAFETY: that rank cannot leave even its last barrier without this signal.
-            unsafe { endpoint.signal(signal) }?;
+            unsafe { endpoint.signal_awaited(signal) }?;
             let flag = self.served.word(offset);
             // Acquire: pairs with the signal, so we see what its sender did before the barrier.
             let is_raised = || flag.load(Ordering::Acquire) == generation;

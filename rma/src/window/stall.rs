@@ -7,7 +7,7 @@ use farside_core::{Group, Rank};
 use farside_fabrics::endpoint::{Question, Stall, Witness};
 use parking_lot::Mutex;
 
-use super::{Access, Served, Target, Window};
+use super::{Access, Target, Window};
 use crate::handlers::Handlers;
 
 /// The detail is the barrier's generation.
@@ -40,17 +40,14 @@ impl Met {
 impl Witness for Handlers {
     fn holds_up(&self, Question { topic, subject, detail }: Question) -> bool {
         let windows = self.windows.read();
-        let Some(Served { barriers, met, posts, .. }) = windows.get(&subject).map(|it| &**it)
-        else {
-            return false;
-        };
+        let Some(window) = windows.get(&subject) else { return false };
         // SAFETY: the window is served while we hold the lock.
-        let access = || unsafe { met.access_to(detail as Rank) };
+        let access = || unsafe { window.met.access_to(detail as Rank) };
         match topic {
             // Relaxed: a stale count only misleads a message.
-            BARRIER => barriers.load(Ordering::Relaxed) < detail,
+            BARRIER => window.barriers.load(Ordering::Relaxed) < detail,
             LOCK => access() >= Access::Shared,
-            COMPLETE => posts.has(detail as Rank) || access() == Access::Active,
+            COMPLETE => window.has_post(detail as Rank) || access() == Access::Active,
             _ => false,
         }
     }

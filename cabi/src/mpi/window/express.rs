@@ -1,5 +1,5 @@
-//! What an entry point tries before its implementation: one word of a named datatype, on a mapped
-//! target. Any doubt, an error too, returns `None` with nothing done.
+//! What an entry point tries before its implementation: a word or a few of a named datatype, on a
+//! mapped target. Any doubt, an error too, returns `None` with nothing done.
 
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
@@ -126,22 +126,17 @@ pub fn MPI_Get(
 #[inline(always)]
 fn update(
     lane: Express,
-    displacement: isize,
+    (displacement, count): (isize, usize),
     (op, word): (MPI_Op, Word),
     operand: *const u8,
     result: *mut u8,
 ) -> Option<()> {
     macro_rules! with {
         ($op:ident, $element:ident) => {
-            // SAFETY: the program passes one element at each pointer.
+            // SAFETY: the program passes `count` elements at each pointer.
             unsafe {
-                lane.update(
-                    Action::Reduce(Op::$op),
-                    Element::$element,
-                    displacement,
-                    operand,
-                    result,
-                )
+                let action = Action::Reduce(Op::$op);
+                lane.update(action, Element::$element, displacement, count, operand, result)
             }
         };
     }
@@ -167,9 +162,14 @@ pub fn MPI_Accumulate(
     op: MPI_Op,
     win: MPI_Win,
 ) -> Option<()> {
-    let one_each = (count, target_count, datatype) == (1, 1, target_type);
-    let word = one_each.then(|| predefined::word(datatype))??;
-    update(lane(win, rank)?, displacement, (op, word), address(origin)?, null_mut())
+    let alike = (count, datatype) == (target_count, target_type) && count as u64 <= 4;
+    let word = alike.then(|| predefined::word(datatype))??;
+    let (lane, origin) = (lane(win, rank)?, address(origin)?);
+    match count {
+        // As a constant, the commonest count folds the loop away.
+        1 => update(lane, (displacement, 1), (op, word), origin, null_mut()),
+        _ => update(lane, (displacement, count as usize), (op, word), origin, null_mut()),
+    }
 }
 
 #[inline(always)]
@@ -183,7 +183,7 @@ pub fn MPI_Fetch_and_op(
     win: MPI_Win,
 ) -> Option<()> {
     let (word, origin) = (predefined::word(datatype)?, address(origin)?);
-    update(lane(win, rank)?, displacement, (op, word), origin, address(result)?)
+    update(lane(win, rank)?, (displacement, 1), (op, word), origin, address(result)?)
 }
 
 #[inline(always)]
@@ -204,7 +204,7 @@ pub fn MPI_Compare_and_swap(
             unsafe {
                 let pair = values.map(|value| value.cast::<$integer>().read_unaligned());
                 let pair = pair.as_ptr().cast();
-                lane.update(Action::CompareSwap, Element::$element, displacement, pair, result)
+                lane.update(Action::CompareSwap, Element::$element, displacement, 1, pair, result)
             }
         };
     }
