@@ -45,7 +45,7 @@ fn run_in<T, E: From<Error>>(
     });
     let world = engine.world();
     // The application's collectives, if they do not match, must not match those of the ending.
-    let private = world.duplicate()?;
+    let private = world.duplicate_privately()?;
     private.dedicate_to("the end of the job".into());
     let outcome = body(&Communicator::new(world, &universe));
     universe.has_ended.store(true, Ordering::Relaxed);

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use farside_collectives::{Buffer, Comm, Operator};
 use farside_core::Result;
+use farside_rma::Team;
 
 pub use messages::Envelope;
 pub use request::Request;
@@ -57,6 +58,19 @@ impl Communicator {
         Ok(Self::new(self.raw()?.duplicate()?, &self.universe))
     }
 
+    /// A duplicate that safety may rest on, since no rank's application has a part in it. Collective.
+    pub(crate) fn duplicate_privately(&self) -> Result<Self> {
+        Ok(Self::new(self.raw()?.duplicate_privately()?, &self.universe))
+    }
+
+    /// For each term, whether all ranks pass the same. Collective.
+    pub(crate) fn compare<const N: usize>(&self, terms: [usize; N]) -> Result<[bool; N]> {
+        // A bit that is set in both a word and its complement differs between ranks.
+        let mut seen = terms.map(|term| [term as u64, !(term as u64)]);
+        self.raw()?.combine(seen.as_flattened_mut())?;
+        Ok(seen.map(|[set, clear]| set & clear == 0))
+    }
+
     /// The ranks that pass the same `colour`, ordered by `key` and then as they are here. Collective.
     ///
     /// ```
@@ -78,7 +92,7 @@ impl Communicator {
         Self::new(raw.expect("a rank with a colour is in a part"), &self.universe)
     }
 
-    /// Ends every rank of the job at once, with this exit status.
+    /// Ends every rank of the job at once, with this exit status, or 1 in place of 0.
     pub fn abort(&self, status: i32) -> ! {
         self.universe.abort(status)
     }

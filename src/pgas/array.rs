@@ -51,7 +51,8 @@ impl<T: Pod> GlobalArray<T> {
     pub fn with_shape(comm: &Communicator, shape: [usize; 2], layout: Layout) -> Result<Self> {
         let deal = Deal::new(shape, layout, comm.size());
         let block = deal.as_ref().map_or(0, |deal| deal.block);
-        super::check_alike(comm, [shape[0], shape[1], block], "shapes or layouts")?;
+        let alike = comm.compare([shape[0], shape[1], block])?;
+        ensure!(alike == [true; 3], Arg, "the ranks' shapes or layouts differ");
         let deal = deal?;
         Ok(Self { parts: Symmetric::new(comm, deal.capacity())?, shape, deal })
     }

@@ -6,7 +6,7 @@ use std::ops::Deref;
 use std::ptr::NonNull;
 
 use bytemuck::Pod;
-use farside_core::Result;
+use farside_core::{Result, ensure};
 
 use crate::{Communicator, Passive, Window};
 
@@ -52,8 +52,8 @@ impl<T: Pod> Symmetric<T> {
     /// # Errors
     /// On every rank, if one has no memory or the ranks' lengths differ.
     pub fn new(comm: &Communicator, len: usize) -> Result<Self> {
-        let comm = comm.duplicate()?;
-        super::check_alike(&comm, [len], "lengths")?;
+        let comm = comm.duplicate_privately()?;
+        ensure!(comm.compare([len])? == [true], Arg, "the ranks' lengths differ");
         let window = NonNull::from(Box::leak(Box::new(Window::allocate(&comm, len)?)));
         // SAFETY: the box lives until the epoch has been dropped. Nobody gets `&mut` to the window
         // on any rank, so no `Local` exists, and only dynamic windows detach.

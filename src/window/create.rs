@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering;
 use bytemuck::Pod;
 use farside_collectives::Comm;
 use farside_core::{ErrorClass, Lock, Result, ensure};
-use farside_rma::{Flavour, Hints, Team, Window as Raw};
+use farside_rma::{Flavour, Hints, Window as Raw};
 
 use super::{Memory, Parts, Window};
 use crate::Communicator;
@@ -118,17 +118,15 @@ impl<T: Pod> Window<T> {
         create: impl FnOnce(&Comm) -> Result<Raw>,
     ) -> Result<Self> {
         const { assert!(size_of::<T>() != 0, "elements cannot be zero-sized") };
-        let farewell = comm.raw()?.duplicate()?;
+        let farewell = comm.duplicate_privately()?;
         comm.universe.retirees.release_finished();
 
-        // A bit that is set in both a word and its complement differs between ranks.
-        let terms = [size_of::<T>(), align_of::<T>(), flavour as usize].map(|term| term as u64);
-        let mut seen = [terms, terms.map(|term| !term)];
-        farewell.combine(seen.as_flattened_mut())?;
-        let agreed = |term: usize| seen[0][term] & seen[1][term] == 0;
-        ensure!(agreed(0) && agreed(1), Type, "the ranks' elements differ in size or alignment");
-        ensure!(agreed(2), RmaFlavor, "the ranks are creating different kinds of window");
+        let [size, alignment, kind] =
+            farewell.compare([size_of::<T>(), align_of::<T>(), flavour as usize])?;
+        ensure!(size && alignment, Type, "the ranks' elements differ in size or alignment");
+        ensure!(kind, RmaFlavor, "the ranks are creating different kinds of window");
 
+        let farewell = farewell.raw()?.clone();
         let raw = create(&farewell)?;
         comm.universe.retirees.in_use.fetch_add(1, Ordering::Relaxed);
         let job = raw.runtime().endpoint().job();

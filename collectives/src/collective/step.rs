@@ -10,7 +10,7 @@
 use std::cell::{Cell, OnceCell};
 use std::sync::Arc;
 
-use farside_core::{Error, Group, Rank, Result, error};
+use farside_core::{Error, Group, Rank, Result, ensure, error};
 
 use super::choice::Forced;
 use super::shape::{Tree, wrap};
@@ -50,6 +50,13 @@ impl<'a> Run<'a> {
     #[inline]
     pub fn result(&self) -> Result<()> {
         self.failure.get().cloned().map_or(Ok(()), Err)
+    }
+
+    /// [`Self::result`], or an error if a message was shorter than its room.
+    pub fn exact_result(&self) -> Result<()> {
+        self.result()?;
+        ensure!(!self.short.get(), Count, "the ranks are in different collective calls");
+        Ok(())
     }
 
     #[inline]

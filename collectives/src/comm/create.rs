@@ -32,7 +32,7 @@ pub(super) fn agree<T>(
         let among_some = || Stall::new(format!("the other members to begin {CREATION}"));
         parent.map_or_else(among_some, |parent| parent.stalled_collective(creation(tag)))
     });
-    run.result().map(|()| value.expect("the schedule ended"))
+    run.exact_result().map(|()| value.expect("the schedule ended"))
 }
 
 /// The id that the circle's first rank makes up.
@@ -61,7 +61,17 @@ struct Wish {
 impl Comm {
     /// The same groups, with traffic of their own. Collective.
     pub fn duplicate(&self) -> Result<Self> {
-        let id = self.collectively(async |run| self.common_id(run).await)?;
+        self.duplicate_in(Lane::Creation)
+    }
+
+    /// A [`Self::duplicate`] that matches only its like, so that no rank's application gets a part
+    /// in the result. Collective.
+    pub fn duplicate_privately(&self) -> Result<Self> {
+        self.duplicate_in(Lane::PrivateCreation)
+    }
+
+    fn duplicate_in(&self, lane: Lane) -> Result<Self> {
+        let id = self.collectively(lane, async |run| self.common_id(run).await)?;
         Ok(self.derive(id, self.group().clone(), self.remote_group().cloned()))
     }
 
@@ -71,11 +81,11 @@ impl Comm {
         let (parent, child, tag) = (self.clone(), copy.clone(), self.next_tag(Lane::Collective));
         self.check_detached(creation(tag), None)?;
         let schedule = async move {
-            let context = parent.context(Lane::Collective);
+            let context = parent.context(Lane::Creation);
             // SAFETY: the buffers are the schedule's own, and a task is polled to its end.
             let run = unsafe { Run::new(parent.engine(), context, tag, Manner::Detached) };
             child.set_id(parent.common_id(&run).await);
-            run.result().into()
+            run.exact_result().into()
         };
         // SAFETY: what the schedule captures is `Send`, and what it makes stays inside it.
         Ok((copy, unsafe { self.spawn(creation(tag), schedule) }))
@@ -89,7 +99,7 @@ impl Comm {
         let own = Wish { colour, key: key.into(), id: self.engine().fresh_id() };
         let (mut ours, mut theirs) = (vec![own; self.size()], Vec::new());
         let bytes = |wishes: &mut [Wish]| Buffer::words(bytemuck::cast_slice_mut(wishes));
-        self.collectively(async |run| {
+        self.collectively(Lane::Creation, async |run| {
             let all = bytes(&mut ours);
             let blocks = Blocks::Even(Buffer { count: all.count / self.size(), ..all });
             run.among(self.group(), self.rank()).allgather(None, blocks).await;
@@ -128,7 +138,7 @@ impl Comm {
         }
         let tag = self.next_tag(Lane::Collective);
         let _inside = self.check_blocking(creation(tag), None)?;
-        self.create_among(group, Lane::Collective, tag)
+        self.create_among(group, Lane::Creation, tag)
     }
 
     /// A communicator for the members of `group`, and collective over them alone. Calls that
@@ -163,7 +173,7 @@ impl Comm {
         let remote = self.remote_group();
         let remote =
             remote.ok_or_else(|| error!(Comm, "only an intercommunicator can be merged"))?;
-        let (ours, theirs) = self.collectively(async |run| {
+        let (ours, theirs) = self.collectively(Lane::Creation, async |run| {
             let sides = self.sides(run).expect("there is a remote group");
             let (mut ours, mut theirs) = ([high.into(), self.engine().fresh_id()], [0; 2]);
             sides.local.broadcast(Buffer::words(&mut ours), 0).await;
@@ -179,7 +189,7 @@ impl Comm {
         let meeting = leaders.bridge.map(|bridge| self.meet(bridge?));
         // The id, then the remote group's job ranks. Nothing, if the leader failed.
         let mut news = meeting.clone().and_then(Result::ok).unwrap_or_default();
-        self.collectively(async |run| {
+        self.collectively(Lane::Creation, async |run| {
             let all = run.among(self.group(), self.rank());
             let mut len = [news.len() as u64];
             all.broadcast(Buffer::words(&mut len), leaders.local).await;
@@ -235,11 +245,11 @@ impl Comm {
         ids[0].min(ids[1])
     }
 
-    /// Runs a schedule as this communicator's next collective.
-    fn collectively<T>(&self, schedule: impl AsyncFnOnce(&Run) -> T) -> Result<T> {
+    /// Runs a schedule in `lane`, as this communicator's next collective.
+    fn collectively<T>(&self, lane: Lane, schedule: impl AsyncFnOnce(&Run) -> T) -> Result<T> {
         let tag = self.next_tag(Lane::Collective);
         let _inside = self.check_blocking(creation(tag), None)?;
-        agree(self.engine(), Some(self), self.context(Lane::Collective), tag, schedule)
+        agree(self.engine(), Some(self), self.context(lane), tag, schedule)
     }
 
     fn check_subgroup(&self, group: &Group) -> Result<()> {

@@ -83,6 +83,11 @@ pub(crate) enum Lane {
     Messages,
     /// Collectives, tagged in the order they begin.
     Collective,
+    /// The creation of communicators, tagged as collectives are. A collective that another rank
+    /// makes in its place could otherwise dictate the new id.
+    Creation,
+    /// The same for communicators that the application never gets to use.
+    PrivateCreation,
     /// Persistent collectives, tagged in the order they are prepared.
     Persistent,
     /// The creation of a communicator by some of the ranks, under the application's tag.
