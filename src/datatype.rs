@@ -95,6 +95,8 @@ impl<T: Pod> Datatype<T> {
     /// # Errors
     /// If the box is not inside the array.
     pub fn subarray<const N: usize>(shape: [usize; N], part: [Range<usize>; N]) -> Result<Self> {
+        let is_ordered = part.iter().all(|range| range.start <= range.end);
+        ensure!(is_ordered, Arg, "a range of the box {part:?} ends before it starts");
         let axis = |(size, part): (usize, Range<usize>)| SubarrayAxis {
             size,
             start: part.start,

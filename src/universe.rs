@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use farside_collectives::{Engine, HOME_LEN};
 use farside_core::{Error, Result, ensure};
 use farside_rma::Runtime;
-use farside_rma::raw::{Job, Network};
+use farside_rma::raw::{Job, Network, say};
 
 use crate::Communicator;
 use crate::window::Retirees;
@@ -14,8 +14,8 @@ use crate::window::Retirees;
 /// Joins the job, runs `body` with the communicator of all ranks, and leaves the job. Collective.
 ///
 /// If `body` returns an error or panics, this rank does not wait for the others. Let the process
-/// exit then, and the launcher ends the job. Communicators and windows that outlive `body` refuse
-/// to work.
+/// exit then, and the launcher ends the job. What outlives `body` refuses any call that
+/// would need another rank's help.
 ///
 /// # Errors
 /// If the job cannot start, or if this process has joined its launcher's job before.
@@ -72,7 +72,7 @@ impl Universe {
         Ok(())
     }
 
-    /// Ends the job with this exit status.
+    /// Ends the job with this exit status, or 1 in place of 0.
     pub(crate) fn abort(&self, status: i32) -> ! {
         // There is nobody left to tell if this fails.
         let _ = std::io::Write::flush(&mut std::io::stdout());
@@ -83,7 +83,7 @@ impl Universe {
     #[cold]
     pub(crate) fn abort_while_lent(&self, cause: &Error) -> ! {
         let rank = self.runtime.endpoint().job().rank;
-        eprintln!("farside: rank {rank} cannot take back memory that it lent: {cause}");
+        say(&format!("rank {rank} cannot take back memory that it lent: {cause}"));
         self.abort(1)
     }
 }

@@ -69,7 +69,8 @@ impl<R> Drop for Request<R> {
             return;
         }
         if std::thread::panicking() || self.comm.raw().is_err() {
-            return std::mem::forget(self.conclude.take());
+            // The fabric may still write to the buffer, and to the engine's record of the transfer.
+            return std::mem::forget((self.conclude.take(), self.comm.raw.clone()));
         }
         if self.is_receive {
             self.raw.cancel().expect("a receive can be cancelled");

@@ -24,8 +24,8 @@ pub struct Messages<'env> {
 impl Communicator {
     /// Runs `body`, whose sends and receives do not wait, and then waits for them all.
     ///
-    /// If `body` fails, those that have no match yet are cancelled. If it panics while one still
-    /// needs its buffer, the job is aborted.
+    /// If `body` fails, those that still need their buffer and have no match are cancelled. If it
+    /// panics while one needs its buffer, the job is aborted.
     ///
     /// ```
     /// # use farside::Datatype;

@@ -26,7 +26,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use bytemuck::Pod;
-use farside_core::Lock;
+use farside_core::{Lock, ensure};
+use farside_rma::Flavour;
 
 use crate::universe::Universe;
 pub use epoch::{Epoch, Passive};
@@ -83,6 +84,18 @@ impl<T: Pod> Window<T> {
     #[inline(always)]
     fn raw(&self) -> &farside_rma::Window {
         &self.parts.raw
+    }
+
+    /// The window underneath, unless this rank has left the job or `target` is for another kind.
+    #[inline(always)]
+    fn raw_for(&self, target: &Target<T>) -> crate::Result<&farside_rma::Window> {
+        self.universe.check_running()?;
+        ensure!(
+            target.is_address == (self.raw().flavour() == Flavour::Dynamic),
+            RmaFlavor,
+            "a dynamic window takes an address, and any other window a rank and an index"
+        );
+        Ok(self.raw())
     }
 
     /// Names it in this rank's stall messages, reports, statistics and traces.

@@ -51,7 +51,9 @@ impl<T: Pod> Epoch<'_, T> {
             return Ok(());
         }
         // SAFETY: passed on from the caller.
-        unsafe { self.window.raw().put(buffer(&from.0, from.0.as_bytes()), to.as_bytes(&from.0)?) }
+        unsafe {
+            self.window.raw_for(to)?.put(buffer(&from.0, from.0.as_bytes()), to.as_bytes(&from.0)?)
+        }
     }
 
     /// # Safety
@@ -66,14 +68,16 @@ impl<T: Pod> Epoch<'_, T> {
         }
         // SAFETY: passed on from the caller.
         unsafe {
-            self.window.raw().get(buffer(&into.0, into.0.as_bytes()), from.as_bytes(&into.0)?)
+            self.window
+                .raw_for(from)?
+                .get(buffer(&into.0, into.0.as_bytes()), from.as_bytes(&into.0)?)
         }
     }
 
-    /// The express lane to the target, if neither side has a datatype.
+    /// The express lane to the target, if neither side has a datatype. Addresses have none.
     #[inline(always)]
     fn express(&self, local: &Items<T>, target: &Target<T>) -> Option<Express<'_>> {
-        let is_plain = local.datatype.is_none() && target.datatype.is_none();
+        let is_plain = local.datatype.is_none() && target.datatype.is_none() && !target.is_address;
         self.window.raw().express(target.rank).filter(|_| is_plain)
     }
 
@@ -128,7 +132,9 @@ impl<T: Number> Epoch<'_, T> {
         }
         let place = to.as_numbers(&from)?;
         // SAFETY: the source is borrowed during the call, and not used after it.
-        unsafe { self.window.raw().accumulate(buffer(&from, from.as_numbers()), place, op.raw()) }
+        unsafe {
+            self.window.raw_for(&to)?.accumulate(buffer(&from, from.as_numbers()), place, op.raw())
+        }
     }
 
     /// Like [`accumulate`](Self::accumulate), but also waits for the elements' former values.
@@ -187,17 +193,18 @@ impl<T: Number> Epoch<'_, T> {
     #[inline(always)]
     fn fetch_one(&self, action: Action, operands: [T; 2], at: Target<T>) -> Result<T> {
         at.check_single()?;
-        let (window, Target { rank, displacement, .. }) = (self.window.raw(), at);
+        let Target { rank, displacement, is_address, .. } = at;
         let mut old = T::zeroed();
         let (first, result) = (operands.as_ptr().cast::<u8>(), (&raw mut old).cast());
         // SAFETY: the pointers are to as many elements as each call needs, and outlive `settle`.
         let posted = unsafe {
-            if let Some(lane) = window.express(rank)
+            if let Some(lane) = self.window.raw().express(rank).filter(|_| !is_address)
                 && lane.update(action, T::ELEMENT, displacement, 1, first, result).is_some()
             {
                 lane.flush_local().unwrap_or_else(|| self.drain(rank, true));
                 return Ok(old);
             }
+            let window = self.window.raw_for(&at)?;
             match action {
                 Action::Reduce(op) => {
                     window.fetch_and_op(first, result, T::ELEMENT, rank, displacement, op)
@@ -227,7 +234,7 @@ impl<T: Number> Epoch<'_, T> {
         ensure!(operands == results, Count, "there are {operands} operands, but {results} results");
         let (origin, result) = (buffer(from, from.as_numbers()), buffer(old, old.as_numbers()));
         // SAFETY: the source is borrowed during the call, and the caller vouches for the sink.
-        unsafe { self.window.raw().get_accumulate(origin, result, at.as_numbers(old)?, op) }
+        unsafe { self.window.raw_for(at)?.get_accumulate(origin, result, at.as_numbers(old)?, op) }
     }
 }
 

@@ -59,6 +59,10 @@ pub(crate) struct Retirees {
 }
 
 impl Retirees {
+    fn retire<M>(&self, parts: ManuallyDrop<Parts<M>>) -> Result<Retiree<M>> {
+        Retiree::new(parts).inspect(|_| _ = self.in_use.fetch_sub(1, Ordering::Relaxed))
+    }
+
     pub(super) fn release_finished(&self) {
         let is_finished = |retiree: &mut Retiree<_>| retiree.barrier.is_complete();
         let finished = Vec::from_iter(self.waiting.lock().extract_if(.., is_finished));
@@ -116,10 +120,11 @@ impl<T: Pod> Window<T> {
     fn retire(self) -> Result<Retiree<Memory<T>>> {
         let window = ManuallyDrop::new(self);
         // SAFETY: the window is neither used nor dropped after its fields have been moved out.
-        let (parts, universe) = unsafe { (ptr::read(&window.parts), ptr::read(&window.universe)) };
+        let (parts, universe, _locked) = unsafe {
+            (ptr::read(&window.parts), ptr::read(&window.universe), ptr::read(&window.locked))
+        };
         universe.check_running()?;
-        universe.retirees.in_use.fetch_sub(1, Ordering::Relaxed);
-        Retiree::new(parts)
+        universe.retirees.retire(parts)
     }
 }
 
@@ -133,8 +138,7 @@ impl<T: Pod> Drop for Window<T> {
         let parts = ManuallyDrop::new(Parts { raw, farewell, memory: Box::new(memory) as _ });
         let retirees = &self.universe.retirees;
         // If this fails the window is leaked, and the next call reports the lost connection.
-        if let Ok(retiree) = Retiree::new(parts) {
-            retirees.in_use.fetch_sub(1, Ordering::Relaxed);
+        if let Ok(retiree) = retirees.retire(parts) {
             retirees.waiting.lock().push(retiree);
         }
         retirees.release_finished();

@@ -107,7 +107,7 @@ impl<T: Pod> Epoch<'_, T> {
     ) -> Result<()> {
         let (from, to) = (from.into().0, to.into());
         let (origin, place) = (buffer(&from, from.as_bytes()), to.as_bytes(&from)?);
-        let (window, flags) = (self.window.raw(), signal.signals.raw());
+        let (window, flags) = (self.window.raw_for(&to)?, signal.signals.raw());
         // SAFETY: the source is borrowed until `settle` has returned.
         self.settle(to.rank, unsafe { window.put_signal_in(flags, origin, place, signal.update) })
     }

@@ -23,6 +23,8 @@ pub struct Target<'a, T> {
     pub(super) rank: usize,
     pub(super) displacement: isize,
     pub(super) datatype: Option<&'a Datatype<T>>,
+    /// Whether the displacement is an address, as in a dynamic window, and not an index.
+    pub(super) is_address: bool,
 }
 
 impl<'a, T: Pod> Target<'a, T> {
@@ -65,7 +67,8 @@ impl<T> From<(usize, usize)> for Target<'_, T> {
     #[inline(always)]
     fn from((rank, index): (usize, usize)) -> Self {
         // A greater index is out of range either way.
-        Self { rank, displacement: index.min(isize::MAX as usize) as isize, datatype: None }
+        let displacement = index.min(isize::MAX as usize) as isize;
+        Self { rank, displacement, datatype: None, is_address: false }
     }
 }
 
@@ -79,14 +82,14 @@ impl<'a, T> From<(usize, usize, &'a Datatype<T>)> for Target<'a, T> {
 impl<T> From<Address<T>> for Target<'_, T> {
     #[inline(always)]
     fn from(address: Address<T>) -> Self {
-        (address.rank, address.byte).into()
+        Self { is_address: true, ..(address.rank, address.byte).into() }
     }
 }
 
 impl<'a, T> From<(Address<T>, &'a Datatype<T>)> for Target<'a, T> {
     #[inline(always)]
     fn from((address, datatype): (Address<T>, &'a Datatype<T>)) -> Self {
-        (address.rank, address.byte, datatype).into()
+        Self { datatype: Some(datatype), ..address.into() }
     }
 }
 
