@@ -6,6 +6,7 @@ mod choice;
 mod describe;
 mod gather;
 mod inter;
+mod kept;
 mod nodes;
 mod reduce;
 mod shape;
@@ -21,9 +22,9 @@ use smallvec::SmallVec;
 pub use choice::ALGORITHMS;
 pub(crate) use choice::Forced;
 use choice::Stages;
-use describe::Kept;
 pub use describe::{Blocks, Collective, Edge, Reduction, Root};
 pub(crate) use inter::Sides;
+use kept::Kept;
 pub(crate) use nodes::Nodes;
 use reduce::Fold;
 pub(crate) use step::{Circle, Run};
@@ -47,6 +48,17 @@ impl Comm {
     pub unsafe fn run(&self, collective: &Collective) -> Result<()> {
         // SAFETY: passed on from the caller.
         unsafe { self.run_as(collective.name(), collective) }
+    }
+
+    /// [`Self::run`] for a caller whose other threads may free the datatypes once it has begun.
+    ///
+    /// # Safety
+    /// As for [`Self::run`].
+    #[inline]
+    pub unsafe fn run_keeping(&self, collective: &Collective) -> Result<()> {
+        let kept = Kept::is_needed_for(collective).then(|| Box::new(Kept::new(collective)));
+        // SAFETY: passed on from the caller.
+        unsafe { self.run(kept.as_deref().map_or(collective, Kept::get)) }
     }
 
     /// [`Self::run`] as a part of what the user knows by this name.

@@ -1,8 +1,8 @@
 //! Messages between job ranks: channels, flow control and matching.
 //!
 //! No lock covers more than one channel, one peer or a sixteenth of the contexts. They nest in this
-//! order: a channel's reader, a list of chores, and then one of a matcher, a peer's incoming side
-//! or its outgoing side.
+//! order: a channel's reader; the lists of tasks, of fetches and of backlogged peers; and then one
+//! of a matcher, a peer's incoming side or its outgoing side.
 
 mod biased_lock;
 mod envelope;

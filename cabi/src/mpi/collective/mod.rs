@@ -24,7 +24,7 @@ impl Form {
         let comm = handle.share()?;
         match self {
             // SAFETY: the program's buffers are valid during the call.
-            Self::Blocking => Ok(unsafe { comm.core.run(what) }?),
+            Self::Blocking => Ok(unsafe { comm.core.run_keeping(what) }?),
             Self::Nonblocking(request) => {
                 // SAFETY: the program keeps the buffers valid until the request completes.
                 let started = unsafe { comm.core.start(what) }?;
