@@ -3,13 +3,13 @@
 //! The first user starts it and the last one ends it. A launcher lets a process join its job only
 //! once, so an interface that may start again keeps the runtime until the process exits.
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
 use std::sync::{Arc, OnceLock};
 
 use farside_collectives::{Comm, Engine, HOME_LEN};
 use farside_core::{Result, Settings, ensure, error};
 use farside_rma::Runtime;
-use farside_rma::raw::Endpoint;
+use farside_rma::raw::{Endpoint, say};
 use parking_lot::Mutex;
 
 pub struct Process {
@@ -86,9 +86,11 @@ pub fn release() -> Result<()> {
 
 /// Puts off the end of the runtime until the process exits. Only a user may call it.
 pub fn keep_until_exit() {
-    /// With users left the job has failed, which the launcher sees.
-    extern "C" fn end_if_unused() {
-        let Some(process) = PROCESS.get().filter(|it| it.id == std::process::id()) else { return };
+    /// With users left, or a bad status, the job has failed. The launcher sees that only if this
+    /// process does not wait for the others.
+    extern "C" fn end_if_unused(status: c_int, _: *mut c_void) {
+        let is_well = |process: &&Process| status == 0 && process.id == std::process::id();
+        let Some(process) = PROCESS.get().filter(is_well) else { return };
         let mut usage = USAGE.lock();
         // A later exit handler may be the one that releases the last user.
         usage.is_kept = false;
@@ -97,21 +99,26 @@ pub fn keep_until_exit() {
         }
     }
     let mut usage = USAGE.lock();
-    // SAFETY: the handler takes no arguments and does not unwind.
-    usage.is_kept = usage.is_kept || unsafe { libc::atexit(end_if_unused) } == 0;
+    usage.is_kept = usage.is_kept || on_exit(end_if_unused, std::ptr::null_mut()) == 0;
 }
 
-/// Says why, and ends the whole job with this exit status.
+// SAFETY: this is glibc's declaration, and it only stores its arguments.
+unsafe extern "C" {
+    /// As `atexit`, but the handler is given the exit status.
+    pub safe fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void)
+    -> c_int;
+}
+
+/// Says why, and ends the whole job with this exit status, or 1 if that would read as success.
 pub fn abort(status: c_int, reason: &str) -> ! {
     // SAFETY: a null stream asks for all of them to be flushed.
     unsafe { libc::fflush(std::ptr::null_mut()) };
-    // An exit status has 8 bits, and a failure must not become a success.
-    let status = if status != 0 && status as u8 == 0 { 1 } else { status };
+    let status = if status as u8 == 0 { 1 } else { status };
     let Some(process) = PROCESS.get() else {
-        eprintln!("farside: {reason}");
+        say(reason);
         // SAFETY: it only ends the process. Exit handlers might call the library again.
         unsafe { libc::_exit(status) }
     };
-    eprintln!("farside: rank {}: {reason}", process.world.rank());
+    say(&format!("rank {}: {reason}", process.world.rank()));
     process.engine.runtime().abort(status)
 }

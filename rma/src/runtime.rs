@@ -7,7 +7,7 @@ use farside_fabrics::endpoint::Endpoint;
 use farside_fabrics::launch::Launcher;
 use farside_fabrics::net::{self, Network};
 use farside_fabrics::shm::remote_fence;
-use farside_fabrics::{Job, launch, log};
+use farside_fabrics::{Job, launch, log, say};
 
 use crate::check::Checker;
 use crate::directory::Directory;
@@ -36,7 +36,7 @@ impl Runtime {
         if launcher.rank() == 0 {
             let unknown = |(name, _): (String, _)| settings::warn_if_unknown(&name);
             for warning in settings::environment().filter_map(unknown) {
-                eprintln!("farside: {warning}");
+                say(&warning);
             }
         }
         let settings = Settings::from_env()?;

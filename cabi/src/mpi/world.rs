@@ -3,11 +3,12 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use farside_rma::raw::say;
 use rustix::thread::{Pid, gettid};
 
 use super::comm::Comm;
 use super::prelude::*;
-use super::window::Win;
+use super::window::{Win, express};
 use super::{attribute, handle};
 use crate::runtime;
 
@@ -72,16 +73,23 @@ pub fn MPI_Finalize() -> Result<()> {
     MPI_COMM_WORLD.remove()?;
     FINALIZED.store(true, Ordering::Relaxed);
     report_leaks()?;
-    invalidate(|comm: &Comm| comm.session);
-    invalidate(|win: &Win| win.session);
+    world_models(|comm: &Comm| comm.session).for_each(invalidate);
+    for window in world_models(|win: &Win| win.session) {
+        express::close(window);
+        invalidate(window);
+    }
     Ok(runtime::release()?)
 }
 
-/// Makes the world model's handles stale, so that a late call fails and does not wait for ranks
-/// that have gone. The objects stay, since the program may still use a window's memory.
-fn invalidate<T: Object>(session: fn(&T) -> MPI_Session) {
-    let is_ours = |handle: &Handle<T>| handle.get().is_ok_and(|it| session(it) == MPI_SESSION_NULL);
-    Handle::all().filter(is_ours).map(Handle::remove).for_each(std::mem::forget);
+/// The handles that belong to no session.
+fn world_models<T: Object>(session: fn(&T) -> MPI_Session) -> impl Iterator<Item = Handle<T>> {
+    Handle::all().filter(move |handle| handle.get().is_ok_and(|it| session(it) == MPI_SESSION_NULL))
+}
+
+/// Makes a handle stale, so that a late call fails and does not wait for ranks that have gone. The
+/// object stays, since the program may still use a window's memory.
+fn invalidate<T: Object>(handle: Handle<T>) {
+    std::mem::forget(handle.remove());
 }
 
 /// Lists the handles that are alive, if the setting asks and the last user of MPI has just gone.
@@ -92,7 +100,7 @@ pub fn report_leaks() -> Result<()> {
         && is_last()
         && let Some(handles) = handle::census()
     {
-        eprintln!("farside: rank {} did not free {handles}", process.world.rank());
+        say(&format!("rank {} did not free {handles}", process.world.rank()));
     }
     Ok(())
 }

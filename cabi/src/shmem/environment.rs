@@ -1,9 +1,11 @@
 //! The standard's environment variables.
 
 use std::env;
+use std::io::{Write, stdout};
 
 use farside_core::error;
 use farside_rma::Heap;
+use farside_rma::raw::say;
 
 use super::constants::{MAJOR_VERSION, MINOR_VERSION};
 use super::prelude::*;
@@ -43,13 +45,13 @@ impl Environment {
         let (wanted, capacity) = (self.symmetric_size, heap.capacity());
         let wants_help = variable("INFO").is_some();
         if pe == 0 && (wants_help || variable("VERSION").is_some()) {
-            println!("{NAME}, OpenSHMEM {MAJOR_VERSION}.{MINOR_VERSION}");
+            _ = writeln!(stdout(), "{NAME}, OpenSHMEM {MAJOR_VERSION}.{MINOR_VERSION}");
         }
         if pe == 0 && wants_help {
-            println!("{HELP}");
+            _ = writeln!(stdout(), "{HELP}");
         }
         if self.debug {
-            eprintln!("farside: rank {pe}: the symmetric heap can grow to {capacity} bytes");
+            say(&format!("rank {pe}: the symmetric heap can grow to {capacity} bytes"));
         }
         ensure!(
             wanted <= capacity,

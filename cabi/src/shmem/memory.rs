@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::ptr::null_mut;
 
 use farside_core::ErrorClass;
+use farside_rma::raw::say;
 
 use super::prelude::*;
 
@@ -49,7 +50,7 @@ fn null_if_exhausted(call: Call, allocated: Result<*mut u8>) -> *mut u8 {
         Err(cause) if cause.class() == ErrorClass::NoMem => {
             let library = call.library();
             if library.environment.debug {
-                eprintln!("farside: rank {}: {}: {cause}", library.world.rank(), call.name);
+                say(&format!("rank {}: {}: {cause}", library.world.rank(), call.name));
             }
             null_mut()
         }

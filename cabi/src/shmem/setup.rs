@@ -81,16 +81,12 @@ impl Library {
 
 /// Returns the thread level. Every level runs the same thread-safe code.
 fn initialize(call: Call, requested: c_int) -> c_int {
-    unsafe extern "C" {
-        safe fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void)
-        -> c_int;
-    }
     static AT_EXIT: Once = Once::new();
 
     let (users, level) = &mut *USAGE.lock();
     if *users == 0 {
         LIBRARY.store(Box::into_raw(Box::new(call.check(Library::start()))), Ordering::Release);
-        AT_EXIT.call_once(|| _ = on_exit(finalize_at_exit, null_mut()));
+        AT_EXIT.call_once(|| _ = runtime::on_exit(finalize_at_exit, null_mut()));
         *level = constants::THREAD_SINGLE;
     }
     *users += 1;

@@ -37,7 +37,7 @@ pub(super) fn open(win: MPI_Win, core: &Window) {
     }
 }
 
-pub(super) fn close(win: MPI_Win) {
+pub fn close(win: MPI_Win) {
     let entry = entry(win);
     if entry.handle.compare_exchange(win.raw(), 0, Ordering::Relaxed, Ordering::Relaxed).is_ok() {
         entry.core.store(null_mut(), Ordering::Release);
