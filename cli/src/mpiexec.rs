@@ -75,8 +75,7 @@ pub fn main(arguments: Vec<OsString>) -> Result {
         Some(("V" | "version", _)) => return answer(format!("mpiexec (Farside) {VERSION}")),
         _ => {}
     }
-    let timeout = env::var("MPIEXEC_TIMEOUT").ok().and_then(|text| run::parse_seconds(&text).ok());
-    let mut options = Options { timeout, ..Options::default() };
+    let mut options = Options { timeout: inherited_timeout()?, ..Options::default() };
     let programs = arguments.split(|word| word == ":").map(|words| parse(words, &mut options));
     let programs = programs.collect::<Result<Vec<_>>>()?;
 
@@ -84,6 +83,19 @@ pub fn main(arguments: Vec<OsString>) -> Result {
     let (ranks, first) = programs.next().expect("a split has at least one part");
     let job = programs.fold(Job::new(ranks, first), |job, (ranks, next)| job.and(ranks, next));
     run::launch(job.bind(!options.unbound).label(options.label), options.timeout)
+}
+
+/// As in MPICH, a number that is not positive means none.
+fn inherited_timeout() -> Result<Option<Duration>> {
+    let text = env::var("MPIEXEC_TIMEOUT").unwrap_or_default();
+    match text.trim() {
+        text if text.is_empty() || text.parse().is_ok_and(|seconds: f64| seconds <= 0.0) => {
+            Ok(None)
+        }
+        text => {
+            Ok(Some(run::parse_seconds(text).map_err(|why| format!("MPIEXEC_TIMEOUT: {why}"))?))
+        }
+    }
 }
 
 impl Program {
@@ -108,6 +120,9 @@ fn parse(words: &[OsString], options: &mut Options) -> Result<Program> {
     let mut words = words.iter().map(OsString::as_os_str);
     program.path = loop {
         let word = words.next().ok_or("no program to run; see `mpiexec --help`")?;
+        if word == "--" {
+            break words.next().ok_or("no program follows `--`")?.into();
+        }
         let Some((name, mut attached)) = option(word) else { break word.into() };
         let mut value =
             || attached.take().or_else(|| words.next()).ok_or("a value is missing".into());
@@ -148,7 +163,6 @@ fn apply<'a>(
             .lines()
             .filter_map(|line| line.split('#').next()?.split_whitespace().next())
             .try_for_each(ensure_local)?,
-        "" => {}
         _ => {
             let known = WITHOUT_EFFECT.iter().find(|(known, _)| *known == name);
             let &(_, values) = known.ok_or("unknown option; see `mpiexec --help`")?;

@@ -31,10 +31,11 @@ impl Hints {
         hints
     }
 
-    /// Takes the well-formed values of known keys.
+    /// Takes the well-formed values of known keys, in any letter case.
     pub fn update(&self, info: &Info) {
         for hint in self.known {
-            if let Some(value) = info.get(hint.key).filter(|value| (hint.accepts)(value)) {
+            let value = info.get(hint.key).map(|value| value.to_ascii_lowercase());
+            if let Some(value) = value.filter(|value| (hint.accepts)(value)) {
                 self.given.set(hint.key, value);
             }
         }

@@ -1,7 +1,9 @@
 //! Handles of teams and contexts: small numbers, so that a bad one is found without following it.
+//!
+//! Above the number, a handle counts the objects that had it before. So a stale one names nothing.
 
 use std::marker::PhantomData;
-use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 
 use farside_core::PeerTable;
 use parking_lot::Mutex;
@@ -42,10 +44,19 @@ impl<T> PartialEq for Handle<T> {
 
 /// Objects by handle. A look-up takes no lock.
 pub struct Table<T> {
-    /// Release and Acquire: whoever finds an object sees all of it.
-    slots: PeerTable<AtomicPtr<T>>,
-    /// The last number given out, and those that have come back.
+    slots: PeerTable<Slot<T>>,
+    /// The last number given out, and the next handles for those that have come back.
     numbers: Mutex<(usize, Vec<usize>)>,
+}
+
+/// What a handle grows by each time that its number is used again.
+const GENERATION: usize = 1 << 32;
+
+struct Slot<T> {
+    /// The last one given out. Relaxed: whoever has it was given it after the store.
+    handle: AtomicUsize,
+    /// Release and Acquire: whoever finds an object sees all of it.
+    object: AtomicPtr<T>,
 }
 
 impl<T: Send + Sync> Table<T> {
@@ -55,25 +66,33 @@ impl<T: Send + Sync> Table<T> {
 
     pub fn insert(&self, object: T) -> Handle<T> {
         let (last, spare) = &mut *self.numbers.lock();
-        let number = spare.pop().unwrap_or(*last + 1);
-        *last = number.max(*last);
-        let slot = self.slots.get_or_insert(number, AtomicPtr::default);
-        slot.store(Box::into_raw(Box::new(object)), Ordering::Release);
-        Handle(number, PhantomData)
+        let handle = spare.pop().unwrap_or(*last + 1);
+        *last = (handle % GENERATION).max(*last);
+        let vacant = || Slot { handle: 0.into(), object: AtomicPtr::default() };
+        let slot = self.slots.get_or_insert(handle % GENERATION, vacant);
+        slot.handle.store(handle, Ordering::Relaxed);
+        slot.object.store(Box::into_raw(Box::new(object)), Ordering::Release);
+        Handle(handle, PhantomData)
+    }
+
+    #[inline(always)]
+    fn object(&self, Handle(handle, _): Handle<T>) -> Option<&AtomicPtr<T>> {
+        let slot = self.slots.get(handle % GENERATION)?;
+        (slot.handle.load(Ordering::Relaxed) == handle).then_some(&slot.object)
     }
 
     #[inline(always)]
     pub fn get(&self, handle: Handle<T>) -> Option<&T> {
         // SAFETY: a slot holds null or a box, and `remove` promises that this is not in use.
-        unsafe { self.slots.get(handle.0)?.load(Ordering::Acquire).as_ref() }
+        unsafe { self.object(handle)?.load(Ordering::Acquire).as_ref() }
     }
 
     /// # Safety
     /// No thread is using the object, as the standard demands of one that is being destroyed.
     pub unsafe fn remove(&self, handle: Handle<T>) -> Option<Box<T>> {
-        let object = self.slots.get(handle.0)?.swap(std::ptr::null_mut(), Ordering::Acquire);
+        let object = self.object(handle)?.swap(std::ptr::null_mut(), Ordering::Acquire);
         (!object.is_null()).then(|| {
-            self.numbers.lock().1.push(handle.0);
+            self.numbers.lock().1.push(handle.0.wrapping_add(GENERATION));
             // SAFETY: it came from `insert`, and the swap made it ours alone.
             unsafe { Box::from_raw(object) }
         })
@@ -82,7 +101,7 @@ impl<T: Send + Sync> Table<T> {
 
 impl<T> Drop for Table<T> {
     fn drop(&mut self) {
-        let objects = self.slots.iter().map(|(_, slot)| slot.load(Ordering::Acquire));
+        let objects = self.slots.iter().map(|(_, slot)| slot.object.load(Ordering::Acquire));
         // SAFETY: each came from `insert`, and nothing borrows the table any more.
         objects.filter(|it| !it.is_null()).for_each(|it| drop(unsafe { Box::from_raw(it) }));
     }

@@ -81,7 +81,6 @@ impl Watch {
         (0..self.count).filter(|&index| self.is_included(index))
     }
 
-    /// The bits of a variable, if they meet its condition. The load acquires what came before them.
     /// The bits of a variable and of its bound.
     #[inline]
     fn read(&self, index: usize) -> (u64, u64) {
@@ -95,6 +94,7 @@ impl Watch {
         }
     }
 
+    /// The bits of a variable, if they meet its condition. The load acquires what came before them.
     fn look(&self, index: usize) -> Option<u64> {
         let (width, (seen, bound)) = (self.element.width(), self.read(index));
         // With the sign bit flipped, signed numbers compare as unsigned ones do.

@@ -40,6 +40,14 @@ fn element(handle: MPI_Datatype) -> Result<Element> {
     element.ok_or_else(|| error!(MPI_ERR_TYPE, "the call needs a predefined datatype"))
 }
 
+/// Checks the addresses of single elements. The window refuses null ones.
+#[inline(always)]
+fn check_elements(addresses: &[*const u8]) -> Result<()> {
+    let is_in_place = addresses.iter().any(|&address| address == MPI_IN_PLACE);
+    ensure!(!is_in_place, MPI_ERR_BUFFER, "this buffer cannot be MPI_IN_PLACE");
+    Ok(())
+}
+
 #[inline(always)]
 pub fn MPI_Put(
     origin: *const u8,
@@ -138,6 +146,7 @@ pub fn MPI_Fetch_and_op(
 ) -> Result<()> {
     let (win, op, element) = (win.get()?, op.predefined()?, element(datatype)?);
     let Some(rank) = peer(rank)? else { return win.check_null_access() };
+    check_elements(&[if op == Op::NoOp { result } else { origin }, result])?;
     // SAFETY: the program leaves its buffers alone until the operation has completed locally.
     Ok(unsafe { win.core.fetch_and_op(origin, result, element, rank, displacement, op) }?)
 }
@@ -154,6 +163,7 @@ pub fn MPI_Compare_and_swap(
 ) -> Result<()> {
     let (win, element) = (win.get()?, element(datatype)?);
     let Some(rank) = peer(rank)? else { return win.check_null_access() };
+    check_elements(&[new, expected, result])?;
     // SAFETY: the program leaves its buffers alone until the operation has completed locally.
     Ok(unsafe { win.core.compare_and_swap(new, expected, result, element, rank, displacement) }?)
 }
