@@ -5,6 +5,7 @@
 pub mod arch;
 pub mod datatype;
 mod error;
+mod free_list;
 mod group;
 pub mod host;
 mod lock;
@@ -15,6 +16,7 @@ pub mod settings;
 pub mod words;
 
 pub use error::{Error, ErrorClass, Result};
+pub use free_list::FreeList;
 pub use group::{Group, IndexRange, Similarity};
 pub use lock::{Guard, Lock};
 pub use peer_table::PeerTable;

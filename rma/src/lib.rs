@@ -22,7 +22,7 @@ pub use atomics::route::{Action, Executor, Route, route};
 pub use check::{Checker, Gathering, Inside, Series};
 pub use epoch::{FenceHints, LockKind, Request};
 pub use express::Express;
-pub use heap::{Finish, Heap, HeapSignal, Strides};
+pub use heap::{Finish, Heap, HeapSignal, QueueLock, Strides};
 pub use record::{Recorder, Records, Table, Timeline, TraceWriter};
 pub use runtime::{BUILD, Runtime};
 pub use signal::{Comparison, Signal};

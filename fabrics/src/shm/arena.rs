@@ -6,13 +6,12 @@ use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
-use farside_core::{Result, ensure, error};
+use farside_core::{FreeList, Result, ensure, error};
 use parking_lot::Mutex;
 use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, fstat, ftruncate, memfd_create};
 use rustix::io::retry_on_intr;
 use rustix::param::page_size;
 
-use super::free_list::FreeList;
 use super::headroom::Headroom;
 use super::segments::{self, Segments};
 

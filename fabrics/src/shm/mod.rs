@@ -5,7 +5,6 @@
 
 mod arena;
 mod cross_memory;
-mod free_list;
 mod headroom;
 mod mailbox;
 mod neighbour;
@@ -32,7 +31,6 @@ use arena::Arena;
 pub use arena::Block;
 use cross_memory::CrossMemory;
 pub(crate) use cross_memory::Direction;
-pub use free_list::FreeList;
 use neighbour::{Card, Lobby, Neighbour};
 use split::Split;
 pub(crate) use tray::Tray;

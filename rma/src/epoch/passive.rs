@@ -82,6 +82,11 @@ impl Window {
         lent.try_for_each(|(_, target)| self.open(target))
     }
 
+    /// Puts a new window into the unchecked epoch that it will never leave.
+    pub(crate) fn open_for_good(&self) {
+        self.epochs.set_mode(Mode::LockAllUnchecked);
+    }
+
     /// Completes all operations and ends the epoch that [`Self::lock_all`] began.
     pub fn unlock_all(&self) -> Result<()> {
         let _timed = self.time("unlock_all", None);

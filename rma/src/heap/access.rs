@@ -171,7 +171,7 @@ impl Heap {
     /// # Safety
     /// The operands are valid for one element, and the result stays so until `finish`.
     #[inline(always)]
-    unsafe fn update(
+    pub(super) unsafe fn update(
         &self,
         update: Update,
         at: *mut u8,

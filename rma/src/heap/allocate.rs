@@ -5,8 +5,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering;
 
 use farside_core::arch::copy_racy;
-use farside_core::{Result, ensure, error};
-use farside_fabrics::shm::FreeList;
+use farside_core::{FreeList, Result, ensure, error};
 
 use super::{Heap, chunks};
 use crate::Team;
@@ -141,7 +140,7 @@ impl Heap {
         for offsets in fresh.into_iter().map(chunks::offsets) {
             // The failure may have come before this chunk was attached.
             let _ = self.window.detach(self.address(offsets.start));
-            self.reservation.decommit(self.in_reservation(offsets));
+            self.reservation.block.decommit(self.in_reservation(offsets));
         }
         taken.into_iter().for_each(|offsets| allocator.give_back(offsets));
         settled
@@ -151,7 +150,7 @@ impl Heap {
         let Some((&first, &last)) = fresh.first().zip(fresh.last()) else { return Ok(()) };
         // In one call, so that too large a request fails before it has taken anything.
         let all = chunks::offsets(first).start..chunks::offsets(last).end;
-        self.reservation.commit(self.in_reservation(all))?;
+        self.reservation.block.commit(self.in_reservation(all))?;
         fresh.iter().map(|&chunk| chunks::offsets(chunk)).try_for_each(|offsets| {
             // SAFETY: the heap keeps the reservation until no rank uses the window.
             unsafe { self.window.attach(self.address(offsets.start), offsets.len()) }
@@ -160,7 +159,7 @@ impl Heap {
     }
 
     fn in_reservation(&self, offsets: Range<usize>) -> Range<usize> {
-        let skew = self.base - self.reservation.start().addr();
+        let skew = self.base - self.reservation.block.start().addr();
         offsets.start + skew..offsets.end + skew
     }
 }

@@ -8,6 +8,7 @@
 mod access;
 mod allocate;
 mod chunks;
+mod lock;
 mod observe;
 mod peer;
 mod quiet;
@@ -25,6 +26,7 @@ use rustix::process::{Resource, getrlimit};
 use crate::{Hints, Team, Window};
 pub use access::{Finish, HeapSignal};
 use allocate::{Allocator, agree};
+pub use lock::QueueLock;
 use peer::{Card, Peer};
 use quiet::Unflushed;
 pub use strided::Strides;
@@ -50,9 +52,14 @@ pub struct Heap {
     /// Holds each rank's [`Card`].
     cards: Window,
     _exposure: Exposure,
+    /// Last, so that it is no longer registered or served when it goes.
+    reservation: Reservation,
+}
+
+/// Kept for ever unless all ranks free the heap, since the others may still write to it.
+struct Reservation {
+    block: ManuallyDrop<Block>,
     freed: AtomicBool,
-    /// Kept for ever unless all ranks free the heap, since the others may still write to it.
-    reservation: ManuallyDrop<Block>,
 }
 
 impl Heap {
@@ -90,7 +97,8 @@ impl Heap {
                 // SAFETY: passed on from the caller.
                 unsafe { window.attach(start, segment.len()) }?;
             }
-            window.lock_all(true).and(cards.lock_all(true))?;
+            window.open_for_good();
+            cards.open_for_good();
             Ok((reservation, exposure, start.expose_provenance()))
         });
         // Each size is one bit, so the lowest bit of all is the least.
@@ -109,8 +117,7 @@ impl Heap {
             window,
             cards,
             _exposure: exposure,
-            freed: false.into(),
-            reservation: ManuallyDrop::new(reservation),
+            reservation: Reservation { block: ManuallyDrop::new(reservation), freed: false.into() },
         })
     }
 
@@ -152,7 +159,7 @@ impl Heap {
             self.cards.release_on_drop();
         }
         // Relaxed: only `drop` reads it, through `&mut`.
-        self.freed.store(true, Ordering::Relaxed);
+        self.reservation.freed.store(true, Ordering::Relaxed);
     }
 
     #[inline(always)]
@@ -161,11 +168,11 @@ impl Heap {
     }
 }
 
-impl Drop for Heap {
+impl Drop for Reservation {
     fn drop(&mut self) {
         if *self.freed.get_mut() {
             // SAFETY: the field is not used again, and no rank reaches the memory any more.
-            unsafe { ManuallyDrop::drop(&mut self.reservation) };
+            unsafe { ManuallyDrop::drop(&mut self.block) };
         }
     }
 }

@@ -52,7 +52,7 @@ impl FreeList {
     }
 
     /// Every free range.
-    pub(super) fn ranges(&self) -> impl Iterator<Item = Range<usize>> {
+    pub fn ranges(&self) -> impl Iterator<Item = Range<usize>> {
         self.by_start.iter().map(|(&start, &end)| start..end)
     }
 
