@@ -120,18 +120,26 @@ impl Window {
             place.rank
         );
         let in_order = target.synchronous && word.target.synchronous;
-        let block = one_block(origin, place).filter(|_| !in_order && !self.observed);
+        let block = one_block(origin, place).filter(|_| !in_order && self.check.is_none());
         if let Some((start, _, len)) = block.filter(|&(start, _, len)| len != 0 && !start.is_null())
         {
             let mut walk = self.walk(target, place, place.datatype.layout(), 1)?;
-            let posted = walk.advance(len, |mut section, before| {
-                let (area, start) = (section.area, start.wrapping_add(before));
-                section.for_each_block(section.len, |offset, len| {
-                    let from = &[Piece { start, len }];
-                    // SAFETY: the caller vouches for the origin. A contiguous section is one block.
-                    unsafe { self.endpoint().put_ahead_of(word.area(), area, offset, from, None) }
+            let mut post = || {
+                walk.advance(len, |mut section, before| {
+                    let (area, start) = (section.area, start.wrapping_add(before));
+                    section.for_each_block(section.len, |offset, len| {
+                        let from = &[Piece { start, len }];
+                        // SAFETY: the caller vouches for the origin. A contiguous section is one block.
+                        unsafe {
+                            self.endpoint().put_ahead_of(word.area(), area, offset, from, None)
+                        }
+                    })
                 })
-            });
+            };
+            let posted = match self.observed {
+                true => self.record(Traffic::new(Effect::PUT, None, place, len), post),
+                false => post(),
+            };
             if len > ALWAYS_COPIED {
                 target.note_borrowing();
             }

@@ -83,6 +83,7 @@ pub(super) struct Collectives {
     awaited: BTreeMap<(Series, u64), (Call, usize)>,
     /// The number of our last call in each series, the latest first.
     entered: VecDeque<(Series, u64)>,
+    has_forgotten: bool,
     first_thread: Option<ThreadId>,
     /// With several threads, another may yet make the call that a rank seems to have skipped.
     has_threads: bool,
@@ -102,6 +103,7 @@ impl Collectives {
             self.entered.remove(at);
         }
         self.entered.push_front((call.series, call.number));
+        self.has_forgotten |= self.entered.len() > MOST_SERIES;
         self.entered.truncate(MOST_SERIES);
 
         let thread = thread::current().id();
@@ -112,8 +114,10 @@ impl Collectives {
         });
     }
 
+    /// Whether it may have, as far as is remembered.
     fn has_entered(&self, call: &Call) -> bool {
-        self.entered.iter().any(|&(series, number)| series == call.series && number >= call.number)
+        let last = self.entered.iter().find(|it| it.0 == call.series);
+        last.map_or(self.has_forgotten, |&(_, number)| number >= call.number)
     }
 }
 
@@ -237,5 +241,27 @@ impl Query for Whereabouts {
         let Blocked { call, groups, .. } = collectives.blocked.as_ref()?;
         let needs_asker = groups.iter().any(|group| group.contains(asker));
         (needs_asker && !collectives.has_entered(&self.wanted)).then(|| call.clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_call_that_is_forgotten_does_not_count_as_skipped() {
+        let call = |id, number| Call {
+            series: Series::context(id),
+            number,
+            rank: 0,
+            what: String::new(),
+            root: None,
+            site: 0,
+        };
+        let mut collectives = Collectives::default();
+        collectives.note(&call(0, 0), &[], false);
+        assert!(!collectives.has_entered(&call(1, 0)));
+        (1..=MOST_SERIES as u64).for_each(|id| collectives.note(&call(id, 0), &[], false));
+        assert!(collectives.has_entered(&call(0, 0)) && !collectives.has_entered(&call(1, 1)));
     }
 }

@@ -12,6 +12,7 @@ mod buffer;
 mod clock;
 mod codec;
 mod collective;
+mod frames;
 mod operation;
 mod order;
 mod python;
