@@ -110,7 +110,7 @@ settings! {
         "The file to which rank 0 writes a timeline of all ranks at the end, for Perfetto.";
     log: LogFilter, "FARSIDE_LOG", "off",
         "Which of the library's events to print, each marked with its rank.";
-    stall_warning: Delay, "FARSIDE_STALL_WARNING", "60s",
+    stall_warning: Delay, "FARSIDE_STALL_WARNING", "5min",
         "How long a call waits before it says what for, and on whom. It goes on waiting.";
 }
 
