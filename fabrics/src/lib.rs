@@ -6,8 +6,10 @@ pub mod contract;
 pub mod endpoint;
 mod job;
 pub mod launch;
+mod library;
 mod log;
 pub mod net;
+mod shield;
 pub mod shm;
 #[cfg(feature = "sim")]
 pub mod sim;

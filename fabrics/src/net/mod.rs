@@ -5,9 +5,9 @@
 mod choice;
 #[cfg(test)]
 mod layout;
-mod library;
 mod memlock;
 mod ofi;
+mod pages;
 mod serial;
 mod sleeper;
 mod staging;

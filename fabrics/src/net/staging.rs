@@ -1,11 +1,11 @@
 //! Registered buffers, through which unregistered memory reaches a device.
 
-use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
-use farside_core::{Result, error};
+use farside_core::Result;
 use parking_lot::Mutex;
-use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
+
+use super::pages::Pages;
 
 /// Buffers of one size. They are made and registered a slab at a time, when first needed, so a
 /// rank pins only what its traffic uses. `R` is a backend's registration, undone by dropping it.
@@ -48,8 +48,9 @@ impl<R> Pool<R> {
     ) -> Result<Option<Buffer<R>>> {
         let mut shelf = self.shelf.lock();
         if shelf.free.is_empty() && shelf.slabs < shelf.max_slabs {
-            let pages = Pages::new(self.size * self.per_slab)?;
-            let registration = match register(pages.start(), pages.len) {
+            let len = self.size * self.per_slab;
+            let pages = Pages::new(len)?;
+            let registration = match register(pages.start(), len) {
                 // The buffers that are out will come back.
                 Err(_) if shelf.slabs > 0 => return Ok(None),
                 registration => registration?,
@@ -91,40 +92,10 @@ impl<R> Drop for Buffer<R> {
     }
 }
 
-/// Zeroed pages that share nothing with the application's heap.
-pub(super) struct Pages {
-    start: NonNull<u8>,
-    len: usize,
-}
-
-// SAFETY: `Pages` owns its mapping and hands out only raw pointers into it.
-unsafe impl Send for Pages {}
-// SAFETY: as above.
-unsafe impl Sync for Pages {}
-
-impl Pages {
-    pub(super) fn new(len: usize) -> Result<Self> {
-        let access = ProtFlags::READ | ProtFlags::WRITE;
-        // SAFETY: the kernel chooses the address, so nothing is replaced.
-        let start = unsafe { mmap_anonymous(ptr::null_mut(), len, access, MapFlags::PRIVATE) }
-            .map_err(|cause| error!(NoMem, "cannot map {len} bytes of buffers: {cause}"))?;
-        Ok(Self { start: NonNull::new(start.cast()).expect("a mapping is not null"), len })
-    }
-
-    pub(super) fn start(&self) -> *mut u8 {
-        self.start.as_ptr()
-    }
-}
-
-impl Drop for Pages {
-    fn drop(&mut self) {
-        // SAFETY: this is our whole mapping, and whoever used it has let go.
-        let _ = unsafe { munmap(self.start().cast(), self.len) };
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use farside_core::error;
+
     use super::*;
 
     #[test]

@@ -7,14 +7,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::{fs, ptr, slice};
 
 use farside_core::{Rank, Result, ensure, error};
-use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
 
 use super::{Launcher, Placement};
+use crate::library::Library;
 
 const LIBRARY: &str = "libpmix.so.2";
 
 pub struct Pmix {
-    pmix: sys::Functions,
+    pmix: sys::Api,
     me: sys::Proc,
     size: usize,
     has_fenced: AtomicBool,
@@ -32,7 +32,7 @@ impl Pmix {
         let me = sys::Proc { nspace: [0; _], rank: 0 };
         let mut this = Self { pmix, me, size: 0, has_fenced: AtomicBool::new(false) };
         // SAFETY: `me` is writable, and the list of directives is empty.
-        let status = unsafe { (this.pmix.init)(&mut this.me, ptr::null_mut(), 0) };
+        let status = unsafe { (this.pmix.PMIx_Init)(&mut this.me, ptr::null_mut(), 0) };
         this.check("PMIx_Init", status)?;
         this.size = this.number(sys::RANK_WILDCARD, sys::JOB_SIZE)? as usize;
         let (rank, size) = (this.rank(), this.size);
@@ -45,7 +45,7 @@ impl Pmix {
             return Ok(());
         }
         // SAFETY: PMIx has a static string for any status.
-        let cause = unsafe { CStr::from_ptr((self.pmix.error_string)(status)) };
+        let cause = unsafe { CStr::from_ptr((self.pmix.PMIx_Error_string)(status)) };
         Err(error!(Other, "{what} failed: {}", cause.to_string_lossy()))
     }
 
@@ -54,7 +54,7 @@ impl Pmix {
         let (owner, c_key) = (sys::Proc { rank, ..self.me }, c_key(key)?);
         let mut value = ptr::null_mut();
         // SAFETY: the arguments outlive the call, and the list of directives is empty.
-        let status = unsafe { (self.pmix.get)(&owner, &c_key, ptr::null(), 0, &mut value) };
+        let status = unsafe { (self.pmix.PMIx_Get)(&owner, &c_key, ptr::null(), 0, &mut value) };
         self.check(&format!("PMIx_Get of `{key}` from rank {rank}"), status)?;
         // SAFETY: on success the value is ours.
         let bytes = unsafe { take(value) };
@@ -90,7 +90,7 @@ impl Launcher for Pmix {
         let bo = sys::ByteObject { bytes: value.as_ptr().cast_mut(), size: value.len() };
         let mut value = sys::Value { kind: sys::BYTE_OBJECT, data: sys::Data { bo } };
         // SAFETY: PMIx copies the key and the bytes before it returns, and writes to neither.
-        self.check("PMIx_Put", unsafe { (self.pmix.put)(sys::GLOBAL, &key, &mut value) })
+        self.check("PMIx_Put", unsafe { (self.pmix.PMIx_Put)(sys::GLOBAL, &key, &mut value) })
     }
 
     fn fence(&self) -> Result<()> {
@@ -101,9 +101,9 @@ impl Launcher for Pmix {
         let value = sys::Value { kind: sys::BOOL, data: sys::Data { flag } };
         let collect = sys::Info { key: c_key(sys::COLLECT_DATA)?, flags: 0, value };
         // SAFETY: PMIx is initialised.
-        self.check("PMIx_Commit", unsafe { (self.pmix.commit)() })?;
+        self.check("PMIx_Commit", unsafe { (self.pmix.PMIx_Commit)() })?;
         // SAFETY: no list of processes means the whole job, and there is one directive.
-        self.check("PMIx_Fence", unsafe { (self.pmix.fence)(ptr::null(), 0, &collect, 1) })
+        self.check("PMIx_Fence", unsafe { (self.pmix.PMIx_Fence)(ptr::null(), 0, &collect, 1) })
     }
 
     fn get(&self, rank: Rank, key: &str) -> Result<Vec<u8>> {
@@ -112,30 +112,27 @@ impl Launcher for Pmix {
 
     fn finalize(&self) -> Result<()> {
         // SAFETY: the list of directives is empty.
-        self.check("PMIx_Finalize", unsafe { (self.pmix.finalize)(ptr::null(), 0) })
+        self.check("PMIx_Finalize", unsafe { (self.pmix.PMIx_Finalize)(ptr::null(), 0) })
     }
 
     fn abort(&self, status: i32) -> ! {
         let message = c"a rank aborted the job".as_ptr();
         // SAFETY: the message is a C string, and no list of processes means the whole job.
-        unsafe { (self.pmix.abort)(super::failing(status), message, ptr::null_mut(), 0) };
+        unsafe { (self.pmix.PMIx_Abort)(super::failing(status), message, ptr::null_mut(), 0) };
         super::exit_aborted(status)
     }
 }
 
 /// Loads the launcher's own copy of the library, which may be on no search path, or else any.
-fn load() -> Result<sys::Functions, libloading::Error> {
-    // SAFETY: both names stand for PMIx, which may be loaded at any time. Its plug-ins look for
-    // its symbols in the global scope.
-    let open = |name: &str| unsafe { Library::open(Some(name), RTLD_LAZY | RTLD_GLOBAL) };
+fn load() -> Result<sys::Api> {
     let launchers = super::claim::ancestors().find_map(|pid| {
         let maps = fs::read_to_string(format!("/proc/{pid}/maps")).ok()?;
         let line = maps.lines().find(|line| line.contains(LIBRARY))?;
-        open(&line[line.find('/')?..]).ok()
+        Library::load_globally(&line[line.find('/')?..]).ok()
     });
-    let library = launchers.map_or_else(|| open(LIBRARY), Ok)?;
-    // SAFETY: it is PMIx. It runs a thread, so it is never unloaded.
-    unsafe { sys::Functions::find(Box::leak(Box::new(library))) }
+    let library = launchers.map_or_else(|| Library::load_globally(LIBRARY), Ok)?;
+    // SAFETY: the table repeats the signatures in pmix.h.
+    unsafe { sys::Api::resolve(&library) }
 }
 
 /// Keeps our keys apart from those of other users of PMIx in this process.

@@ -1,5 +1,7 @@
 //! The part of PMIx's C interface that we use. It has been stable since PMIx 2.
 
+#![allow(non_snake_case, reason = "the names are the library's")]
+
 use std::ffi::{c_char, c_int};
 
 pub const SUCCESS: c_int = 0;
@@ -55,34 +57,16 @@ pub struct Info {
     pub value: Value,
 }
 
-macro_rules! functions {
-    ($($field:ident = $symbol:literal ($($parameter:ty),*) -> $result:ty;)+) => {
-        pub struct Functions {
-            $(pub $field: unsafe extern "C" fn($($parameter),*) -> $result,)+
-        }
-
-        impl Functions {
-            /// # Safety
-            /// The library must be PMIx.
-            pub unsafe fn find(
-                library: &'static libloading::os::unix::Library,
-            ) -> Result<Self, libloading::Error> {
-                // SAFETY: these are the types that PMIx declares, and the library stays loaded.
-                unsafe { Ok(Self { $($field: *library.get($symbol)?,)+ }) }
-            }
-        }
-    };
-}
-
-functions! {
-    init = b"PMIx_Init"(*mut Proc, *mut Info, usize) -> c_int;
-    finalize = b"PMIx_Finalize"(*const Info, usize) -> c_int;
-    abort = b"PMIx_Abort"(c_int, *const c_char, *mut Proc, usize) -> c_int;
-    put = b"PMIx_Put"(u8, *const Key, *mut Value) -> c_int;
-    commit = b"PMIx_Commit"() -> c_int;
-    fence = b"PMIx_Fence"(*const Proc, usize, *const Info, usize) -> c_int;
-    get = b"PMIx_Get"(*const Proc, *const Key, *const Info, usize, *mut *mut Value) -> c_int;
-    error_string = b"PMIx_Error_string"(c_int) -> *const c_char;
+crate::library::functions! {
+    pub struct Api;
+    PMIx_Init(*mut Proc, *mut Info, usize) -> c_int;
+    PMIx_Finalize(*const Info, usize) -> c_int;
+    PMIx_Abort(c_int, *const c_char, *mut Proc, usize) -> c_int;
+    PMIx_Put(u8, *const Key, *mut Value) -> c_int;
+    PMIx_Commit() -> c_int;
+    PMIx_Fence(*const Proc, usize, *const Info, usize) -> c_int;
+    PMIx_Get(*const Proc, *const Key, *const Info, usize, *mut *mut Value) -> c_int;
+    PMIx_Error_string(c_int) -> *const c_char;
 }
 
 #[cfg(test)]

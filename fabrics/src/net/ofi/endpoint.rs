@@ -14,8 +14,8 @@ use super::sys::*;
 use crate::Secret;
 use crate::contract::{AtomicOp, Key, PackedKey, Piece, Place};
 use crate::net::memlock;
+use crate::net::pages::Pages;
 use crate::net::serial::{Alarm, Driver, Events, MESSAGE, Pin, SLOTS, Started, Work};
-use crate::net::staging::Pages;
 
 /// The most local pieces in one put.
 pub(super) const MAX_PIECES: usize = 4;

@@ -9,10 +9,10 @@ use std::sync::Arc;
 
 use farside_core::{Error, Result, Settings, ensure, error};
 
-use super::library::shielded;
 use super::serial::{Engine, Habits, MAX_REQUEST, Serial};
 use super::{Device, Need, Opened};
 use crate::contract::{Abilities, AtomicOp, AtomicSet};
+use crate::shield::shielded;
 use crate::{Job, Secret};
 use domain::Domain;
 use endpoint::{Endpoint, MAX_PIECES};

@@ -12,7 +12,8 @@ use super::ledger::{Ledger, Outcome};
 use super::standing::{Standing, TICK};
 use crate::contract::{ALWAYS_COPIED, Atomic, AtomicOp, Completion, Key, PackedKey};
 use crate::contract::{Piece, Place, Posted};
-use crate::net::staging::{Buffer, Pages, Pool};
+use crate::net::pages::Pages;
+use crate::net::staging::{Buffer, Pool};
 
 /// The bytes that each slot has of its own, for small transfers and atomics.
 const SCRATCH: usize = 128;
@@ -78,7 +79,7 @@ impl<D: Driver> Engine<D> {
         let all = Piece { start: pages.start(), len: SLOTS * SCRATCH };
         // SAFETY: the pin is stored before the pages, so it drops first.
         let pin = unsafe { driver.pin(all, true) }?;
-        Ok(Self {
+        let mut engine = Self {
             driver,
             habits,
             peers: BTreeMap::new(),
@@ -92,7 +93,12 @@ impl<D: Driver> Engine<D> {
             last_tick: Instant::now(),
             stranded_ticks: 0,
             halted: None,
-        })
+        };
+        if habits.pins_buffers {
+            // Now, so that a request never fails for want of locked memory.
+            engine.stage(MESSAGE)?;
+        }
+        Ok(engine)
     }
 
     pub(super) fn knows(&self, peer: Rank) -> bool {

@@ -14,6 +14,7 @@ use std::time::Duration;
 use farside_core::{Rank, Result};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
+use super::pages;
 use super::sleeper::Sleeper;
 use crate::contract::{Abilities, Atomic, Completion, Fabric, Key, PackedKey, Piece, Place};
 use crate::contract::{Posted, Registration, Urgency};
@@ -105,10 +106,11 @@ impl<D: Driver> Fabric for Serial<D> {
     }
 
     unsafe fn register(&self, start: *mut u8, len: usize) -> Result<Registration> {
-        let writable = !(is_read_only(start) && is_read_only(start.wrapping_add(len - 1)));
+        let memory = Piece { start, len };
+        let writable = !pages::is_read_only(memory);
         // SAFETY: the caller keeps the memory mapped until the guard, and so the region, drops.
-        let (region, key) =
-            unsafe { self.gate.enter().driver.expose(Piece { start, len }, writable) }?;
+        let exposed = unsafe { self.gate.enter().driver.expose(memory, writable) };
+        let (region, key) = exposed.map_err(|why| pages::refusal(memory, why))?;
         let guard = Box::new(Exposed { region: Some(region), gate: self.gate.clone() });
         Ok(Registration { key, guard })
     }
@@ -222,13 +224,4 @@ impl<D: Driver> Drop for Exposed<D> {
         let _engine = self.gate.enter();
         self.region = None;
     }
-}
-
-/// Whether the page at `address` can be read but not written. Software providers would find that
-/// out only by faulting. Kernels before 5.14 cannot tell, and refuse both questions.
-pub(super) fn is_read_only(address: *const u8) -> bool {
-    let page = address.cast_mut().map_addr(|at| at & !(rustix::param::page_size() - 1));
-    // SAFETY: populating a page changes none of its bytes.
-    let allows = |advice| unsafe { libc::madvise(page.cast(), 1, advice) } == 0;
-    !allows(libc::MADV_POPULATE_WRITE) && allows(libc::MADV_POPULATE_READ)
 }

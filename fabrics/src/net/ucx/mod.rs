@@ -11,10 +11,10 @@ use std::sync::Arc;
 
 use farside_core::{Result, Settings, ensure};
 
-use super::library::shielded;
 use super::serial::{Engine, Habits, MAX_REQUEST, Serial};
 use super::{Device, Need, Opened};
 use crate::contract::{Abilities, AtomicOp, AtomicSet};
+use crate::shield::shielded;
 use crate::{Job, Secret};
 use context::Context;
 use offload::Offload;

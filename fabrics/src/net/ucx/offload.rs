@@ -14,8 +14,8 @@ use super::context::Context;
 use super::worker::Worker;
 use crate::Secret;
 use crate::contract::{Atomic, AtomicOp, Completion, Piece, Place, Posted};
+use crate::net::pages::Pages;
 use crate::net::serial::{Driver, Engine};
-use crate::net::staging::Pages;
 
 /// A NIC answers in microseconds. Mistaking one for software costs only speed.
 const UNAIDED: Duration = Duration::from_millis(20);

@@ -13,7 +13,8 @@ use super::context::{Context, Region};
 use super::sys::*;
 use crate::Secret;
 use crate::contract::{AtomicOp, Key, PackedKey, Piece, Place};
-use crate::net::serial::{Alarm, Driver, Events, Pin, SLOTS, Started, Work, is_read_only};
+use crate::net::pages::is_read_only;
+use crate::net::serial::{Alarm, Driver, Events, Pin, SLOTS, Started, Work};
 
 /// The active message that carries requests.
 const REQUEST: c_uint = 0;
@@ -201,7 +202,7 @@ impl Driver for Worker {
 
     unsafe fn pin(&mut self, memory: Piece, writable: bool) -> Result<Pin<Region>> {
         // UCX registers a long buffer itself, and a failure there would end the connection.
-        self.context.check_access(|| !writable && is_read_only(memory.start))?;
+        self.context.check_access(|| !writable && is_read_only(memory))?;
         Ok(Pin::NONE)
     }
 

@@ -11,7 +11,8 @@ use parking_lot::RwLock;
 use super::sys::{self, Domain, Region, ibv_access_flags, ibv_sge};
 use crate::contract::Piece;
 use crate::net::memlock;
-use crate::net::staging::{Buffer, Pages, Pool};
+use crate::net::pages::{self, Pages};
+use crate::net::staging::{Buffer, Pool};
 
 /// Up to here a copy costs less than pinning and unpinning.
 pub(super) const MOST_STAGED: usize = 256 << 10;
@@ -73,14 +74,14 @@ impl Memory {
     ) -> Result<(Arc<Region>, bool)> {
         // SAFETY: the caller vouches for the memory.
         let register = |access| unsafe { self.domain.register(start, len, access) };
+        let memory = Piece { start, len };
         let (region, writable) = match register(access) {
-            Err(cause) if cause.raw_os_error() == Some(libc::EFAULT) => {
-                (register(sys::IBV_ACCESS_REMOTE_READ), false)
-            }
+            Err(_) if pages::is_read_only(memory) => (register(sys::IBV_ACCESS_REMOTE_READ), false),
             region => (region, true),
         };
         let region = Arc::new(region.map_err(|cause| {
-            memlock::explain(format_args!("register {len} bytes with the RDMA device"), cause)
+            let what = format_args!("register {len} bytes with the RDMA device");
+            pages::refusal(memory, memlock::explain(what, cause))
         })?);
         let entry = Exposed { end: start as usize + len, writable, region: region.clone() };
         self.exposed.write().insert((start as usize, region.remote_key()), entry);

@@ -10,7 +10,7 @@ use std::sync::OnceLock;
 
 use farside_core::{Result, ensure};
 
-use crate::net::library::Library;
+use crate::library::Library;
 pub(super) use generated::*;
 
 /// The release whose headers the bindings come from, and the oldest that has the same structures.
@@ -48,7 +48,7 @@ impl Api {
     }
 
     fn load() -> Result<Self> {
-        let library = Library::load(&["libfabric.so.1"], "libfabric (libfabric1 on Debian)")?;
+        let library = Library::load("libfabric.so.1", "libfabric (libfabric1 on Debian)")?;
         // SAFETY: the signatures are those of rdma/fabric.h, at the symbol versions of its release.
         unsafe {
             let release = library.symbol::<unsafe extern "C" fn() -> u32>(c"fi_version")?();

@@ -9,35 +9,16 @@ use std::sync::OnceLock;
 
 use farside_core::{Result, error};
 
-use crate::net::library::Library;
+use crate::library::{Library, functions};
 pub(super) use generated::*;
 
 /// The release that brought the last of the calls below.
 pub(super) const OLDEST: (c_uint, c_uint) = (1, 10);
 
-macro_rules! functions {
-    ($($name:ident($($argument:ty),*) $(-> $returned:ty)?;)+) => {
-        /// The library's functions, as ucp/api/ucp.h declares them.
-        pub(super) struct Api {
-            $(pub $name: unsafe extern "C" fn($($argument),*) $(-> $returned)?,)+
-        }
-
-        impl Api {
-            fn load() -> Result<Self> {
-                let library = Library::load(&["libucp.so.0"], "UCX (libucx0 on Debian)")?;
-                let name = |name: &'static str| {
-                    CStr::from_bytes_with_nul(name.as_bytes()).expect("it ends with a zero")
-                };
-                // SAFETY: each field has its function's signature.
-                unsafe { Ok(Self { $($name: library.symbol(name(concat!(stringify!($name), "\0")))?,)+ }) }
-            }
-        }
-    };
-}
-
 type Options = *const ucp_request_param_t;
 
 functions! {
+    pub(super) struct Api;
     ucp_get_version_string() -> *const c_char;
     ucs_status_string(ucs_status_t) -> *const c_char;
     ucp_init_version(c_uint, c_uint, *const ucp_params_t, *const ucp_config_t, *mut ucp_context_h)
@@ -72,7 +53,12 @@ impl Api {
     /// Loads the library, once. Call it inside `shielded`.
     pub(super) fn get() -> Result<&'static Self> {
         static API: OnceLock<Result<Api>> = OnceLock::new();
-        API.get_or_init(Self::load).as_ref().map_err(Clone::clone)
+        let load = || {
+            let library = Library::load("libucp.so.0", "UCX (libucx0 on Debian)")?;
+            // SAFETY: the table repeats the signatures in ucp/api/ucp.h.
+            unsafe { Self::resolve(&library) }
+        };
+        API.get_or_init(load).as_ref().map_err(Clone::clone)
     }
 
     /// The installed release, such as `1.13.1`.

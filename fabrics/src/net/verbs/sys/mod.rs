@@ -8,32 +8,14 @@ use std::sync::OnceLock;
 
 use farside_core::Result;
 
-use crate::net::library::{Library, shielded};
+use crate::library::{Library, functions};
+use crate::shield::shielded;
 pub(super) use generated::*;
 pub(super) use objects::*;
 
-macro_rules! functions {
-    ($($name:ident($($argument:ty),*) $(-> $result:ty)?;)+) => {
-        /// The functions that the library exports. Its data path is in each context's table.
-        struct Api {
-            $($name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)+
-        }
-
-        impl Api {
-            fn resolve(library: &Library) -> Result<Self> {
-                Ok(Self {$(
-                    // SAFETY: the table below repeats the signatures in verbs.h.
-                    $name: unsafe {
-                        let name = concat!(stringify!($name), "\0").as_bytes();
-                        library.symbol(std::ffi::CStr::from_bytes_with_nul_unchecked(name))?
-                    },
-                )+})
-            }
-        }
-    };
-}
-
+// What the library exports. Its data path is in each context's table.
 functions! {
+    struct Api;
     ibv_get_device_list(*mut c_int) -> *mut *mut ibv_device;
     ibv_free_device_list(*mut *mut ibv_device);
     ibv_open_device(*mut ibv_device) -> *mut ibv_context;
@@ -65,7 +47,9 @@ fn api() -> Result<&'static Api> {
     static API: OnceLock<Result<Api>> = OnceLock::new();
     let load = || {
         let package = "rdma-core (libibverbs1 and ibverbs-providers on Debian)";
-        Api::resolve(&shielded(&[], || Library::load(&["libibverbs.so.1"], package))?)
+        let library = shielded(&[], || Library::load("libibverbs.so.1", package))?;
+        // SAFETY: the table repeats the signatures in verbs.h.
+        unsafe { Api::resolve(&library) }
     };
     API.get_or_init(load).as_ref().map_err(Clone::clone)
 }

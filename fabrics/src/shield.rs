@@ -1,71 +1,13 @@
-//! Loading a fabric's library at run time, and keeping it from changing the application's process.
+//! Keeping a library's start-up from changing the application's process.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::c_int;
 use std::mem::MaybeUninit;
 use std::{env, ptr};
-
-use farside_core::{Result, error};
-use libloading::os::unix::{self, RTLD_LOCAL, RTLD_NOW};
-
-/// A shared library. It is never unloaded, since its threads and exit handlers may outlive us.
-pub(super) struct Library {
-    handle: *mut c_void,
-    name: &'static str,
-}
-
-impl Library {
-    /// Loads the first of `names` that exists. `package` completes "install ...". Call it inside
-    /// [`shielded`], because the library's constructors run.
-    pub(super) fn load(names: &[&'static str], package: &str) -> Result<Self> {
-        let mut causes = Vec::new();
-        for &name in names {
-            // SAFETY: the libraries that we name have no preconditions for being loaded.
-            match unsafe { unix::Library::open(Some(name), RTLD_NOW | RTLD_LOCAL) } {
-                Ok(library) => return Ok(Self { handle: library.into_raw(), name }),
-                Err(cause) => causes.push(cause.to_string()),
-            }
-        }
-        Err(error!(
-            Other,
-            "cannot load its library ({}); install {package}, or add its directory to \
-             LD_LIBRARY_PATH",
-            causes.join("; ")
-        ))
-    }
-
-    /// The default version of a function.
-    ///
-    /// # Safety
-    /// `F` is a pointer to a function with the symbol's signature.
-    pub(super) unsafe fn symbol<F: Copy>(&self, name: &CStr) -> Result<F> {
-        // SAFETY: the handle stays open, and the caller vouches for `F`.
-        unsafe { self.typed(libc::dlsym(self.handle, name.as_ptr()), name) }
-    }
-
-    /// One version of a function, for a library whose structures differ between versions.
-    ///
-    /// # Safety
-    /// As for [`Self::symbol`].
-    pub(super) unsafe fn versioned<F: Copy>(&self, name: &CStr, version: &CStr) -> Result<F> {
-        // SAFETY: the handle stays open, and the caller vouches for `F`.
-        unsafe { self.typed(libc::dlvsym(self.handle, name.as_ptr(), version.as_ptr()), name) }
-    }
-
-    unsafe fn typed<F: Copy>(&self, address: *mut c_void, name: &CStr) -> Result<F> {
-        const { assert!(size_of::<F>() == size_of::<*mut c_void>()) };
-        if address.is_null() {
-            let (library, name) = (self.name, name.to_string_lossy());
-            return Err(error!(Other, "{library} lacks {name}; install a newer release of it"));
-        }
-        // SAFETY: the sizes are equal, and the caller vouches that `F` is this function's type.
-        Ok(unsafe { std::mem::transmute_copy(&address) })
-    }
-}
 
 /// Runs a library's start-up with `defaults` in the environment, where the user has not set them,
 /// and then puts back the environment and every signal handler. Threads that the library starts
 /// meanwhile inherit a mask that leaves the application's signals to the application's threads.
-pub(super) fn shielded<T>(defaults: &[(&str, &str)], start: impl FnOnce() -> T) -> T {
+pub(crate) fn shielded<T>(defaults: &[(&str, &str)], start: impl FnOnce() -> T) -> T {
     // Reentrant, so that calls may nest; one at a time, so that none saves another's changes.
     static TURN: parking_lot::ReentrantMutex<()> = parking_lot::ReentrantMutex::new(());
     let _turn = TURN.lock();
@@ -162,11 +104,5 @@ mod tests {
             assert_ne!(handler(), before);
         });
         assert_eq!((handler(), env::var_os(LENT), env::var_os("PATH")), (before, None, path));
-    }
-
-    #[test]
-    fn a_missing_library_says_what_to_install() {
-        let error = Library::load(&["libabsent.so.1"], "absent1").err().unwrap().to_string();
-        assert!(error.contains("libabsent.so.1") && error.contains("install absent1"), "{error}");
     }
 }
