@@ -233,3 +233,28 @@ fn many_windows_live_at_once_and_are_freed_in_any_order() {
         }
     }));
 }
+
+#[test]
+fn memory_that_one_rank_cannot_pin_still_takes_puts_and_atomics() {
+    ranks(3).only_simulated().run(world(|comm| {
+        let mut memory = [0_u64; 4];
+        let base = memory.as_mut_ptr().cast();
+        if comm.rank() == 1 {
+            sim::refuse_to_pin(1, base);
+        }
+        // SAFETY: the memory outlives the window.
+        let window = unsafe { Window::create(comm, base, 32, 8, Hints::default()) }.unwrap();
+        window.fence(FenceHints::default()).unwrap();
+        for rank in 0..comm.size() {
+            let at = |displacement| Place { rank, displacement, count: 1, datatype: U64 };
+            // SAFETY: the sources are constants.
+            unsafe {
+                window.accumulate(source(&[5_u64], 1, U64), at(3), Op::Sum).unwrap();
+                window.put(source(&[7_u64], 1, U64), at(comm.rank() as isize)).unwrap();
+            }
+        }
+        window.fence(LAST_FENCE).unwrap();
+        window.free().unwrap();
+        assert_eq!(memory, [7, 7, 7, 15]);
+    }));
+}

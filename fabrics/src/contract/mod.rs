@@ -144,6 +144,7 @@ pub trait Fabric: Send + Sync {
 
     /// Lets peers reach `len` bytes, more than 0, at any alignment. Registrations may overlap.
     /// Memory that is mapped read-only is registered for gets alone, or refused as unsupported.
+    /// So is memory that the kernel will not pin.
     ///
     /// # Safety
     /// The memory stays mapped, and may be read and written by peers, until the registration drops.

@@ -52,6 +52,11 @@ impl Descriptor {
     pub fn size(&self) -> usize {
         self.len as usize
     }
+
+    /// Whether the NIC reaches all of it.
+    pub fn is_registered(&self) -> bool {
+        self.has_network_key != 0 || self.len == 0
+    }
 }
 
 /// Exposed bytes, as their owner's agent sees them.

@@ -4,7 +4,7 @@ use std::sync::atomic::{Ordering, fence};
 
 use bytemuck::bytes_of;
 use farside_core::arch::copy_racy;
-use farside_core::{Rank, Result, ensure, error};
+use farside_core::{Error, Rank, Result, ensure, error};
 use smallvec::SmallVec;
 
 use super::frame::{Kind, Span, WordUpdate};
@@ -283,8 +283,8 @@ impl Endpoint {
             // SAFETY: passed on from the caller.
             return unsafe { self.try_send(at.peer(), Kind::Atomic, &[bytes_of(&update)], sequel) };
         }
-        let (port, place) = (self.far.as_ref().zip(at.on_network(offset)))
-            .ok_or_else(|| error!(Intern, "the memory is not registered with the NIC"))?;
+        let (port, place) =
+            self.far.as_ref().zip(at.on_network(offset)).ok_or_else(|| unregistered(at.peer()))?;
         let offered = |op| port.abilities.atomics.has(op, width);
         if atomic.op == AtomicOp::Read && !offered(AtomicOp::Read) {
             let op = if offered(AtomicOp::Add) { AtomicOp::Add } else { AtomicOp::CompareSwap };
@@ -347,6 +347,15 @@ impl Endpoint {
         self.completing_as(describe, |done| unsafe { self.start_flush(peer, done) })?;
         self.check_health()
     }
+}
+
+#[cold]
+fn unregistered(owner: Rank) -> Error {
+    error!(
+        Other,
+        "the NIC cannot reach this memory of rank {owner}, perhaps a mapped file; atomics on it \
+         need FARSIDE_ATOMICS=cpu"
+    )
 }
 
 /// Regroups pieces bound for `offset` into batches within both limits, leaving out empty ones.

@@ -126,6 +126,7 @@ impl Fabric for SimFabric {
         self.call(|wire| {
             wire.serial += 1;
             let (rank, region, port) = (self.rank, wire.serial, &mut wire.ports[self.rank]);
+            ensure!(start.addr() != port.unpinnable, UnsupportedOperation, "cannot pin it");
             let limit = port.registration_limit;
             ensure!(
                 port.registered_bytes + len <= limit,

@@ -129,3 +129,9 @@ pub fn cut_after(origin: Rank, peer: Rank, operations: u64) {
 pub fn limit_registered_bytes(rank: Rank, limit: usize) {
     wire::with(|wire| wire.ports[rank].registration_limit = limit);
 }
+
+/// Keeps `rank` of the running simulation from registering the memory at `start`, as Linux does for
+/// a mapped file.
+pub fn refuse_to_pin(rank: Rank, start: *const u8) {
+    wire::with(|wire| wire.ports[rank].unpinnable = start.addr());
+}

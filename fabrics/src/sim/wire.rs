@@ -58,6 +58,8 @@ pub struct Port {
     pub regions: BTreeMap<u64, Range<u64>>,
     pub registered_bytes: usize,
     pub registration_limit: usize,
+    /// The address of memory that cannot be registered, or 0.
+    pub unpinnable: usize,
     /// How many values it has fetched from the launcher.
     pub look_ups: u64,
     /// The owner and the region of each imported key.

@@ -194,6 +194,18 @@ impl<'a> Creation<'a> {
         }
     }
 
+    /// The NIC executes a window's atomics only if it reaches every rank's memory. Collective.
+    fn domain_for(&self, flavour: Flavour, memory: Option<&Memory>) -> Result<Domain> {
+        let domain = if self.on_one_node { Domain::Cpu } else { self.endpoint.far_domain() };
+        if domain == Domain::Cpu || flavour != Flavour::Created {
+            return Ok(domain);
+        }
+        let given = memory.and_then(|memory| memory.user.as_ref());
+        let mut refused = [given.is_some_and(|it| !it.descriptor().is_registered()).into()];
+        self.team.combine(&mut refused)?;
+        Ok(if refused == [0] { Domain::Nic } else { Domain::Cpu })
+    }
+
     /// Collective.
     fn finish(
         &self,
@@ -203,7 +215,7 @@ impl<'a> Creation<'a> {
         hints: Hints,
     ) -> Result<Window> {
         let (team, runtime, job) = (self.team, self.team.runtime(), self.endpoint.job());
-        let domain = if self.on_one_node { Domain::Cpu } else { self.endpoint.far_domain() };
+        let domain = self.domain_for(flavour, memory.as_ref().ok())?;
         let neighbours = |among_first: usize| match (self.on_one_node, domain) {
             (true, _) => among_first,
             (false, Domain::Nic) => 0,
