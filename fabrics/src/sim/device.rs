@@ -26,7 +26,7 @@ impl Device {
             hardware: true,
             atomics: AtomicSet::BASIC,
             writes_in_order: true,
-            atomics_in_order: true,
+            atomics_in_order: false,
             checks_keys: true,
             max_transfer: 256 << 10,
             max_pieces: 8,
@@ -43,8 +43,6 @@ impl Device {
         abilities: Abilities {
             atomics: every_atomic_of_4_and_8_bytes(),
             writes_in_order: false,
-            atomics_in_order: false,
-            checks_keys: true,
             max_transfer: 40_000,
             max_pieces: 1,
             ..Self::VERBS.abilities
