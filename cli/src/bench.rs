@@ -11,6 +11,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::process::{self, ExitCode};
 
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
+use farside_fabrics::launch::is_launched;
 use farside_launcher::Job;
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
 use rustix::fs::{MemfdFlags, memfd_create};
@@ -33,18 +34,13 @@ pub fn command() -> Command {
 
 pub fn main(matches: &ArgMatches) -> Result {
     let words = Vec::from_iter(matches.get_many::<OsString>("ARG").into_iter().flatten().cloned());
-    if is_a_rank() || words.iter().any(|word| QUERIES.iter().any(|it| word == it)) {
+    // Under a launcher with no PMI the library will say so, which is better than a job on each rank.
+    if is_launched() || words.iter().any(|word| QUERIES.iter().any(|it| word == it)) {
         return call_benchmark(words);
     }
     let mut rank = process::Command::new(env::current_exe()?);
     rank.arg("bench").args(words);
     run::launch(Job::new(2, rank).bind(true), None)
-}
-
-/// Under a Slurm that offers no PMI the library will say so, which is better than a job on each rank.
-fn is_a_rank() -> bool {
-    ["PMI_FD", "PMI_PORT", "PMIX_NAMESPACE"].iter().any(|name| env::var_os(name).is_some())
-        || env::var_os("SLURM_STEP_NUM_TASKS").is_some_and(|tasks| tasks != "1")
 }
 
 fn call_benchmark(words: Vec<OsString>) -> Result {

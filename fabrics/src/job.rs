@@ -5,7 +5,7 @@ use std::sync::Arc;
 use farside_core::{Group, Rank, Result, Settings, ensure, error};
 use rustix::rand::{GetRandomFlags, getrandom};
 
-use crate::launch::{Launcher, Placement};
+use crate::launch::{self, Launcher, Placement};
 
 /// A random value that only the job's ranks know.
 pub type Secret = [u8; 16];
@@ -52,7 +52,7 @@ impl Job {
         let nodes = settings.ranks_per_node.map_or(machines.clone(), |run| machines.cut(run.get()));
         Ok(Self {
             ranks_on_machine: machines.beside(rank).size(),
-            cores: cores(),
+            cores: launch::cores(),
             neighbours: nodes.beside(rank),
             leaders: nodes.firsts(),
             launcher,
@@ -95,14 +95,6 @@ impl Job {
     pub fn is_on_one_machine(&self) -> bool {
         self.ranks_on_machine == self.size
     }
-}
-
-fn cores() -> usize {
-    // SAFETY: `sysconf` has no preconditions.
-    let online = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) } as usize;
-    // The launcher may have bound each rank to a few cores of its own, so ask for its mask.
-    let launcher = rustix::thread::sched_getaffinity(rustix::process::getppid());
-    launcher.map_or(online, |mask| mask.count() as usize)
 }
 
 /// Rank 0 publishes the secret and its terms; the others compare.

@@ -37,6 +37,12 @@ pub fn is_held_by_ancestor(variables: &[&str], server: Option<u32>) -> bool {
         .any(holds_claim)
 }
 
+/// The launcher, behind any wrapper scripts: the first ancestor that started with other values.
+pub fn launcher(variables: &[&str]) -> Option<u32> {
+    let is_launched = variables.iter().any(|name| env::var_os(name).is_some());
+    ancestors().find(|&pid| !is_launched || !shares_values(pid, variables))
+}
+
 /// This process's parent, its parent and so on.
 pub fn ancestors() -> impl Iterator<Item = u32> {
     iter::successors(Some(std::os::unix::process::parent_id()), |pid| {

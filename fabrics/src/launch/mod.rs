@@ -10,6 +10,7 @@ mod stall;
 use std::env;
 
 use farside_core::{Rank, Result, ensure, error};
+use rustix::process::Pid;
 
 pub use placement::Placement;
 pub use pmi::wire as pmi_wire;
@@ -42,6 +43,8 @@ pub trait Launcher: Send + Sync {
     fn abort(&self, status: i32) -> !;
 }
 
+/// Variables in which launchers say how to reach them.
+const SERVERS: [&str; 3] = ["PMI_FD", "PMI_PORT", "PMIX_NAMESPACE"];
 /// Variables in which launchers give the number of processes that they started together.
 const JOB_SIZES: [&str; 4] =
     ["SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "PALS_LOCAL_SIZE"];
@@ -79,13 +82,29 @@ pub fn connect() -> Result<Box<dyn Launcher>> {
     Ok(launcher)
 }
 
+/// Whether a launcher started this process, even one that it cannot talk to.
+pub fn is_launched() -> bool {
+    SERVERS.iter().any(|name| env::var_os(name).is_some()) || announced_size().is_some()
+}
+
+/// How many cores the ranks of this machine have between them.
+pub(crate) fn cores() -> usize {
+    // The launcher may have bound each rank to a few cores of its own, so ask for its mask.
+    let launcher = claim::launcher(&SERVERS).and_then(|pid| Pid::from_raw(pid as i32));
+    // SAFETY: `sysconf` has no preconditions.
+    let online = |_| unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) } as usize;
+    rustix::thread::sched_getaffinity(launcher).map_or_else(online, |mask| mask.count() as usize)
+}
+
+/// The variable that says that this process is one of several, and how many.
+fn announced_size() -> Option<(&'static str, usize)> {
+    let size = |name| env::var(name).ok()?.parse::<usize>().ok().filter(|&size| size > 1);
+    JOB_SIZES.into_iter().find_map(|name| Some((name, size(name)?)))
+}
+
 /// Refuses to run as one of several jobs of one rank, which would give wrong answers quietly.
 fn ensure_alone(lost_pmi_fd: bool) -> Result<()> {
-    let size = |name| env::var(name).ok()?.parse::<usize>().ok().filter(|&size| size > 1);
-    let Some((name, size)) = JOB_SIZES.into_iter().find_map(|name| Some((name, size(name)?)))
-    else {
-        return Ok(());
-    };
+    let Some((name, size)) = announced_size() else { return Ok(()) };
     let cause = if lost_pmi_fd {
         "the socket that PMI_FD names is not open; a program between the launcher and this one \
          must pass that descriptor on"

@@ -8,7 +8,6 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
-use std::thread;
 use std::time::Duration;
 
 use farside_core::{Error, Result, error};
@@ -66,9 +65,7 @@ impl Channel {
         let line = format!("cmd={request}\n");
         let _sending = self.sending.lock();
         // Slurm takes whatever one read returns for one request, and drops the rest.
-        while self.has_unread_request() {
-            thread::sleep(Duration::from_micros(100));
-        }
+        while self.has_unread_request() && !self.linger(Duration::from_micros(100)) {}
         let mut rest = line.as_bytes();
         while !rest.is_empty() {
             let sent = retry_on_intr(|| send(&self.socket, rest, SendFlags::NOSIGNAL));
@@ -103,10 +100,10 @@ impl Channel {
         }
     }
 
-    /// Gives the server some time to hang up.
-    pub fn linger(&self, limit: Duration) {
+    /// Gives the server some time to hang up, and says whether it has.
+    pub fn linger(&self, limit: Duration) -> bool {
         let mut socket = [PollFd::new(&self.socket, PollFlags::RDHUP)];
-        _ = poll(&mut socket, Timespec::try_from(limit).ok().as_ref());
+        poll(&mut socket, Timespec::try_from(limit).ok().as_ref()) == Ok(1)
     }
 }
 
