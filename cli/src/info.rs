@@ -4,9 +4,10 @@ use std::fmt::{self, Write};
 
 use clap::Command;
 use farside_core::datatype::Element;
-use farside_core::reduce::{Kernel, Op};
-use farside_core::settings::{self, AtomicsChoice, Settings};
+use farside_core::reduce::Op;
+use farside_core::settings::{self, Settings};
 use farside_fabrics::contract::AtomicSet;
+use farside_fabrics::endpoint::Domain;
 use farside_fabrics::net::{self, Network};
 use farside_rma::{Action, Executor, Route, route};
 use rustix::process::{Resource, getrlimit};
@@ -69,13 +70,8 @@ impl Report {
     }
 
     fn atomics(&mut self, settings: &Settings, network: Option<&Network>) -> fmt::Result {
-        let wanted = |can: &farside_fabrics::contract::Abilities| match settings.atomics {
-            AtomicsChoice::Auto => can.hardware,
-            AtomicsChoice::Cpu => false,
-            AtomicsChoice::Nic => true,
-        };
-        let nic = (network.map(|it| it.abilities).filter(wanted).map(|can| can.atomics))
-            .filter(|atomics| atomics.meet(AtomicSet::BASIC) == AtomicSet::BASIC);
+        let nic = network.filter(|it| matches!(it.domain(settings), Ok(Domain::Nic)));
+        let nic = nic.map(|it| it.abilities.atomics);
         let (on_cpu, on_nic) = match nic {
             Some(_) => ("within one node", "that span nodes"),
             None => ("of any extent", "that span nodes, if they had a verbs device"),
@@ -140,10 +136,8 @@ impl Report {
 
 /// Each route that `element` can take, and the operations that take it.
 fn routes_of(element: Element, by: Executor) -> Vec<(String, String)> {
-    let defined = Op::ALL.into_iter().filter(|&op| Kernel::find(op, element).is_ok());
-    let swaps = element.is_integer() || element.is_logical() || element == Element::Byte;
-    let actions: Vec<_> =
-        defined.map(Action::Reduce).chain(swaps.then_some(Action::CompareSwap)).collect();
+    let all = Op::ALL.into_iter().map(Action::Reduce).chain([Action::CompareSwap]);
+    let actions = Vec::from_iter(all.filter(|action| action.is_defined_for(element)));
     let at = |address| {
         let name = |action| match action {
             Action::Reduce(op) => format!("{op:?}"),

@@ -24,11 +24,10 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use farside_core::progress::{Patience, Registry};
-use farside_core::settings::AtomicsChoice;
 use farside_core::{Error, Lock, PeerTable, Rank, Result, ensure, error};
 
 use crate::Job;
-use crate::contract::{Abilities, AtomicSet, Fabric};
+use crate::contract::{Abilities, Fabric};
 use crate::net::Network;
 use crate::shm::{Block, Shm};
 use agent::Agents;
@@ -92,7 +91,7 @@ impl Endpoint {
         home.commit(0..home_len)?;
         let endpoint = Arc::new(Self {
             patience: wait::patience(&job),
-            far_domain: network.as_ref().map_or(Ok(Domain::Cpu), |it| far_domain(&job, it))?,
+            far_domain: network.as_ref().map_or(Ok(Domain::Cpu), |it| it.domain(&job.settings))?,
             hooks: Registry::default(),
             service: OnceLock::new(),
             parked: AtomicBool::new(false),
@@ -201,19 +200,5 @@ impl Endpoint {
 
     fn ports(&self) -> impl Iterator<Item = &Port> {
         std::iter::once(&self.near).chain(&self.far)
-    }
-}
-
-fn far_domain(job: &Job, network: &Network) -> Result<Domain> {
-    let able = network.abilities.atomics.meet(AtomicSet::BASIC) == AtomicSet::BASIC;
-    match job.settings.atomics {
-        AtomicsChoice::Auto if able && network.abilities.hardware => Ok(Domain::Nic),
-        AtomicsChoice::Auto | AtomicsChoice::Cpu => Ok(Domain::Cpu),
-        AtomicsChoice::Nic if able => Ok(Domain::Nic),
-        AtomicsChoice::Nic => Err(error!(
-            Other,
-            "FARSIDE_ATOMICS is nic, but {} has no 64-bit fetch-add and compare-and-swap",
-            network.fabric.name()
-        )),
     }
 }

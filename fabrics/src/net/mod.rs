@@ -16,11 +16,12 @@ mod verbs;
 
 use std::sync::Arc;
 
-use farside_core::settings::FabricChoice;
-use farside_core::{Rank, Result, Settings};
+use farside_core::settings::{AtomicsChoice, FabricChoice};
+use farside_core::{Rank, Result, Settings, error};
 
 use crate::Job;
-use crate::contract::{Abilities, Fabric};
+use crate::contract::{Abilities, AtomicSet, Fabric};
+use crate::endpoint::Domain;
 use crate::launch::Singleton;
 #[cfg(fuzzing)]
 pub use verbs::admit_hello;
@@ -38,6 +39,23 @@ pub struct Network {
     pub fabric: Arc<dyn Fabric>,
     /// What every rank's device can do.
     pub abilities: Abilities,
+}
+
+impl Network {
+    /// Who executes atomics on words that ranks of several nodes update.
+    pub fn domain(&self, settings: &Settings) -> Result<Domain> {
+        let able = self.abilities.atomics.meet(AtomicSet::BASIC) == AtomicSet::BASIC;
+        match settings.atomics {
+            AtomicsChoice::Auto if able && self.abilities.hardware => Ok(Domain::Nic),
+            AtomicsChoice::Auto | AtomicsChoice::Cpu => Ok(Domain::Cpu),
+            AtomicsChoice::Nic if able => Ok(Domain::Nic),
+            AtomicsChoice::Nic => Err(error!(
+                Other,
+                "FARSIDE_ATOMICS is nic, but {} has no 64-bit fetch-add and compare-and-swap",
+                self.fabric.name()
+            )),
+        }
+    }
 }
 
 /// A device, port or provider that a backend found on this machine.

@@ -40,6 +40,13 @@ impl Operands {
     }
 }
 
+impl Action {
+    /// Whether a window takes it on elements of this type.
+    pub fn is_defined_for(self, element: Element) -> bool {
+        Update::of(self, element).is_some()
+    }
+}
+
 impl Update {
     const COMPARE_SWAP: u8 = u8::MAX;
 
