@@ -209,3 +209,8 @@ impl Update {
 fn is_comparable(element: Element) -> bool {
     element.is_integer() || element.is_logical() || element == Element::Byte
 }
+
+/// Signedness does not change the bits, and programs are careless about it.
+pub(crate) fn are_alike(one: Element, other: Element) -> bool {
+    one == other || one.is_integer() && other.is_integer() && one.size() == other.size()
+}
