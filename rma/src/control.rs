@@ -9,13 +9,12 @@ use farside_core::Rank;
 use farside_fabrics::endpoint::Domain;
 
 use crate::atomics::gate::{Gate, Slot, Stripe};
+use crate::atomics::seats;
 
 /// How many stripes a target's memory is dealt into.
 pub(crate) const STRIPES: usize = 32;
 /// How many origins that take leases a target knows by name.
 pub(crate) const NAMED_LESSEES: usize = 63;
-/// Slots for announcements per neighbour, one for each thread.
-pub(crate) const SLOTS_PER_RANK: usize = 4;
 /// How many neighbours can tell of their posts without a request.
 pub(crate) const POST_WORDS: usize = 16;
 
@@ -93,7 +92,7 @@ impl Geometry {
             (Domain::Cpu, Some(size)) => (size / STRIPES).max(1).ilog2().clamp(12, 15),
             (Domain::Cpu, None) => 14,
         };
-        let slots = if domain == Domain::Cpu { neighbours * SLOTS_PER_RANK } else { 0 };
+        let slots = if domain == Domain::Cpu { (1 + neighbours) * seats::ROW } else { 0 };
         Self { granule_shift, slots: slots as u32 }
     }
 

@@ -97,9 +97,8 @@ impl Express<'_> {
     ) -> Option<()> {
         let len = count.checked_mul(update.width())?;
         let offset = self.target.mapped_offset(displacement, 0, len)?;
-        let memory = self.target.for_cpu(&self.window.served.seats)?;
-        // SAFETY: the elements are in the memory, and the caller vouches for the operands.
-        unsafe { memory.update_words_if_open(update, offset, count, operands) }
+        // SAFETY: the elements are in the mapped memory, and the caller vouches for the operands.
+        unsafe { self.target.mapped_memory().update_words_if_open(update, offset, count, operands) }
     }
 
     /// [`Window::flush_local`].

@@ -135,10 +135,10 @@ impl Window {
             // SAFETY: passed on from the caller.
             return Some(unsafe { self.update_one(update, rank, displacement, operands) });
         }
-        let target = self.express(rank)?.target;
+        let target = self.targets.get(rank).filter(|target| target.is_express)?;
         let run = Run::block(target.mapped_offset(displacement, 0, len)? as isize, len);
-        // SAFETY: the run is in the memory, and the caller vouches for the operands.
-        unsafe { target.for_cpu(&self.served.seats)?.update(update, run, operands) };
+        // SAFETY: the run is in the mapped memory, and the caller vouches for the operands.
+        unsafe { target.mapped_memory().update(update, run, operands) };
         target.stores.note_stores();
         Some(Ok(()))
     }

@@ -1,67 +1,24 @@
 //! Updates in the CPUs' domain: by the origin where the memory is mapped, else by the agent.
 
 use std::convert::Infallible;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
-use farside_core::arch::thread_token;
 use farside_core::datatype::Run;
 use farside_fabrics::contract::Atomic;
 
 use super::gate::Gate;
 use super::pieces::Terrain;
 use super::route::{Executor, Route, route};
+use super::seats::Seats;
 use super::{Operands, Update};
-use crate::control::{Geometry, SLOTS_PER_RANK};
-
-/// Which of this rank's threads has which of its announcement slots, at every target of a window.
-/// The first threads to ask keep them, and any others take the stripe's lock.
-pub(crate) struct Seats {
-    first_slot: usize,
-    /// Relaxed: a thread finds only its own token, which it stored itself.
-    threads: [AtomicUsize; SLOTS_PER_RANK],
-}
-
-impl Seats {
-    /// For the rank with this index among the window's ranks on its node.
-    pub(crate) fn new(index: usize) -> Self {
-        Self { first_slot: index * SLOTS_PER_RANK, threads: Default::default() }
-    }
-
-    #[inline(always)]
-    fn find(&self) -> Option<usize> {
-        let token = thread_token();
-        let is_ours = |it: &AtomicUsize| it.load(Ordering::Relaxed) == token;
-        if is_ours(&self.threads[0]) {
-            return Some(self.first_slot);
-        }
-        std::hint::cold_path();
-        self.threads.iter().position(is_ours).map(|seat| self.first_slot + seat)
-    }
-
-    #[inline(always)]
-    fn find_or_take(&self) -> Option<usize> {
-        self.find().or_else(|| self.take())
-    }
-
-    #[cold]
-    fn take(&self) -> Option<usize> {
-        let relaxed = Ordering::Relaxed;
-        let take = |it: &AtomicUsize| {
-            it.load(relaxed) == 0
-                && it.compare_exchange(0, thread_token(), relaxed, relaxed).is_ok()
-        };
-        self.threads.iter().position(take).map(|seat| self.first_slot + seat)
-    }
-}
+use crate::control::Geometry;
 
 /// A target's memory, and the gate to it, as this process maps them.
 #[derive(Clone, Copy)]
 pub(crate) struct MappedMemory<'a> {
     pub(crate) gate: Gate<'a>,
     pub(crate) geometry: Geometry,
-    /// What offsets count from here, and in the target's process. They agree within a page.
+    /// What offsets count from. Within a page, it is the same in the target's process.
     pub(crate) base: *mut u8,
-    pub(crate) address: u64,
     pub(crate) seats: &'a Seats,
 }
 
@@ -108,9 +65,14 @@ impl MappedMemory<'_> {
 
     #[inline(always)]
     fn word_route(self, update: Update, offset: usize, count: usize) -> Option<Route> {
-        let address = self.address + offset as u64;
-        let route = route(update.action, update.element, address, count, Executor::Cpu);
+        let route =
+            route(update.action, update.element, self.address(offset), count, Executor::Cpu);
         (route != Route::Locked).then_some(route)
+    }
+
+    #[inline(always)]
+    fn address(self, offset: usize) -> u64 {
+        self.base.wrapping_add(offset).addr() as u64
     }
 
     /// # Safety
@@ -170,7 +132,7 @@ impl MappedMemory<'_> {
             let atomics = || unsafe { self.execute_each(update, route, offset, count, operands) };
             self.gate.word(stripe, self.seats.find_or_take(), atomics);
         } else {
-            let has_words = Executor::Cpu.is_word(self.address + offset as u64, width);
+            let has_words = Executor::Cpu.is_word(self.address(offset), width);
             // SAFETY: the caller vouches for the run, and the gate keeps other updates out.
             self.gate
                 .locked(stripe, has_words, || unsafe { update.apply(self.base, run, operands) });
@@ -181,8 +143,8 @@ impl MappedMemory<'_> {
     /// As for [`Self::update`].
     #[inline(never)]
     unsafe fn update_pieces(self, update: Update, run: Run, operands: Operands) {
-        let Self { gate, geometry, base, address, .. } = self;
-        let terrain = Terrain { executor: Executor::Cpu, geometry, address };
+        let Self { gate, geometry, base, .. } = self;
+        let terrain = Terrain { executor: Executor::Cpu, geometry, address: self.address(0) };
         let Ok(()) = terrain.cut::<Infallible>(update, run, operands, |piece| {
             if piece.route == Route::Locked {
                 // SAFETY: the caller vouches for the piece, and the gate keeps other updates out.

@@ -27,7 +27,7 @@ impl Window {
         operands: Operands,
         done: Option<&Completion>,
     ) -> Result<()> {
-        if let Some(memory) = target.area_for_cpu(area, &self.served.seats)
+        if let Some(memory) = target.area_for_cpu(area)
             // SAFETY: passed on from the caller.
             && unsafe { memory.update_word(update, offset, operands) }
         {
@@ -60,7 +60,7 @@ impl Window {
         done: Option<&Completion>,
     ) -> Result<()> {
         let (area, len, fetches) = (section.area, section.len, !operands.result.is_null());
-        if let Some(memory) = target.area_for_cpu(area, &self.served.seats) {
+        if let Some(memory) = target.area_for_cpu(area) {
             return section.for_each_run(|run, before| {
                 // SAFETY: passed on from the caller.
                 unsafe { memory.update(update, run, operands.after(before)) };

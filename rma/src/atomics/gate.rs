@@ -33,10 +33,10 @@ pub(crate) struct Gate<'a> {
 }
 
 impl Gate<'_> {
-    /// Runs one atomic on a word of `stripe`, while no bulk update runs there. `slot` is the calling
-    /// thread's alone, if it has one.
+    /// Runs one atomic on a word of `stripe`, while no bulk update runs there. `slot` is one of
+    /// the gate's that is the calling thread's alone, if it has one.
     #[inline(always)]
-    pub(crate) fn word<T>(self, stripe: usize, slot: Option<usize>, atomic: impl Fn() -> T) -> T {
+    pub(crate) fn word<T>(self, stripe: usize, slot: Option<&Slot>, atomic: impl Fn() -> T) -> T {
         let outcome = slot.and_then(|slot| self.word_if_open(stripe, slot, &atomic));
         outcome.unwrap_or_else(|| self.word_locked(stripe, atomic))
     }
@@ -46,10 +46,9 @@ impl Gate<'_> {
     pub(crate) fn word_if_open<T>(
         self,
         stripe: usize,
-        slot: usize,
+        Slot(slot): &Slot,
         atomic: impl FnOnce() -> T,
     ) -> Option<T> {
-        let Slot(slot) = self.slots.get(slot)?;
         // Release, both stores: a bulk update that sees either sees the atomics before it.
         slot.store(stripe as u32 + 1, Release);
         light_fence();

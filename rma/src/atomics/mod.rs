@@ -13,6 +13,7 @@ pub(crate) mod lease;
 mod nic;
 mod pieces;
 pub(crate) mod route;
+pub(crate) mod seats;
 mod tenure;
 mod update;
 

@@ -102,15 +102,13 @@ impl Heap {
         rank: Rank,
     ) -> Option<(MappedMemory<'_>, usize)> {
         let offset = self.offset_of(address, len)?;
-        let &Peer { mapped, control, geometry, heap, .. } =
+        let &Peer { mapped, control, geometry, .. } =
             self.peers.get(rank).filter(|peer| peer.control != 0)?;
         let [base, control] = [mapped, control].map(std::ptr::with_exposed_provenance_mut);
         // SAFETY: this is our mapping of the control block, which lasts until the heap is freed.
         let gate = unsafe { Control::gate(control, geometry) };
-        Some((
-            MappedMemory { gate, geometry, base, address: heap, seats: &self.window.served.seats },
-            offset,
-        ))
+        let seats = &self.window.targets.get(rank)?.seats;
+        Some((MappedMemory { gate, geometry, base, seats }, offset))
     }
 
     pub(super) fn span(&self, address: *const u8, len: usize, rank: Rank) -> Result<Span<'_>> {

@@ -12,9 +12,9 @@ use rustix::process::{Resource, getrlimit};
 
 use super::{Flavour, Hints, Served, Window};
 use crate::Runtime;
-use crate::atomics::cpu::Seats;
+use crate::atomics::seats::Seats;
 use crate::check::WindowCheck;
-use crate::control::Geometry;
+use crate::control::{Control, Geometry};
 use crate::directory::Card;
 
 /// The ranks that create a window together. The window does not keep it.
@@ -252,7 +252,9 @@ impl<'a> Creation<'a> {
             size: memory.size as u64,
         };
         let (posts, regions, leases, barriers, met) = Default::default();
-        let seats = Seats::new(neighbours(team.rank()));
+        let start = std::ptr::with_exposed_provenance_mut(control.address() as usize);
+        // SAFETY: the control block outlives the window's service.
+        let seats = unsafe { Seats::new(Control::gate(start, geometry), 0) };
         let served =
             Arc::new(Served { card, domain, seats, posts, regions, leases, barriers, met });
         runtime.handlers.windows.write().insert(card.window, Arc::clone(&served));
@@ -267,6 +269,7 @@ impl<'a> Creation<'a> {
             hints,
             group: team.group().clone(),
             rank: team.rank(),
+            row: 1 + neighbours(team.rank()),
             flavour,
             base: memory.base,
             synchronous: self.on_one_node

@@ -18,8 +18,9 @@ use farside_fabrics::shm::Block;
 use parking_lot::Mutex;
 
 use crate::Runtime;
-use crate::atomics::cpu::{MappedMemory, Seats};
+use crate::atomics::cpu::MappedMemory;
 use crate::atomics::lease::Leases;
+use crate::atomics::seats::Seats;
 use crate::check::{Completion, WindowCheck};
 use crate::control::Control;
 use crate::directory::{self, Card};
@@ -79,6 +80,8 @@ pub struct Window {
     pub(crate) hints: Hints,
     group: Group,
     rank: Rank,
+    /// This rank's row of slots, in the gate of each neighbour.
+    row: usize,
     flavour: Flavour,
     base: usize,
     /// Whether every operation on every target is complete when it returns.
@@ -97,7 +100,8 @@ pub struct Window {
 pub(crate) struct Served {
     pub(crate) card: Card,
     pub(crate) domain: Domain,
-    pub(crate) seats: Seats,
+    /// For the threads that serve requests.
+    seats: Seats,
     pub(crate) posts: Posts,
     pub(crate) regions: Regions,
     /// Our leases on each target, in the NIC's domain.
@@ -124,7 +128,7 @@ impl Served {
         let geometry = self.card.geometry;
         // SAFETY: the control block outlives the window's service.
         let gate = unsafe { Control::gate(self.control(), geometry) };
-        MappedMemory { gate, geometry, base, address: base.addr() as u64, seats: &self.seats }
+        MappedMemory { gate, geometry, base, seats: &self.seats }
     }
 }
 

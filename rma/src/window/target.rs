@@ -1,7 +1,7 @@
 //! What an origin knows about one target. It is made on first touch.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Ordering};
 
 use farside_core::arch::LazyFence;
 use farside_core::{Lock, Rank, Result, ensure};
@@ -9,7 +9,8 @@ use farside_fabrics::endpoint::{Domain, Remote};
 use farside_fabrics::log;
 
 use super::{Flavour, Portion, Window};
-use crate::atomics::cpu::{MappedMemory, Seats};
+use crate::atomics::cpu::MappedMemory;
+use crate::atomics::seats::Seats;
 use crate::control::{Control, Geometry};
 use crate::epoch::{Flushes, Grace};
 
@@ -31,6 +32,10 @@ pub(crate) enum Access {
 
 pub(crate) struct Target {
     access: AtomicU8,
+    /// `word_displacements` unless access is closed, and then 0. Ordered as `access` is.
+    open_words: AtomicUsize,
+    /// How many displacements have 8 bytes of `mapped_size` from them on.
+    word_displacements: usize,
     /// Whether every operation on it is complete when it returns: it is mapped, and in the CPUs'
     /// domain.
     pub(crate) synchronous: bool,
@@ -46,6 +51,7 @@ pub(crate) struct Target {
     mapped_control: usize,
     mapped_size: usize,
     pub(crate) geometry: Geometry,
+    pub(crate) seats: Seats,
     /// Empty in a dynamic window.
     pub(crate) memory: Remote,
     pub(crate) control: Arc<Remote>,
@@ -74,6 +80,8 @@ impl Target {
     #[inline(always)]
     pub(crate) fn set_access(&self, access: Access) {
         self.access.store(access as u8, Ordering::Release);
+        let open_words = if access == Access::Closed { 0 } else { self.word_displacements };
+        self.open_words.store(open_words, Ordering::Release);
     }
 
     /// Its rank in the job.
@@ -96,6 +104,13 @@ impl Target {
         shift: isize,
         len: usize,
     ) -> Option<usize> {
+        if shift == 0 && (1..=8).contains(&len) {
+            // One comparison stands for all those below.
+            if (displacement as usize) < self.open_words.load(Ordering::Acquire) {
+                return Some(displacement as usize * self.unit as usize);
+            }
+            std::hint::cold_path();
+        }
         let offset = self.offset_within(self.mapped_size, displacement, shift, len)?;
         (self.access() != Access::Closed).then_some(offset)
     }
@@ -130,10 +145,13 @@ impl Target {
         std::ptr::with_exposed_provenance_mut(self.mapped_memory + offset)
     }
 
-    /// The whole memory, for atomics, if it [`Self::is_express`].
+    /// The whole memory, for atomics. Unless the target is synchronous, no thread has a seat there.
+    ///
+    /// # Safety
+    /// It has had a [`Self::mapped_offset`].
     #[inline(always)]
-    pub(crate) fn for_cpu<'a>(&'a self, seats: &'a Seats) -> Option<MappedMemory<'a>> {
-        Some(self.gated(self.control_for_cpu()?, self.mapped(0), self.memory.address(), seats))
+    pub(crate) unsafe fn mapped_memory(&self) -> MappedMemory<'_> {
+        self.gated(std::ptr::with_exposed_provenance_mut(self.mapped_control), self.mapped(0))
     }
 
     /// Our address for its control block, if it [`Self::is_express`].
@@ -143,25 +161,15 @@ impl Target {
     }
 
     /// `area` of this target, for atomics, if our CPU may execute them.
-    pub(crate) fn area_for_cpu<'a>(
-        &'a self,
-        area: &Remote,
-        seats: &'a Seats,
-    ) -> Option<MappedMemory<'a>> {
-        Some(self.gated(self.control.mapped()?, area.mapped_for_atomics()?, area.address(), seats))
+    pub(crate) fn area_for_cpu(&self, area: &Remote) -> Option<MappedMemory<'_>> {
+        Some(self.gated(self.control.mapped()?, area.mapped_for_atomics()?))
     }
 
     #[inline(always)]
-    fn gated<'a>(
-        &'a self,
-        control: *mut u8,
-        base: *mut u8,
-        address: u64,
-        seats: &'a Seats,
-    ) -> MappedMemory<'a> {
+    fn gated(&self, control: *mut u8, base: *mut u8) -> MappedMemory<'_> {
         // SAFETY: both callers pass our mapping of the control block, which lasts until the free.
         let gate = unsafe { Control::gate(control, self.geometry) };
-        MappedMemory { gate, geometry: self.geometry, base, address, seats }
+        MappedMemory { gate, geometry: self.geometry, base, seats: &self.seats }
     }
 
     pub(super) fn portion(&self) -> Portion {
@@ -204,8 +212,15 @@ impl Window {
         };
         log!(endpoint.job(), Trace, Window, "{self} reaches rank {peer} {way}");
         let synchronous = mapped.is_some() && domain == Domain::Cpu;
+        let mapped_size = mapped.filter(|_| !self.observed).map_or(0, |_| memory.size());
+        let last_word =
+            mapped_size.checked_sub(8).and_then(|at| at.checked_div(card.unit as usize));
+        // SAFETY: our mapping of the control block lasts until the free.
+        let seats = |start| unsafe { Seats::new(Control::gate(start, card.geometry), self.row) };
         Ok(Target {
             access: AtomicU8::new(Access::Closed as u8),
+            open_words: 0.into(),
+            word_displacements: last_word.map_or(0, |last| last + 1),
             synchronous,
             is_express: synchronous && !self.observed,
             flushes: Flushes::default(),
@@ -213,8 +228,9 @@ impl Window {
             unit: card.unit as isize,
             mapped_memory: mapped.map_or(0, |(memory, _)| memory.expose_provenance()),
             mapped_control: mapped.map_or(0, |(_, control)| control.expose_provenance()),
-            mapped_size: mapped.filter(|_| !self.observed).map_or(0, |_| memory.size()),
+            mapped_size,
             geometry: card.geometry,
+            seats: control.mapped_for_atomics().map_or_else(Seats::none, seats),
             memory,
             control,
             rank,

@@ -27,7 +27,8 @@ impl Target {
     }
 
     fn fetch_add(&self, slot: Option<usize>) {
-        self.gate().word(0, slot, || self.element.fetch_add(1, Relaxed));
+        self.gate()
+            .word(0, slot.map(|slot| &self.slots[slot]), || self.element.fetch_add(1, Relaxed));
     }
 
     /// Adds 100 as SIMD does, by a load and a store. Halfway it leaves a value that no whole
@@ -69,7 +70,7 @@ fn a_thread_without_a_slot_loses_nothing() {
 #[test]
 fn a_read_never_sees_half_a_bulk_update() {
     let read: fn(&Target) = |it| {
-        let seen = it.gate().word(0, Some(1), || it.element.load(Relaxed));
+        let seen = it.gate().word(0, Some(&it.slots[1]), || it.element.load(Relaxed));
         assert!(matches!(seen, 0 | 100), "the read saw {seen}");
     };
     explore::<Target>(Vec::leak(vec![read, Target::bulk_add]), |it| it.holds(100));

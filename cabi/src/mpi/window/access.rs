@@ -100,6 +100,20 @@ pub fn MPI_Accumulate(
     op: MPI_Op,
     win: MPI_Win,
 ) -> Result<()> {
+    if (count, datatype) == (target_count, target_type)
+        && (2..=4).contains(&count)
+        && super::express::accumulate(
+            origin,
+            count as usize,
+            datatype,
+            (rank, displacement),
+            op,
+            win,
+        )
+        .is_some()
+    {
+        return Ok(());
+    }
     let (win, op) = (win.get()?, op.predefined()?);
     ensure!(op != Op::NoOp, MPI_ERR_OP, "MPI_NO_OP is only for operations that fetch");
     let Some(place) = place(rank, displacement, target_count, target_type)? else {

@@ -13,56 +13,64 @@ use crate::mpi::prelude::*;
 
 /// Windows by the low bits of their handles, which is quicker than the table of all handles. A
 /// window whose place is taken has no express lane.
-static WINDOWS: [Entry; 1024] =
-    [const { Entry { handle: AtomicUsize::new(0), core: AtomicPtr::new(null_mut()) } }; _];
+static WINDOWS: Places = {
+    let mut handles = [const { AtomicUsize::new(0) }; PLACES];
+    handles[0] = AtomicUsize::new(vacancy(0));
+    Places { handles, cores: [const { AtomicPtr::new(null_mut()) }; _] }
+};
 
-/// The pointer owns the entry, and the handle, which is stored after it, publishes it.
-#[repr(align(16))]
-struct Entry {
-    handle: AtomicUsize,
-    core: AtomicPtr<Window>,
+const PLACES: usize = 1024;
+
+/// The pointer owns a place, and the handle, which is stored after it, publishes it.
+struct Places {
+    handles: [AtomicUsize; PLACES],
+    cores: [AtomicPtr<Window>; PLACES],
+}
+
+/// What an empty place holds: no handle that would be looked for there.
+const fn vacancy(place: usize) -> usize {
+    (place == 0) as usize
 }
 
 #[inline(always)]
-fn entry(win: MPI_Win) -> &'static Entry {
-    &WINDOWS[win.raw() % WINDOWS.len()]
+fn place(win: MPI_Win) -> (&'static AtomicUsize, &'static AtomicPtr<Window>) {
+    (&WINDOWS.handles[win.raw() % PLACES], &WINDOWS.cores[win.raw() % PLACES])
 }
 
 /// Gives a new window its lane. [`close`] must come before the handle is freed.
-pub(super) fn open(win: MPI_Win, core: &Window) {
-    let (entry, core) = (entry(win), std::ptr::from_ref(core).cast_mut());
+pub(super) fn open(win: MPI_Win, window: &Window) {
+    let ((handle, core), window) = (place(win), std::ptr::from_ref(window).cast_mut());
     // Acquire: pairs with `close`. Release: pairs with `lane`.
-    if entry.core.compare_exchange(null_mut(), core, Ordering::Acquire, Ordering::Relaxed).is_ok() {
-        entry.handle.store(win.raw(), Ordering::Release);
+    if core.compare_exchange(null_mut(), window, Ordering::Acquire, Ordering::Relaxed).is_ok() {
+        handle.store(win.raw(), Ordering::Release);
     }
 }
 
 pub fn close(win: MPI_Win) {
-    let entry = entry(win);
-    if entry.handle.compare_exchange(win.raw(), 0, Ordering::Relaxed, Ordering::Relaxed).is_ok() {
-        entry.core.store(null_mut(), Ordering::Release);
+    let ((handle, core), vacant) = (place(win), vacancy(win.raw() % PLACES));
+    if handle.compare_exchange(win.raw(), vacant, Ordering::Relaxed, Ordering::Relaxed).is_ok() {
+        core.store(null_mut(), Ordering::Release);
     }
 }
 
 #[inline(always)]
 fn lane<'call>(win: MPI_Win, rank: c_int) -> Option<Express<'call>> {
-    let entry = entry(win);
-    // A handle of 0 matches an empty entry.
-    let live = entry.handle.load(Ordering::Acquire) == win.raw() && win.raw() != 0;
-    // SAFETY: the entry points to the window for as long as the program may pass its handle.
-    let window = live.then(|| unsafe { &*entry.core.load(Ordering::Relaxed) })?;
+    let (handle, core) = place(win);
+    let live = handle.load(Ordering::Acquire) == win.raw();
+    // SAFETY: the place points to the window for as long as the program may pass its handle.
+    let window = live.then(|| unsafe { &*core.load(Ordering::Relaxed) })?;
     // A negative rank becomes one that no window has.
     window.express(rank as u32 as usize)
 }
 
-/// The bytes that both sides describe in the same words, if they are few.
+/// The bytes that both sides describe in the same words.
 #[inline(always)]
 fn length(
     origin @ (count, datatype): (i64, MPI_Datatype),
     target: (i64, MPI_Datatype),
 ) -> Option<usize> {
-    let word = (origin == target && count as u64 <= 8).then(|| predefined::word(datatype))??;
-    Some(count as usize * word.size())
+    let size = (origin == target).then(|| predefined::word(datatype))??.size();
+    count.checked_mul(size as i64).map(|len| len as usize)
 }
 
 #[inline(always)]
@@ -73,11 +81,11 @@ fn address(pointer: *const u8) -> Option<*mut u8> {
 /// Passes `copy` the length as a constant, if one move covers it.
 #[inline(always)]
 fn as_one_move(len: usize, copy: impl Fn(usize) -> Option<()>) -> Option<()> {
-    match len {
-        8 => copy(8),
-        4 => copy(4),
-        _ => None,
+    if len == 8 {
+        return copy(8);
     }
+    std::hint::cold_path();
+    if len == 4 { copy(4) } else { None }
 }
 
 #[inline(always)]
@@ -162,14 +170,22 @@ pub fn MPI_Accumulate(
     op: MPI_Op,
     win: MPI_Win,
 ) -> Option<()> {
-    let alike = (count, datatype) == (target_count, target_type) && count as u64 <= 4;
-    let word = alike.then(|| predefined::word(datatype))??;
-    let (lane, origin) = (lane(win, rank)?, address(origin)?);
-    match count {
-        // As a constant, the commonest count folds the loop away.
-        1 => update(lane, (displacement, 1), (op, word), origin, null_mut()),
-        _ => update(lane, (displacement, count as usize), (op, word), origin, null_mut()),
-    }
+    let is_one = (count, datatype) == (target_count, target_type) && count == 1;
+    is_one.then(|| accumulate(origin, 1, datatype, (rank, displacement), op, win))?
+}
+
+/// The implementation tries this for a few words. Their loop would slow the entry point down.
+#[inline(always)]
+pub(super) fn accumulate(
+    origin: *const u8,
+    count: usize,
+    datatype: MPI_Datatype,
+    (rank, displacement): (c_int, isize),
+    op: MPI_Op,
+    win: MPI_Win,
+) -> Option<()> {
+    let (word, origin) = (predefined::word(datatype)?, address(origin)?);
+    update(lane(win, rank)?, (displacement, count), (op, word), origin, null_mut())
 }
 
 #[inline(always)]
