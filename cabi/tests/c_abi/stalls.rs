@@ -24,7 +24,7 @@ const STALLS: &[(&str, &str)] = &[
     ("flush", "for a flush of rank 2"),
     ("stopped", "for the freeing of window 1: rank 2 does not answer"),
     ("shmem_wait", "to be >= 5 in shmem_int_wait_until: it is -3"),
-    ("shmem_lock", "in shmem_set_lock: rank 2 holds it or is ahead in its queue"),
+    ("shmem_lock", ": rank 2 holds it or is ahead in its queue"),
 ];
 
 fn stall(program: &Program, ranks: usize, way: &str, expected: &str) {

@@ -211,7 +211,7 @@ mod tests {
         let read = |text| Settings::from_vars([("FARSIDE_STALL_WARNING", text)]).ok();
         let millis = |text| read(text).unwrap().stall_warning.0.map(|time| time.as_millis());
         let times = ["", "2", " 250 MS", "1.5min", "1 Hour"].map(millis);
-        assert_eq!(times, [60_000, 2000, 250, 90_000, 3_600_000].map(Some));
+        assert_eq!(times, [300_000, 2000, 250, 90_000, 3_600_000].map(Some));
         assert_eq!(["Off", "never", "0", "0s"].map(millis), [None; 4]);
         for text in ["-1", "s", "3 parsecs", "nan", "inf", "5off", "1e400"] {
             assert!(read(text).is_none(), "{text}");

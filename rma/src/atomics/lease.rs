@@ -144,11 +144,26 @@ impl Leases {
         if self.in_flight.load(SeqCst) & class_of(offset) == 0 && self.settling.load(SeqCst) == 0 {
             return Ok(());
         }
-        self.settling.fetch_add(1, SeqCst);
-        self.in_flight.store(0, SeqCst);
-        let flushed = endpoint.flush(self.control.peer());
-        self.settling.fetch_sub(1, SeqCst);
-        flushed
+        let _settling = self.settling();
+        endpoint.flush(self.control.peer())
+    }
+
+    /// Comes before a flush of the target, which spares the next atomic one of its own.
+    pub(crate) fn settling(&self) -> Option<Settling<'_>> {
+        (self.in_flight.load(SeqCst) != 0).then(|| {
+            self.settling.fetch_add(1, SeqCst);
+            self.in_flight.store(0, SeqCst);
+            Settling(self)
+        })
+    }
+}
+
+/// Lasts until a flush has ended.
+pub(crate) struct Settling<'a>(&'a Leases);
+
+impl Drop for Settling<'_> {
+    fn drop(&mut self) {
+        self.0.settling.fetch_sub(1, SeqCst);
     }
 }
 

@@ -6,7 +6,9 @@ use std::sync::atomic::{AtomicU32, Ordering, fence};
 use farside_core::{Rank, Result, ensure};
 use farside_fabrics::contract::Completion;
 use farside_fabrics::endpoint::Endpoint;
+use smallvec::SmallVec;
 
+use crate::atomics::lease::Settling;
 use crate::check::{self, Channel, WindowCheck};
 use crate::window::{Access, Target};
 use crate::{Express, Flavour, Window};
@@ -167,6 +169,7 @@ impl Window {
     pub(crate) fn flush_target(&self, target: &Target) -> Result<()> {
         // Acquire: pairs with `note_borrowing`, so this flush comes after those operations.
         let borrowing = target.borrowing.load(Ordering::Acquire);
+        let _settling = self.settling(target);
         self.endpoint().flush(target.peer())?;
         // Release: pairs with `has_borrowed_buffers`. An older count only costs another flush.
         target.returned.store(borrowing, Ordering::Release);
@@ -187,13 +190,20 @@ impl Window {
         let endpoint = self.endpoint();
         let targets = targets.filter(|target| !target.synchronous);
         let describe = || self.stalled_flush(targets.clone());
+        let mut settling = SmallVec::<[_; 16]>::new();
         endpoint.completing_as(describe, |done| {
             targets.clone().try_for_each(|target| {
+                settling.extend(self.settling(target));
                 // SAFETY: the completion outlives the wait.
                 unsafe { endpoint.start_flush(target.peer(), done) }
             })
         })?;
         endpoint.check_health()
+    }
+
+    #[inline]
+    fn settling(&self, target: &Target) -> Option<Settling<'_>> {
+        self.served.leases.get(target.rank)?.settling()
     }
 
     #[inline(always)]
