@@ -15,7 +15,7 @@ use crate::{Express, Flavour, Window};
 
 /// A flush that has nothing to wait for makes progress once in this many calls. A loop of flushes
 /// still drives everything, and a single one costs almost nothing.
-const FLUSHES_PER_PROGRESS: u32 = 256;
+const FLUSHES_PER_PROGRESS: u32 = 1024;
 
 /// Counts flushes since the last that made progress. Relaxed, and not in one atomic step: a lost
 /// count only shifts the next progress.
