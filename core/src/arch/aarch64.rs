@@ -63,3 +63,9 @@ impl LazyFence {
         fence(Ordering::SeqCst);
     }
 }
+
+/// Whether the C library may copy these ranges far more slowly than others.
+#[inline(always)]
+pub(super) fn copies_slowly(_to: *mut u8, _from: *const u8, _len: usize) -> bool {
+    false
+}

@@ -74,6 +74,29 @@ pub(crate) unsafe fn copy_ends<const N: usize>(to: *mut u8, from: *const u8, len
 /// [`copy_racy`] without the cases for short lengths.
 #[inline(always)]
 pub(crate) unsafe fn copy_any(to: *mut u8, from: *const u8, len: usize) {
+    // SAFETY: passed on from the caller.
+    unsafe {
+        match len > SAFE_STEP && native::copies_slowly(to, from, len) {
+            true => copy_in_steps(to, from, len),
+            false => call_memmove(to, from, len),
+        }
+    }
+}
+
+/// The C library copies this much with vector loops, which no placing of the ranges upsets.
+const SAFE_STEP: usize = 2048;
+
+#[cold]
+unsafe fn copy_in_steps(to: *mut u8, from: *const u8, len: usize) {
+    let step = if to.addr().abs_diff(from.addr()) < len { len } else { SAFE_STEP };
+    for at in (0..len).step_by(step) {
+        // SAFETY: each step lies within the ranges, which are copied whole if they overlap.
+        unsafe { call_memmove(to.add(at), from.add(at), step.min(len - at)) };
+    }
+}
+
+#[inline(always)]
+unsafe fn call_memmove(to: *mut u8, from: *const u8, len: usize) {
     type Memmove = unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void;
     unsafe extern "C" {
         fn memmove(to: *mut c_void, from: *const c_void, len: usize) -> *mut c_void;
@@ -102,4 +125,25 @@ pub fn long_double_from_binary128(value: [u8; 16]) -> [u8; 16] {
 unsafe extern "C" {
     safe fn farside_long_double_to_binary128(to: &mut [u8; 16], from: &[u8; 16]);
     safe fn farside_long_double_from_binary128(to: &mut [u8; 16], from: &[u8; 16]);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_copy_is_exact_at_any_distance() {
+        const LEN: usize = 5001;
+        let before = Vec::from_iter((0..4 * 4096).map(|index| (index % 251) as u8));
+        for distance in [1, 16, 32, 4096 + 16, 8192, 8192 + 1, 8192 + 31, 8192 + 32] {
+            for (to, from) in [(distance, 0), (0, distance)] {
+                let (mut found, mut expected) = (before.clone(), before.clone());
+                expected.copy_within(from..from + LEN, to);
+                let start = found.as_mut_ptr();
+                // SAFETY: both ranges lie in the vector.
+                unsafe { copy_racy(start.add(to), start.add(from), LEN) };
+                assert!(found == expected, "from {from} to {to}");
+            }
+        }
+    }
 }

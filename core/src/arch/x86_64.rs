@@ -28,6 +28,14 @@ pub(crate) unsafe fn copy_fixed<const N: usize>(to: *mut u8, from: *const u8) {
     }
 }
 
+/// Whether the C library may copy these ranges far more slowly than others. Before 2.40 glibc uses
+/// `rep movsb` for them, which on Zen 3 and 4 takes 20 times as long if the destination is just
+/// ahead of the source within a page: as a large `malloc` is of a window.
+#[inline(always)]
+pub(super) fn copies_slowly(to: *mut u8, from: *const u8, len: usize) -> bool {
+    (1..32).contains(&(to.addr().wrapping_sub(from.addr()) % 4096)) && len < 1 << 20
+}
+
 /// Runs the loop with AVX2 if this processor has it. AVX-512 gains only while both arrays are in
 /// the first-level cache, and loses beyond the second.
 pub(crate) unsafe fn vectorised<L: DenseLoop>(target: *mut u8, operand: *const u8, count: usize) {
