@@ -262,3 +262,27 @@ fn a_flush_makes_data_visible_before_a_flag_that_follows_it() {
         });
     }));
 }
+
+#[test]
+fn posts_reach_an_origin_from_more_neighbours_than_it_has_words_for() {
+    ranks(19).run(world(|comm| {
+        let targets = Vec::from_iter(1..comm.size());
+        on(&[Kind::Allocated], comm, 8, |bed| {
+            for round in 1..=3_u64 {
+                if comm.rank() == 0 {
+                    bed.start(&group(comm, &targets)).unwrap();
+                    targets.iter().for_each(|&target| bed.write(target, 0, &[round]));
+                    bed.complete().unwrap();
+                } else {
+                    // Ranks that share a word take turns to be late.
+                    if (comm.rank() as u64 / 16 + round).is_multiple_of(2) {
+                        harness::sleep(Duration::from_millis(2));
+                    }
+                    assert_eq!(bed.own::<u64>(0, 1), [round - 1], "it landed before the post");
+                    bed.post(&group(comm, &[0])).and_then(|()| bed.wait()).unwrap();
+                    assert_eq!(bed.own::<u64>(0, 1), [round]);
+                }
+            }
+        });
+    }));
+}

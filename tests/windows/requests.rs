@@ -1,11 +1,13 @@
 //! Request-based operations, and very many operations at once.
 
 use farside_collectives::Comm;
-use farside_core::datatype::Datatype;
+use farside_core::datatype::{Datatype, Element};
 use farside_core::reduce::Op;
 use farside_rma::FenceHints;
 
-use crate::bed::{BYTE, F64, I32, Kind, LAST_FENCE, U64, job, next, on, sink, source, world};
+use crate::bed::{
+    BYTE, F64, I32, Kind, LAST_FENCE, U64, job, next, on, rounds, sink, source, world,
+};
 use crate::harness::{self, assert_same_bytes, pattern, ranks, watch_until};
 
 /// `most` on one real node in the full matrix, and else as many as there is time for.
@@ -137,6 +139,25 @@ fn any_number_of_gets_fit_between_two_fences_in_bounded_memory() {
             // A network's first connection may take this much. Simulations share their process.
             let allowance = if job(comm).node_count() == 1 { 4 << 20 } else { 256 << 20 };
             assert!(harness::is_simulated() || peak_memory() - before < allowance);
+        });
+    }));
+}
+
+#[test]
+fn a_lone_operation_keeps_its_place_behind_those_that_were_sent() {
+    ranks(2).run(world(|comm| {
+        on(&[Kind::OverHeap, Kind::DynamicOnHeap], comm, 8 * 64, |bed| {
+            // Rank 1 waits in the barrier that ends the phase, where it serves requests at once.
+            bed.phase(|| {
+                for round in (1..=rounds(comm, 100) as u64).filter(|_| comm.rank() == 0) {
+                    bed.update(&[round << 8; 64], bed.place(1, 0, 64, U64), Op::Replace);
+                    let burst = if round % 3 == 0 { 5 } else { 0 };
+                    (0..burst).for_each(|_| bed.update(&[1_u64], bed.place(1, 0, 1, U64), Op::Sum));
+                    let seen = bed.fetch(1, 0, Element::U64, 0, Op::NoOp);
+                    assert_eq!(seen, u128::from((round << 8) + burst));
+                    bed.flush(1).unwrap();
+                }
+            });
         });
     }));
 }

@@ -219,6 +219,9 @@ fn ranks_link_a_list_through_a_dynamic_window() {
         }
         values.sort_unstable();
         assert_eq!(values, [0, 1, 2, 3, 4, 5]);
+        refused(epoch.get(&mut node, (0, 0)), ErrorClass::RmaFlavor);
+        let mut plain = Window::<Node>::allocate(world, 1)?;
+        refused(plain.lock_all()?.get(&mut node, link[0]), ErrorClass::RmaFlavor);
         Ok(())
     }));
 }

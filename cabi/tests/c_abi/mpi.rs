@@ -11,6 +11,7 @@ programs! { "mpi":
     disjoint_reads on [2],
     environment on [2],
     errors on [2],
+    few_words on [3],
     groups on [4],
     info on [1],
     lower_bound on [1, 3],

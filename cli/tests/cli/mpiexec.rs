@@ -39,6 +39,7 @@ fn a_program_in_the_current_folder_is_found() {
 fn what_cannot_be_honoured_is_refused() {
     sh("mpiexec -host elsewhere.invalid true").fails(1, "elsewhere.invalid is not this machine");
     sh("mpiexec --frobnicate true").fails(1, "--frobnicate: unknown option");
+    sh("MPIEXEC_TIMEOUT=soon mpiexec true").fails(1, "MPIEXEC_TIMEOUT: ");
     sh("mpiexec -n").fails(1, "-n: a value is missing");
     sh("mpiexec -n two true").fails(1, "-n: expected a whole number");
     sh("mpiexec -n 2 true :").fails(1, "no program to run");

@@ -37,6 +37,7 @@ static void inside_an_epoch(void) {
     FAILS(put(-9, 0), MPI_ERR_RANK);
     FAILS(put(target, -1), MPI_ERR_DISP);
     FAILS(put(target, SLOTS), MPI_ERR_RMA_RANGE);
+    FAILS(MPI_Put(pair, 1, MPI_INT64_T, target, SLOTS - 1, 1, MPI_INT64_T, win), MPI_ERR_RMA_RANGE);
     FAILS(put(target, INTPTR_MAX / 2 + 1), MPI_ERR_RMA_RANGE);
     FAILS(MPI_Put(pair, 2, MPI_INT, target, SLOTS - 1, 2, MPI_INT, win), MPI_ERR_RMA_RANGE);
     FAILS(MPI_Put(NULL, 1, MPI_INT, target, 0, 1, MPI_INT, win), MPI_ERR_BUFFER);
@@ -48,6 +49,10 @@ static void inside_an_epoch(void) {
     FAILS(MPI_Accumulate(WORD, target, 0, 1, MPI_INT, MPI_NO_OP, win), MPI_ERR_OP);
     FAILS(MPI_Accumulate(WORD, target, 0, 1, MPI_FLOAT, MPI_SUM, win), MPI_ERR_TYPE);
     FAILS(MPI_Fetch_and_op(&word, NULL, MPI_INT, target, 0, MPI_SUM, win), MPI_ERR_BUFFER);
+    FAILS(MPI_Fetch_and_op(MPI_IN_PLACE, &old, MPI_INT, target, 0, MPI_SUM, win), MPI_ERR_BUFFER);
+    FAILS(MPI_Compare_and_swap(&word, &word, MPI_IN_PLACE, MPI_INT, target, 0, win), MPI_ERR_BUFFER);
+    FAILS(MPI_Accumulate(pair, 2, MPI_INT, target, SLOTS - 1, 2, MPI_INT, MPI_SUM, win),
+          MPI_ERR_RMA_RANGE);
     FAILS(MPI_Compare_and_swap(&word, &word, &old, MPI_FLOAT, target, 0, win), MPI_ERR_TYPE);
 }
 

@@ -8,9 +8,10 @@ int main(int argc, char **argv) {
     MISTAKE("early") shmem_my_pe();
     start();
     long *word = shmem_calloc(2, sizeof *word);
-    shmem_ctx_t context;
+    shmem_ctx_t context, successor;
     shmem_ctx_create(0, &context);
     shmem_ctx_destroy(context);
+    shmem_ctx_create(0, &successor);
     MISTAKE("sizes") shmem_malloc(8 + me);
     MISTAKE("free") shmem_free(word + 1);
     if (me == 0) {
