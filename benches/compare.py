@@ -105,7 +105,7 @@ def draw(sweeps: list[Results], folder: Path) -> None:
 
 def install(name: str, options: argparse.Namespace, scratch: Path) -> Library:
     if name == "farside":
-        return libraries.farside(scratch, options.farside, options.tcp_fabric)
+        return libraries.farside(scratch, options.farside)
     if name == "bare":
         return Library(name, scratch)
     return libraries.peer(name, scratch, options.mpich if name == "mpich" else options.openmpi)
@@ -120,7 +120,6 @@ def parse_options() -> argparse.Namespace:
     add("--rounds", type=int, default=3, help="jobs for each cell (default: 3)")
     add("--plots", type=Path, metavar="FOLDER", help="draw the sweeps there")
     add("--write", action="store_true", help="put the tables and plots into the manual")
-    add("--tcp-fabric", choices=["ofi", "ucx"], default="ofi", help="Farside's, in the TCP rows")
     add(
         "--farside",
         type=Path,

@@ -39,6 +39,7 @@ class Job:
     options: tuple[str, ...] = ()
     ranks: int = 2  # more than two share two cores
     tcp: bool = False
+    fabric: str = "ofi"  # Farside's, over TCP
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,8 @@ class Library:
     def run(self, job: Job, rows: list[str]) -> Outcome:
         command = [*self.command(job), *rows]
         variables = {**os.environ, **self.variables, **(self.tcp_variables if job.tcp else {})}
+        if job.tcp:
+            variables["FARSIDE_FABRIC"] = job.fabric
         start = time.perf_counter_ns()
         with subprocess.Popen(
             command,
@@ -120,12 +123,12 @@ def cargo_build(*target: str) -> Path:
     return Path([*filter(None, (json.loads(line).get("executable") for line in messages))][-1])
 
 
-def farside(scratch: Path, prefix: Path | None, tcp_fabric: str) -> Library:
+def farside(scratch: Path, prefix: Path | None) -> Library:
     if not prefix:
         prefix = scratch / "prefix"
         install: list[str | Path] = [cargo_build("--bin", "farside"), "install", "--prefix", prefix]
         subprocess.run(install, stdout=subprocess.DEVNULL, check=True)
-    tcp = {"FARSIDE_RANKS_PER_NODE": "1", "FARSIDE_FABRIC": tcp_fabric, "UCX_TLS": "tcp,self"}
+    tcp = {"FARSIDE_RANKS_PER_NODE": "1", "UCX_TLS": "tcp,self"}
     return Library("farside", scratch, prefix, tcp_variables=tcp)
 
 

@@ -112,6 +112,7 @@ SMALL = "put-8 get-8 fetch-add-8 compare-swap-8 sum-8"
 LONG = "lock-put-unlock put-1m get-1m sum-1m"
 TCP = Job(tcp=True)
 TCP_PASSIVE = "get-8 fetch-add-8 sum-1m strided-put"
+TCP_ROWS = pick(f"{TCP_PASSIVE} put-fence", 1) + pick("put-1m", 0.9)
 
 # Neighbours with one name are shown as one table.
 TABLES = [
@@ -130,12 +131,13 @@ TABLES = [
         pick(f"{SMALL} {LONG} strided-put strided-sum", None),
         "/heap/computing",
     ),
+    Table("tcp", "TCP on loopback", columns(OVER_TCP, TCP, "/allocated"), TCP_ROWS, "/tcp"),
     Table(
-        "tcp",
-        "TCP on loopback",
-        columns(OVER_TCP, TCP, "/allocated"),
-        pick(f"{TCP_PASSIVE} put-fence", 1) + pick("put-1m", 0.9),
-        "/tcp",
+        "tcp-ucx",
+        "TCP on loopback, both on UCX",
+        columns(OVER_TCP[:-1], replace(TCP, fabric="ucx"), "/allocated"),
+        TCP_ROWS,
+        "/tcp-ucx",
     ),
     Table(
         "tcp-computing",
