@@ -21,7 +21,7 @@ unsafe impl Sync for Tray {}
 
 impl Tray {
     /// The longest answer.
-    pub(crate) const ROOM: usize = 2048;
+    pub(crate) const ROOM: usize = 8 << 10;
 
     /// Answers the errand `serial`. With `None`, or too much, it declines.
     #[inline]
