@@ -21,16 +21,17 @@ pub enum Form {
 impl Form {
     #[inline(always)]
     fn perform(self, handle: MPI_Comm, what: &Collective) -> Result<()> {
-        let comm = handle.share()?;
         match self {
             // SAFETY: the program's buffers are valid during the call.
-            Self::Blocking => Ok(unsafe { comm.core.run_keeping(what) }?),
+            Self::Blocking => Ok(unsafe { handle.hold()?.core.run_keeping(what) }?),
             Self::Nonblocking(request) => {
+                let comm = handle.share()?;
                 // SAFETY: the program keeps the buffers valid until the request completes.
                 let started = unsafe { comm.core.start(what) }?;
                 Request::deliver(Owner::Comm(handle, comm), started, request)
             }
             Self::Persistent(info, request) => {
+                let comm = handle.share()?;
                 info.contents()?;
                 let recipe = comm.core.prepare(what)?;
                 Request::deliver(Owner::Comm(handle, comm), recipe, request)

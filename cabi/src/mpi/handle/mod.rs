@@ -2,11 +2,12 @@
 //!
 //! A handle owns one reference. A call borrows the object without counting, since a program may
 //! not free a handle while it passes it to a call. Whatever outlasts the call, or waits in it while
-//! other threads run, takes its own reference with [`Handle::share`].
+//! other threads run, takes its own reference with [`Handle::share`] or [`Handle::hold`].
 
 mod slots;
 
 use std::marker::PhantomData;
+use std::ops::Deref;
 
 use super::prelude::*;
 
@@ -132,6 +133,17 @@ impl<T: Object> Handle<T> {
         }
     }
 
+    /// [`Self::share`] for the rest of this call. Nobody can free a predefined handle, so that spares
+    /// it two atomics, of which the second would wait for a message's stores to arrive.
+    #[inline(always)]
+    pub fn hold<'call>(self) -> Result<Held<'call, T>> {
+        if self.is_predefined() {
+            self.get().map(Held::Predefined)
+        } else {
+            self.share().map(Held::Shared)
+        }
+    }
+
     /// Makes the handle stale, and returns its reference.
     pub fn remove(self) -> Result<Arc<T>> {
         let object = slots::remove(self.0, T::KIND as usize);
@@ -159,6 +171,24 @@ impl<T: Object> Handle<T> {
         let object = self.is_predefined().then(|| T::predefined(self)).flatten();
         self.install(Arc::new(object.ok_or_else(|| T::KIND.invalid(self.0))?));
         self.pointer()
+    }
+}
+
+/// An object that outlives its handle, if another thread frees that while a call waits.
+pub enum Held<'call, T> {
+    Predefined(&'call T),
+    Shared(Arc<T>),
+}
+
+impl<T> Deref for Held<'_, T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        match self {
+            Self::Predefined(object) => object,
+            Self::Shared(object) => object,
+        }
     }
 }
 

@@ -26,7 +26,7 @@ pub fn MPI_Recv(
     comm: MPI_Comm,
     status: StatusOut,
 ) -> Result<()> {
-    let (comm, into) = (comm.share()?, buffer(base, count, datatype)?);
+    let (comm, into) = (comm.hold()?, buffer(base, count, datatype)?);
     // SAFETY: the program's buffer is valid during the call.
     report(unsafe { comm.core.receive(into, pattern(source, tag)?) }?, status)
 }
@@ -74,7 +74,7 @@ pub fn MPI_Sendrecv(
     comm: MPI_Comm,
     status: StatusOut,
 ) -> Result<()> {
-    let (comm, to, from) = (comm.share()?, address(to, send_tag)?, pattern(source, tag)?);
+    let (comm, to, from) = (comm.hold()?, address(to, send_tag)?, pattern(source, tag)?);
     let (data, into) = (buffer(send, send_count, send_type)?, buffer(base, count, datatype)?);
     // SAFETY: the program's buffers are valid during the call.
     report(unsafe { comm.core.send_receive(Some(data), to, into, from) }?, status)
@@ -91,7 +91,7 @@ pub fn MPI_Sendrecv_replace(
     comm: MPI_Comm,
     status: StatusOut,
 ) -> Result<()> {
-    let (comm, to, from) = (comm.share()?, address(to, send_tag)?, pattern(source, tag)?);
+    let (comm, to, from) = (comm.hold()?, address(to, send_tag)?, pattern(source, tag)?);
     let both = buffer(base, count, datatype)?;
     // SAFETY: the program's buffer is valid during the call.
     report(unsafe { comm.core.send_receive(None, to, both, from) }?, status)

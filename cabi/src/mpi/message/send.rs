@@ -18,7 +18,7 @@ macro_rules! sends {
             tag: c_int,
             comm: MPI_Comm,
         ) -> Result<()> {
-            let (comm, data) = (comm.share()?, buffer(base, count, datatype)?);
+            let (comm, data) = (comm.hold()?, buffer(base, count, datatype)?);
             // SAFETY: the program's buffer is valid during the call.
             Ok(unsafe { comm.core.send(data, address(to, tag)?, Mode::$mode) }?)
         }
