@@ -54,11 +54,16 @@ pub(super) fn is_read_only(memory: Piece) -> bool {
 /// What to make of a failure to register `memory`. Since 6.5, Linux lets no device write to a shared
 /// mapping of a file on disk, and libraries do not all tell that from a lack of locked memory.
 pub(super) fn refusal(memory: Piece, why: Error) -> Error {
-    let maps = fs::read_to_string("/proc/self/maps").unwrap_or_default();
-    match maps.lines().any(|line| shares_a_file(line, memory) == Some(true)) {
+    match is_in_shared_file(memory) {
         true => error!(UnsupportedOperation, "the memory is a shared mapping of a file: {why}"),
         false => why,
     }
+}
+
+/// Whether any of `memory` is a shared mapping of a file that is not the library's own.
+pub(super) fn is_in_shared_file(memory: Piece) -> bool {
+    let maps = fs::read_to_string("/proc/self/maps").unwrap_or_default();
+    maps.lines().any(|line| shares_a_file(line, memory) == Some(true))
 }
 
 fn shares_a_file(mapping: &str, memory: Piece) -> Option<bool> {

@@ -75,8 +75,12 @@ impl Memory {
         // SAFETY: the caller vouches for the memory.
         let register = |access| unsafe { self.domain.register(start, len, access) };
         let memory = Piece { start, len };
+        // A file that may be written faults too, and is better left to the agent.
+        let is_for_gets = || pages::is_read_only(memory) || !pages::is_in_shared_file(memory);
         let (region, writable) = match register(access) {
-            Err(_) if pages::is_read_only(memory) => (register(sys::IBV_ACCESS_REMOTE_READ), false),
+            Err(cause) if cause.raw_os_error() == Some(libc::EFAULT) && is_for_gets() => {
+                (register(sys::IBV_ACCESS_REMOTE_READ), false)
+            }
             region => (region, true),
         };
         let region = Arc::new(region.map_err(|cause| {
