@@ -12,6 +12,8 @@ const LONG_DOUBLE: &str = "src/shmem/long_double.c";
 
 fn main() {
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libmpi_abi.so.1");
+    // Its threads and exit handlers outlive a `dlclose`.
+    println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
     println!("cargo::rerun-if-changed=src/mpi");
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     fs::create_dir_all(out.join("include/mpp")).expect("OUT_DIR is writable");

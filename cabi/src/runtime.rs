@@ -25,11 +25,21 @@ pub struct Process {
 struct Usage {
     users: usize,
     is_kept: bool,
+    /// Whether a user may have finalized while other ranks still need this one.
+    may_leave_alone: bool,
     has_ended: bool,
 }
 
+/// How an interface is finalized.
+#[derive(PartialEq)]
+pub enum Finalizing {
+    Together,
+    Alone,
+}
+
 static PROCESS: OnceLock<Process> = OnceLock::new();
-static USAGE: Mutex<Usage> = Mutex::new(Usage { users: 0, is_kept: false, has_ended: false });
+static USAGE: Mutex<Usage> =
+    Mutex::new(Usage { users: 0, is_kept: false, may_leave_alone: false, has_ended: false });
 
 impl Process {
     fn start() -> Result<Self> {
@@ -85,20 +95,26 @@ pub fn release() -> Result<()> {
 }
 
 /// Puts off the end of the runtime until the process exits. Only a user may call it.
-pub fn keep_until_exit() {
-    /// With users left, or a bad status, the job has failed. The launcher sees that only if this
-    /// process does not wait for the others.
+pub fn keep_until_exit(finalizing: Finalizing) {
+    /// With users left, or a bad status that the others may not expect, the job has failed. The
+    /// launcher sees that only if this process does not wait for them.
     extern "C" fn end_if_unused(status: c_int, _: *mut c_void) {
-        let is_well = |process: &&Process| status == 0 && process.id == std::process::id();
-        let Some(process) = PROCESS.get().filter(is_well) else { return };
-        let mut usage = USAGE.lock();
+        let Some(process) = PROCESS.get().filter(|it| it.id == std::process::id()) else { return };
+        // An exit from inside a call finds the lock taken.
+        let Some(mut usage) = USAGE.try_lock() else { return };
+        if status as u8 != 0 && usage.may_leave_alone {
+            return;
+        }
         // A later exit handler may be the one that releases the last user.
         usage.is_kept = false;
         if usage.users == 0 && !std::mem::replace(&mut usage.has_ended, true) {
+            // SAFETY: a null stream asks for all to be flushed. We may be killed while we wait.
+            unsafe { libc::fflush(std::ptr::null_mut()) };
             process.end().unwrap_or_else(|error| abort(1, &error.to_string()));
         }
     }
     let mut usage = USAGE.lock();
+    usage.may_leave_alone |= finalizing == Finalizing::Alone;
     usage.is_kept = usage.is_kept || on_exit(end_if_unused, std::ptr::null_mut()) == 0;
 }
 

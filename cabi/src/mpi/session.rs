@@ -57,7 +57,7 @@ pub fn MPI_Session_init(
         ensure!(is_known, MPI_ERR_ARG, "`{level}` is not a thread level");
     }
     let core = runtime::acquire()?.engine.session();
-    runtime::keep_until_exit();
+    runtime::keep_until_exit(runtime::Finalizing::Alone);
     session.set(Handle::new(Session { core, handler })?);
     Ok(())
 }

@@ -52,7 +52,7 @@ impl Library {
         let environment = Environment::read()?;
         let process = runtime::acquire()?;
         // The library may be initialized again after it has been finalized.
-        runtime::keep_until_exit();
+        runtime::keep_until_exit(runtime::Finalizing::Together);
         let (job, session) = (process.endpoint().job(), process.engine.session());
         let world = session.comm_from_group(&Group::world(job.size), "farside: OpenSHMEM")?;
         // Only a fence or a quiet orders atomics.
@@ -96,7 +96,7 @@ fn initialize(call: Call, requested: c_int) -> c_int {
 
 /// Older programs never finalize. One that fails must not wait here for PEs that may never come.
 extern "C" fn finalize_at_exit(status: c_int, _: *mut c_void) {
-    if status == 0 && library().is_some_and(|it| it.process_id == std::process::id()) {
+    if status as u8 == 0 && library().is_some_and(|it| it.process_id == std::process::id()) {
         USAGE.lock().0 = 1;
         finalize(Call { name: &"exit", context: Handle::DEFAULT });
     }

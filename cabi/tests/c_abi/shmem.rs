@@ -49,6 +49,8 @@ fn a_mistake_ends_the_job_and_names_the_call_and_the_cause() {
         let says = |line: &str| line.contains(&format!("{call}: ")) && line.contains(cause);
         assert!(output.ending.status() == 1 && output.stderr.lines().any(says), "{output}");
     }
+    let output = launch(2, program.command(&["verdict"]));
+    assert!(output.ending.status() == 3 && output.stdout.contains("words"), "{output}");
     for status in [42, 0] {
         let output = launch(2, program.command(&["exit", &status.to_string()]));
         assert!(output.ending.status() == status && output.stdout.contains("words"), "{output}");

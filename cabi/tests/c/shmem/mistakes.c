@@ -1,6 +1,8 @@
 /* Makes the mistake that the argument names, on PE 0 unless it takes all. */
 #include "test.h"
 
+#include <unistd.h>
+
 #define MISTAKE(name) if (!strcmp(argv[1], name))
 
 int main(int argc, char **argv) {
@@ -31,4 +33,9 @@ int main(int argc, char **argv) {
         }
     }
     shmem_finalize();
+    MISTAKE("verdict") {
+        if (me == 0) return 3;
+        sleep(1);
+        printf("last words");
+    }
 }
