@@ -176,6 +176,20 @@ impl Endpoint {
     }
 }
 
+impl Drop for Endpoint {
+    /// If a message is still unread when `ofi_rxm` closes a connection, it posts a receive on what it
+    /// has just freed. Its own messages, which return credit, show as no work.
+    fn drop(&mut self) {
+        let mut quiet_looks = 0;
+        for _ in 0..SLOTS {
+            quiet_looks = if self.progress() { 0 } else { quiet_looks + 1 };
+            if quiet_looks == 4 {
+                break;
+            }
+        }
+    }
+}
+
 /// The key, and the address as the provider counts it. See [`Driver::expose`].
 fn remote(place: Place) -> (u64, u64) {
     let Key([key, origin]) = place.key;
