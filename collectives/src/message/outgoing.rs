@@ -17,8 +17,6 @@ use crate::task::Advance;
 
 /// From this length on, a get is worth exposing the data for.
 const SHORTEST_GET: usize = 16 << 10;
-/// The same where the get is a system call, and the sender could feed the channel meanwhile.
-const SHORTEST_GET_BY_KERNEL: usize = 256 << 10;
 
 /// One rank's state as a sender to one peer.
 pub(super) struct Outgoing {
@@ -127,7 +125,7 @@ impl Outgoing {
                     let kind = if send.synchronous { Kind::EagerSynchronous } else { Kind::Eager };
                     Record::new(kind, send.key, send.serial(), data)
                 } else {
-                    *exposure = exposure.take().or_else(|| self.expose(endpoint, send));
+                    *exposure = exposure.take().or_else(|| self.expose(endpoint, data));
                     let len = announce(send, exposure.as_deref(), &mut announcement);
                     Record::new(
                         Kind::Announce,
@@ -171,17 +169,9 @@ impl Outgoing {
     }
 
     /// Data that has gaps or cannot be registered goes through the channel instead.
-    fn expose(&self, endpoint: &Endpoint, send: &Transfer) -> Option<Box<Exposure>> {
-        let data = send.buffer();
+    fn expose(&self, endpoint: &Endpoint, data: Buffer) -> Option<Box<Exposure>> {
         let start = data.contiguous().filter(|_| data.len() >= SHORTEST_GET)?;
         let near = endpoint.job().is_neighbour(self.peer);
-        let can_feed = near && send.manner == Manner::Waiting && !endpoint.is_crowded();
-        if can_feed
-            && data.len() < SHORTEST_GET_BY_KERNEL
-            && !endpoint.is_mappable(start, data.len())
-        {
-            return None;
-        }
         let audience = if near { Audience::Node } else { Audience::Job };
         // SAFETY: the exposure drops before the send finishes, and the receiver only reads.
         unsafe { endpoint.expose(start, data.len(), audience) }.ok().map(Box::new)

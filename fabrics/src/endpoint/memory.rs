@@ -231,11 +231,6 @@ impl Endpoint {
         Ok(block)
     }
 
-    /// Whether these bytes lie in a [`Block`].
-    pub fn is_mappable(&self, start: *const u8, len: usize) -> bool {
-        self.shm.arena_offset(start, len) != 0
-    }
-
     /// Lets peers reach any memory. If it lies in a [`Block`], neighbours will map it.
     ///
     /// # Safety
