@@ -3,7 +3,7 @@
 use farside_collectives::Comm;
 use farside_core::datatype::{Datatype, Element};
 use farside_core::reduce::Op;
-use farside_rma::FenceHints;
+use farside_rma::{FenceHints, Team};
 
 use crate::bed::{
     BYTE, F64, I32, Kind, LAST_FENCE, U64, job, next, on, rounds, sink, source, world,
@@ -28,7 +28,10 @@ fn a_buffer_is_free_and_a_result_is_there_when_its_request_completes() {
             let place = bed.place(peer, 0, COUNT, U64);
             let by_testing = || {
                 let request = bed.request(peer).unwrap();
-                watch_until(|| request.is_complete());
+                watch_until(|| {
+                    comm.runtime().endpoint().progress();
+                    request.is_complete()
+                });
             };
             bed.phase(|| {
                 let (mut values, mut old) = ([3_u64; COUNT], [0_u64; COUNT]);
