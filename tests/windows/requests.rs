@@ -141,7 +141,7 @@ fn any_number_of_gets_fit_between_two_fences_in_bounded_memory() {
             assert_same_bytes(&fetched, &pattern(peer, LEN), "the gets");
             // A network's first connection may take this much. Simulations share their process.
             let allowance = if job(comm).node_count() == 1 { 4 << 20 } else { 256 << 20 };
-            assert!(harness::is_simulated() || peak_memory() - before < allowance);
+            assert!(harness::is_simulated() || peak_memory() < before + allowance);
         });
     }));
 }
