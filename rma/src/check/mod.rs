@@ -54,6 +54,8 @@ unsafe extern "C" {
 
 /// How long a rank with a finding leaves the rank that found one first to end the job.
 const RIGHT_OF_WAY: Duration = Duration::from_secs(60);
+/// The same if rank 0 cannot be asked. It has most likely reported, and the job is ending.
+const TEARDOWN: Duration = Duration::from_secs(5);
 
 /// One rank's checker.
 pub struct Checker {
@@ -99,11 +101,14 @@ impl Checker {
     #[cold]
     fn report(&self, finding: Arguments) -> ! {
         // Most mistakes show on several ranks at once, and one report is enough.
-        if self.ask(0, ClaimReport {}).is_ok_and(|is_first| !is_first) {
-            let end = host::now() + RIGHT_OF_WAY;
-            while let Some(left) = end.checked_sub(host::now()) {
-                host::sleep_while(&0.into(), 0, left);
-            }
+        let delay = match self.ask(0, ClaimReport {}) {
+            Ok(true) => Duration::ZERO,
+            Ok(false) => RIGHT_OF_WAY,
+            Err(_) => TEARDOWN,
+        };
+        let end = host::now() + delay;
+        while let Some(left) = end.checked_sub(host::now()).filter(|left| !left.is_zero()) {
+            host::sleep_while(&0.into(), 0, left);
         }
         // The job ends whether or not anybody can be told.
         let _ = std::io::stdout().flush();
