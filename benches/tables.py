@@ -87,6 +87,15 @@ MESSAGES = [
     Row("pack-indexed", "Packing 4,096 irregular blocks, 80 KiB"),
     Row("pack-struct", "Packing two fields of 4,096 records, 128 KiB"),
 ]
+FILES = [
+    Row(f"{call}-{pattern}-{size}m", f"{call.capitalize()} of {size} MiB, {title}", 1)
+    for pattern, title, sizes in [
+        ("block", "3-D blocks", [16, 160]),
+        ("records", "interleaved 8-byte records", [2, 20]),
+    ]
+    for call in ["write", "read"]
+    for size in sizes
+]
 
 
 def pick(stems: str, goal: float | None) -> list[Row]:
@@ -147,6 +156,7 @@ TABLES = [
         "/tcp/computing",
     ),
     Table("messages", "Messages, collectives and packing", columns(EVERY), MESSAGES),
+    Table("files", "Collective I/O", columns(MPIS[:-1], Job("files")), FILES, "/files"),
     Table(
         "jobs",
         "Whole jobs",

@@ -3,7 +3,9 @@
 use std::marker::PhantomData;
 
 use bytemuck::Pod;
+use farside_core::Result;
 use farside_core::datatype::{Datatype as Raw, Element};
+use farside_rma::Buffer;
 
 use crate::{Datatype, Number};
 
@@ -34,43 +36,53 @@ impl<'a, T: Pod> Items<'a, T> {
         Self { base: base.cast(), len, datatype: None }
     }
 
-    /// The count and the datatype that describe the elements as plain bytes.
+    /// The elements as plain bytes.
     #[inline]
-    pub(crate) fn as_bytes(&self) -> (usize, &'a Raw) {
+    pub(crate) fn bytes(&self) -> Buffer<'a> {
         match self.datatype {
-            None => (self.len * size_of::<T>(), Raw::of(Element::Byte)),
-            Some(datatype) => (1, datatype.over_bytes()),
+            None => Buffer {
+                base: self.base,
+                count: self.len * size_of::<T>(),
+                datatype: Raw::of(Element::Byte),
+            },
+            Some(datatype) => Buffer { base: self.base, count: 1, datatype: datatype.over_bytes() },
         }
     }
 
-    /// The count and the datatype that describe the elements as numbers.
+    /// The elements as numbers.
     #[inline]
-    pub(crate) fn as_numbers(&self) -> (usize, &'a Raw)
+    pub(crate) fn numbers(&self) -> Buffer<'a>
     where
         T: Number,
     {
         match self.datatype {
-            None => (self.len, Raw::of(T::ELEMENT)),
-            Some(datatype) => (1, datatype.over_numbers()),
+            None => Buffer { base: self.base, count: self.len, datatype: Raw::of(T::ELEMENT) },
+            Some(datatype) => {
+                Buffer { base: self.base, count: 1, datatype: datatype.over_numbers() }
+            }
         }
     }
 }
 
-impl<'a, T: Pod> Source<'a, T> {
-    /// # Safety
-    /// The selection lies inside the slice.
-    pub(crate) unsafe fn selected(slice: &'a [T], datatype: &'a Datatype<T>) -> Self {
+impl<T: Pod> Datatype<T> {
+    /// Selects elements of `slice` to be read.
+    ///
+    /// # Errors
+    /// If the slice ends before the last of them.
+    pub fn of<'a>(&'a self, slice: &'a [T]) -> Result<Source<'a, T>> {
+        self.check_fit(slice)?;
         let base = slice.as_ptr().cast_mut().cast();
-        Self(Items { base, len: datatype.len(), datatype: Some(datatype) }, PhantomData)
+        Ok(Source(Items { base, len: self.len(), datatype: Some(self) }, PhantomData))
     }
-}
 
-impl<'a, T: Pod> Sink<'a, T> {
-    /// # Safety
-    /// The selection lies inside the slice.
-    pub(crate) unsafe fn selected(slice: &'a mut [T], datatype: &'a Datatype<T>) -> Self {
+    /// Selects elements of `slice` to be written.
+    ///
+    /// # Errors
+    /// If the slice ends before the last of them.
+    pub fn of_mut<'a>(&'a self, slice: &'a mut [T]) -> Result<Sink<'a, T>> {
+        self.check_fit(slice)?;
         let base = slice.as_mut_ptr().cast();
-        Self(Items { base, len: datatype.len(), datatype: Some(datatype) }, PhantomData)
+        Ok(Sink(Items { base, len: self.len(), datatype: Some(self) }, PhantomData))
     }
 }
 

@@ -9,7 +9,7 @@ use bytemuck::Pod;
 use farside_core::datatype::{Datatype as Raw, Element, Order, SubarrayAxis};
 use farside_core::{Result, ensure, error};
 
-use crate::{Number, Sink, Source};
+use crate::Number;
 
 /// An ordered selection of distinct elements from a slice or a window, such as a column of a matrix.
 ///
@@ -124,27 +124,7 @@ impl<T: Pod> Datatype<T> {
         self.len == 0
     }
 
-    /// Selects elements of `slice` to be read.
-    ///
-    /// # Errors
-    /// If the slice ends before the last of them.
-    pub fn of<'a>(&'a self, slice: &'a [T]) -> Result<Source<'a, T>> {
-        self.check_fit(slice)?;
-        // SAFETY: the selection lies inside the slice.
-        Ok(unsafe { Source::selected(slice, self) })
-    }
-
-    /// Selects elements of `slice` to be written.
-    ///
-    /// # Errors
-    /// If the slice ends before the last of them.
-    pub fn of_mut<'a>(&'a self, slice: &'a mut [T]) -> Result<Sink<'a, T>> {
-        self.check_fit(slice)?;
-        // SAFETY: the selection lies inside the slice.
-        Ok(unsafe { Sink::selected(slice, self) })
-    }
-
-    fn check_fit(&self, slice: &[T]) -> Result<()> {
+    pub(crate) fn check_fit(&self, slice: &[T]) -> Result<()> {
         let (span, len) = (self.span, slice.len());
         ensure!(span <= len, Buffer, "the datatype spans {span} elements, but the slice has {len}");
         Ok(())

@@ -20,15 +20,16 @@
 //! Start the program with `farside run -n 4 PROGRAM` or a cluster's launcher. On its own, it is a
 //! job of one rank.
 //!
-//! A call that is marked *collective* must be made by every rank, in the same order. Safe code
-//! that breaks that rule, or whose transfers race, may hang or read mixed-up values, but cannot
-//! cause undefined behaviour.
+//! A call that is marked *collective* must be made by every rank, in the same order. No safe
+//! code causes undefined behaviour, even if it breaks that rule or its transfers race.
 
 mod buffer;
 mod comm;
 mod datatype;
 mod number;
 mod pgas;
+mod retired;
+mod run;
 mod universe;
 mod window;
 
@@ -39,11 +40,9 @@ pub use buffer::{Sink, Source};
 pub use comm::*;
 pub use datatype::Datatype;
 pub use number::{Integer, Number, Op};
-pub use pgas::{GlobalArray, Layout, Symmetric};
-pub use universe::{run, run_on};
-pub use window::{
-    Address, Epoch, Local, Passive, Scope, Signal, Signals, Target, Transfer, Window,
-};
+pub use pgas::{GlobalArray, Layout, Signal, Signals, Symmetric};
+pub use run::{run, run_on};
+pub use window::{Address, Epoch, Local, Passive, Scope, Target, Transfer, Window};
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/rust.md")]

@@ -12,5 +12,9 @@ pub fn compile(out: &Path) {
     build.include(out.join("include")).define("main", "bench_main").debug(false);
     let mut compiler = build.get_compiler().to_command();
     let status = compiler.arg("-shared").args(SOURCES).arg("-o").arg(out.join("bench.so")).status();
-    assert!(status.is_ok_and(|status| status.success()), "{compiler:?} failed");
+    assert!(
+        status.is_ok_and(|status| status.success()),
+        "{} failed",
+        compiler.get_program().display()
+    );
 }

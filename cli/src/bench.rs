@@ -16,7 +16,7 @@ use farside_launcher::Job;
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use crate::{Result, install, run};
+use crate::{Result, content, run};
 
 static BENCHMARK: &[u8] = farside_embed::generated!("bench.so");
 
@@ -45,7 +45,7 @@ pub fn main(matches: &ArgMatches) -> Result {
 
 fn call_benchmark(words: Vec<OsString>) -> Result {
     type Main = unsafe extern "C" fn(c_int, *mut *mut c_char) -> c_int;
-    load("libmpi_abi.so.1", install::LIBRARY)?;
+    load("libmpi_abi.so.1", content::LIBRARY)?;
     // SAFETY: this is the benchmark's `main`, under the name that its build gives it.
     let main = *unsafe { load("bench.so", BENCHMARK)?.get::<Main>(b"bench_main") }?;
 

@@ -1,8 +1,9 @@
 //! `farside info`: what this machine offers, and what Farside would do with it.
 
+use std::ffi::OsString;
 use std::fmt::{self, Write};
 
-use clap::Command;
+use clap::{Command, arg, value_parser};
 use farside_core::datatype::Element;
 use farside_core::reduce::Op;
 use farside_core::settings::{self, Settings};
@@ -19,11 +20,15 @@ const WIDTH: usize = 100;
 pub fn command() -> Command {
     Command::new("info")
         .about("Show the fabrics found here, the routes of atomics and the settings")
+        .arg(
+            arg!([PROGRAM] "Show instead which MPI this needs, and whether Farside lacks any of it")
+                .value_parser(value_parser!(OsString)),
+        )
 }
 
 pub fn main() -> Result {
     let settings = Settings::from_env()?;
-    let network = net::rehearse(&settings);
+    let network = net::open_alone(&settings);
     let mut report = Report(format!("Farside {VERSION}\n"));
     report.fabrics(&settings, &network)?;
     report.atomics(&settings, network.as_ref().ok())?;
@@ -41,9 +46,9 @@ impl Report {
     ) -> fmt::Result {
         writeln!(self.0, "\nFabrics")?;
         self.item(2, "shm", "used within a node")?;
-        for survey in net::survey(settings) {
-            let fabric = survey.fabric.word();
-            match survey.devices {
+        for listing in net::list_devices(settings) {
+            let fabric = listing.fabric.word();
+            match listing.devices {
                 Err(why) => self.item(2, fabric, format_args!("unusable: {why}"))?,
                 Ok(devices) => {
                     for net::Device { name, state } in devices {
@@ -71,7 +76,7 @@ impl Report {
 
     fn atomics(&mut self, settings: &Settings, network: Option<&Network>) -> fmt::Result {
         let nic = network.filter(|it| matches!(it.domain(settings), Ok(Domain::Nic)));
-        let nic = nic.map(|it| it.abilities.atomics);
+        let nic = nic.map(|it| it.capabilities.atomics);
         let (on_cpu, on_nic) = match nic {
             Some(_) => ("within one node", "that span nodes"),
             None => ("of any extent", "that span nodes, if they had a verbs device"),

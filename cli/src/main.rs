@@ -3,10 +3,15 @@
 
 mod bench;
 mod compiler;
+mod content;
+mod exec;
 mod info;
 mod install;
+mod lookup;
+mod modules;
 mod mpiexec;
 mod run;
+mod substitute;
 
 use std::env;
 use std::ffi::OsString;
@@ -26,6 +31,9 @@ const TOOLS: &[(&str, Tool)] = &[
     ("mpicc", compiler::c),
     ("mpicxx", compiler::cxx),
     ("mpic++", compiler::cxx),
+    ("mpifort", compiler::fortran),
+    ("mpif90", compiler::fortran),
+    ("mpif77", compiler::fortran),
     ("mpiexec", mpiexec::main),
     ("mpirun", mpiexec::main),
     ("oshcc", compiler::c),
@@ -35,11 +43,14 @@ const TOOLS: &[(&str, Tool)] = &[
 ];
 
 fn main() -> ExitCode {
-    let mut arguments = env::args_os();
+    let mut arguments = env::args_os().peekable();
     let invoked = arguments.next().unwrap_or_default();
     // Distributions add a suffix, as in `mpicc.farside`.
     let invoked = Path::new(&invoked).file_stem().unwrap_or_default();
     let tool = TOOLS.iter().find(|(name, _)| invoked == *name);
+    // A wheel can hold no link, so its `mpiexec` is a script that runs `farside mpiexec`.
+    let tool =
+        tool.or_else(|| TOOLS.iter().find(|it| arguments.next_if(|word| word == it.0).is_some()));
     let (name, tool) = tool.copied().unwrap_or(("farside", farside));
     tool(arguments.collect()).unwrap_or_else(|error| {
         _ = writeln!(io::stderr(), "{name}: {error}");
@@ -55,12 +66,17 @@ fn farside(arguments: Vec<OsString>) -> Result {
         .no_binary_name(true)
         .subcommand_required(true)
         .arg_required_else_help(true)
-        .subcommands([run::command(), install::command(), info::command(), bench::command()])
+        .subcommands([run::command(), exec::command()])
+        .subcommands([install::command(), info::command(), bench::command()])
         .get_matches_from(arguments);
     match matches.subcommand() {
         Some(("run", matches)) => run::main(matches),
         Some(("bench", matches)) => bench::main(matches),
-        Some(("info", _)) => info::main(),
+        Some(("exec", matches)) => exec::main(matches),
+        Some(("info", matches)) => match matches.get_one::<OsString>("PROGRAM") {
+            Some(program) => substitute::report(program),
+            None => info::main(),
+        },
         Some(("install", matches)) => install::main(matches),
         _ => unreachable!("clap insists on a known subcommand"),
     }

@@ -1,10 +1,8 @@
 //! `farside run`.
 
-use std::env;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::io::{self, ErrorKind, Write};
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
 use std::process::{self, ExitCode};
 use std::time::Duration;
 
@@ -13,7 +11,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command, arg, value_parser};
 use farside_core::Settings;
 use farside_launcher::Job;
 
-use crate::Result;
+use crate::{Result, lookup, substitute};
 
 pub fn command() -> Command {
     Command::new("run").about("Start a job's ranks on this machine").args([
@@ -29,19 +27,33 @@ pub fn command() -> Command {
             .value_parser(NonEmptyStringValueParser::new()),
         arg!(--log <FILTER> "Print events, as in `info` or `warn,window=debug` (FARSIDE_LOG)")
             .value_parser(parse_filter),
-        Arg::new("PROGRAM")
-            .help("The program and its arguments")
-            .required(true)
-            .action(ArgAction::Append)
-            .trailing_var_arg(true)
-            .value_parser(value_parser!(OsString)),
+        substitute::keep_flag(),
+        program_argument(),
     ])
 }
 
-pub fn main(matches: &ArgMatches) -> Result {
+pub fn program_argument() -> Arg {
+    Arg::new("PROGRAM")
+        .help("The program and its arguments")
+        .required(true)
+        .action(ArgAction::Append)
+        .trailing_var_arg(true)
+        .value_parser(value_parser!(OsString))
+}
+
+/// The command for a rank, from `PROGRAM` and `--keep-mpi`.
+pub fn program(matches: &ArgMatches) -> Result<process::Command> {
     let mut words = matches.get_many::<OsString>("PROGRAM").expect("required");
-    let mut program = process::Command::new(locate(words.next().expect("required"), None));
+    let mut program = process::Command::new(lookup::locate(words.next().expect("required"), None));
     program.args(words);
+    if !matches.get_flag("keep-mpi") {
+        substitute::apply(&mut program)?;
+    }
+    Ok(program)
+}
+
+pub fn main(matches: &ArgMatches) -> Result {
+    let mut program = program(matches)?;
     for (flag, setting) in [("check", "FARSIDE_CHECK"), ("stats", "FARSIDE_STATS")] {
         program.envs(matches.get_flag(flag).then_some((setting, "1")));
     }
@@ -66,20 +78,6 @@ pub fn launch(job: Job, timeout: Option<Duration>) -> Result {
     };
     _ = writeln!(io::stderr(), "farside: {message}");
     Ok(status.into())
-}
-
-/// Finds a program as other launchers do: a bare name that is not on `PATH` may be a file here,
-/// and a path that leads nowhere from the ranks' `folder` is taken from ours.
-pub fn locate(program: &OsStr, folder: Option<&Path>) -> PathBuf {
-    let path = env::var_os("PATH").unwrap_or_default();
-    let bare = !program.as_encoded_bytes().contains(&b'/');
-    if bare && env::split_paths(&path).any(|folder| folder.join(program).is_file()) {
-        return program.into();
-    }
-    let nearby = folder.into_iter().chain([Path::new(".")]).map(|folder| folder.join(program));
-    let found =
-        nearby.filter(|file| file.is_file()).find_map(|file| std::path::absolute(file).ok());
-    found.filter(|_| bare || folder.is_some()).unwrap_or_else(|| program.into())
 }
 
 pub fn parse_ranks(text: &str) -> std::result::Result<usize, &'static str> {

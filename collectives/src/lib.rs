@@ -5,22 +5,19 @@
 //!
 //! This crate is internal: it changes without notice. Depend on `farside` instead.
 
+mod algorithms;
 mod buffer;
 mod collective;
 mod comm;
 mod engine;
 mod message;
 mod operator;
-mod report;
-mod request;
-mod send_buffer;
 mod task;
 
-pub use buffer::Buffer;
-pub use collective::{ALGORITHMS, Blocks, Collective, Edge, Reduction, Root};
-pub use comm::{Comm, Message, Mode, Session};
-pub use engine::Engine;
-pub use message::{Address, HOME_LEN, Pattern, Source, Status, Tag};
+pub use algorithms::ALGORITHMS;
+pub use collective::{Blocks, Collective, Edge, Reduction, Root};
+pub use comm::{Comm, Message, Mode, Partitions, Persistent, Request, Session, Watchdog};
+pub use engine::{Attachment, Engine, SendBuffer};
+pub use farside_rma::Buffer;
+pub use message::{Address, BOOTSTRAP_LEN, Pattern, Source, Status, Tag};
 pub use operator::{Operator, UserFunction};
-pub use request::{Persistent, Request};
-pub use send_buffer::{Attachment, SendBuffer};

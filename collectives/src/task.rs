@@ -1,4 +1,6 @@
-//! Work that the progress hook carries on.
+//! Work that goes on whenever the rank makes progress.
+//!
+//! A *schedule* is a collective's steps, written as a future that is polled with no waker.
 
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -10,7 +12,7 @@ use farside_core::Lock;
 
 use crate::Status;
 
-/// What became of a chore in one turn.
+/// What became of an item in one turn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Advance {
     None,
@@ -29,31 +31,31 @@ impl Advance {
 }
 
 /// Unfinished work, which costs one load to look at while there is none.
-pub(crate) struct Chores<T> {
+pub(crate) struct WorkList<T> {
     /// Relaxed throughout: the lock guards the list, and whoever adds to it polls later.
     count: AtomicUsize,
     list: Lock<Vec<T>>,
 }
 
-impl<T> Default for Chores<T> {
+impl<T> Default for WorkList<T> {
     fn default() -> Self {
         Self { count: AtomicUsize::new(0), list: Lock::default() }
     }
 }
 
-impl<T> Chores<T> {
+impl<T> WorkList<T> {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.count.load(Ordering::Relaxed) == 0
     }
 
-    pub fn add(&self, chore: T) {
+    pub fn add(&self, item: T) {
         let mut list = self.list.lock();
-        list.push(chore);
+        list.push(item);
         self.count.store(list.len(), Ordering::Relaxed);
     }
 
-    /// Gives each chore a turn, unless another thread is doing so. Says whether any advanced.
+    /// Gives each item a turn, unless another thread is doing so. Says whether any advanced.
     #[inline]
     pub fn advance(&self, turn: impl FnMut(&mut T) -> Advance) -> bool {
         !self.is_empty() && self.advance_each(turn)
@@ -63,8 +65,8 @@ impl<T> Chores<T> {
     fn advance_each(&self, mut turn: impl FnMut(&mut T) -> Advance) -> bool {
         let Some(mut list) = self.list.try_lock() else { return false };
         let mut active = false;
-        list.retain_mut(|chore| {
-            let advance = turn(chore);
+        list.retain_mut(|item| {
+            let advance = turn(item);
             active |= advance != Advance::None;
             advance != Advance::Finished
         });

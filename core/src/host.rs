@@ -21,8 +21,8 @@ pub trait Host {
     fn now(&self) -> Duration;
     /// See [`spin`].
     fn spin(&self);
-    /// See [`glance`].
-    fn glance(&self) {
+    /// See [`spin_tightly`].
+    fn spin_tightly(&self) {
         self.spin();
     }
     /// See [`yield_now`].
@@ -54,9 +54,9 @@ pub fn spin() {
     CURRENT.get().spin();
 }
 
-/// One turn of a busy wait that is about to end, so that resting the core would delay it.
-pub fn glance() {
-    CURRENT.get().glance();
+/// One turn of a busy wait that is about to end, so that a pause instruction would delay it.
+pub fn spin_tightly() {
+    CURRENT.get().spin_tightly();
 }
 
 /// Lets another thread have the CPU.
@@ -102,7 +102,7 @@ impl Host for OperatingSystem {
         std::hint::spin_loop();
     }
 
-    fn glance(&self) {}
+    fn spin_tightly(&self) {}
 
     fn yield_now(&self) {
         std::thread::yield_now();

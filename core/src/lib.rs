@@ -9,6 +9,7 @@ mod free_list;
 mod group;
 pub mod host;
 mod lock;
+pub mod memcheck;
 mod peer_table;
 pub mod progress;
 pub mod reduce;

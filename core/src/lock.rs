@@ -11,16 +11,16 @@ use crate::progress::Backoff;
 /// Use it wherever the holder may wait or post to a fabric. A plain mutex would stop a simulator,
 /// whose threads all share one operating-system thread. It has nobody to wake, so unlocking it is a
 /// plain store.
-pub type Lock<T> = lock_api::Mutex<Latch, T>;
+pub type Lock<T> = lock_api::Mutex<RawLock, T>;
 
 /// A held [`Lock`].
-pub type Guard<'a, T> = lock_api::MutexGuard<'a, Latch, T>;
+pub type Guard<'a, T> = lock_api::MutexGuard<'a, RawLock, T>;
 
 /// The flag inside a [`Lock`].
-pub struct Latch(AtomicBool);
+pub struct RawLock(AtomicBool);
 
 // SAFETY: only the thread that finds the flag clear as it sets it holds the lock.
-unsafe impl RawMutex for Latch {
+unsafe impl RawMutex for RawLock {
     const INIT: Self = Self(AtomicBool::new(false));
     type GuardMarker = GuardSend;
 
@@ -49,7 +49,7 @@ unsafe impl RawMutex for Latch {
     }
 }
 
-impl Latch {
+impl RawLock {
     #[cold]
     fn lock_contended(&self) {
         let mut backoff = Backoff::brief();

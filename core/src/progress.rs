@@ -35,6 +35,7 @@ impl Registry {
     }
 
     /// The hooks, for a caller that polls them over and over.
+    #[inline]
     pub fn hold(&self) -> Hooks {
         Hooks(self.live().collect())
     }
@@ -56,33 +57,34 @@ impl Hooks {
     }
 }
 
-/// Where threads sleep until someone, perhaps in another process, has news for them.
+/// Where threads sleep until someone, perhaps in another process, has published something
+/// that they wait for.
 ///
-/// All zeros is a valid bell, so it can live in freshly shared memory.
+/// All zeros is a valid doorbell, so it can live in freshly shared memory.
 #[derive(Debug, Default)]
 #[repr(C)]
-pub struct Bell {
+pub struct Doorbell {
     rings: AtomicU32,
     sleepers: AtomicU32,
 }
 
-impl Bell {
-    /// Wakes the sleepers, and says whether there were any. Publish the news first.
+impl Doorbell {
+    /// Wakes the sleepers, and says whether there were any. Publish the change first.
     #[inline]
     pub fn ring(&self) -> bool {
-        // Pairs with the fence in `sleep_unless`: the sleeper sees the news, or we see the sleeper.
+        // Pairs with the fence in `sleep_unless`: the sleeper sees the change, or we see the sleeper.
         fence(Ordering::SeqCst);
         self.nudge()
     }
 
-    /// [`Self::ring`] without its fence, which would wait for the news to reach its reader's core.
+    /// [`Self::ring`] without its fence, which would wait for the change to reach its reader's core.
     /// A thread that falls asleep in that instant misses it, and so sleeps to its limit, which a
     /// [`Backoff`] keeps about as short as the wait so far.
     #[inline]
     pub fn nudge(&self) -> bool {
         let occupied = self.has_sleepers();
         if occupied {
-            // Release: a sleeper that reads the new count also sees the news.
+            // Release: a sleeper that reads the new count also sees the change.
             self.rings.fetch_add(1, Ordering::Release);
             host::wake_all(&self.rings);
         }
@@ -96,47 +98,51 @@ impl Bell {
         self.sleepers.load(Ordering::Relaxed) != 0
     }
 
-    /// Sleeps until the bell rings or `limit` passes, unless `news` finds some first. Returns
+    /// Sleeps until the doorbell rings or `limit` passes, unless `is_ready` first. Returns
     /// false if the time ran out.
-    pub fn sleep_unless(&self, limit: Duration, news: impl FnOnce() -> bool) -> bool {
-        // Relaxed: the fence orders the count before the look for news; see `ring`.
+    pub fn sleep_unless(&self, limit: Duration, is_ready: impl FnOnce() -> bool) -> bool {
+        // Relaxed: the fence orders the count before the look at the condition; see `ring`.
         self.sleepers.fetch_add(1, Ordering::Relaxed);
         fence(Ordering::SeqCst);
         // Acquire: pairs with `ring`.
         let rings = self.rings.load(Ordering::Acquire);
-        let roused = news() || {
+        let woken = is_ready() || {
             host::sleep_while(&self.rings, rings, limit);
             self.rings.load(Ordering::Acquire) != rings
         };
         // Relaxed: a ringer that still counts us only wastes a system call.
         self.sleepers.fetch_sub(1, Ordering::Relaxed);
-        roused
+        woken
     }
 }
 
 /// How long a wait stays in each of its stages.
 #[derive(Clone, Copy, Debug)]
-pub struct Patience {
+pub struct BackoffPolicy {
     /// Turns of busy waiting.
     pub spins: u32,
-    /// How many of the first of those do not rest the core. A rest takes about as long as news
-    /// needs to cross from another core.
-    pub glances: u32,
+    /// How many of the first of those have no pause instruction, which takes about as long as a
+    /// store needs to cross from another core.
+    pub tight_spins: u32,
     /// Turns of giving the CPU away, after the spins.
     pub yields: u32,
     /// The cap on one sleep, after the yields.
     pub longest_sleep: Duration,
 }
 
-impl Patience {
-    /// For a rank with a core of its own, where latency matters most.
-    pub const ROOMY: Self =
-        Self { spins: 350, glances: 50, yields: 1000, longest_sleep: Duration::from_millis(20) };
-    /// For ranks that outnumber the cores, where whoever we wait for may need this one.
-    pub const CROWDED: Self = Self { spins: 2, glances: 0, yields: 50, ..Self::ROOMY };
+impl BackoffPolicy {
+    /// With a core for each rank, latency matters most. With fewer, whoever we wait for may need
+    /// this one.
+    pub const fn for_machine(is_oversubscribed: bool) -> Self {
+        let longest_sleep = Duration::from_millis(20);
+        match is_oversubscribed {
+            false => Self { spins: 350, tight_spins: 50, yields: 1000, longest_sleep },
+            true => Self { spins: 2, tight_spins: 0, yields: 50, longest_sleep },
+        }
+    }
 
-    /// The same, for a condition that rings no bell, so that only looking again finds it.
-    pub const fn unannounced(self) -> Self {
+    /// The same, for a condition that rings no doorbell, so that only looking again finds it.
+    pub const fn with_short_sleeps(self) -> Self {
         Self { longest_sleep: Duration::from_millis(1), ..self }
     }
 }
@@ -144,7 +150,7 @@ impl Patience {
 /// The pauses of one wait: spin, then yield, then sleep for longer and longer.
 #[derive(Debug)]
 pub struct Backoff {
-    patience: Patience,
+    policy: BackoffPolicy,
     turn: u32,
 }
 
@@ -152,13 +158,16 @@ impl Backoff {
     const FIRST_SLEEP: Duration = Duration::from_micros(50);
 
     /// A wait that has not paused yet.
-    pub const fn new(patience: Patience) -> Self {
-        Self { patience, turn: 0 }
+    pub const fn new(policy: BackoffPolicy) -> Self {
+        Self { policy, turn: 0 }
     }
 
     /// A wait for a short critical section.
     pub const fn brief() -> Self {
-        Self::new(Patience { spins: 64, ..Patience::CROWDED.unannounced() })
+        Self::new(BackoffPolicy {
+            spins: 64,
+            ..BackoffPolicy::for_machine(true).with_short_sleeps()
+        })
     }
 
     /// Starts over, because something happened and more may follow.
@@ -171,22 +180,22 @@ impl Backoff {
     pub fn step(&mut self) -> Option<Duration> {
         let turn = self.turn;
         self.turn = turn.saturating_add(1);
-        let Some(yields) = turn.checked_sub(self.patience.spins) else {
-            if turn < self.patience.glances {
-                host::glance()
+        let Some(yields) = turn.checked_sub(self.policy.spins) else {
+            if turn < self.policy.tight_spins {
+                host::spin_tightly()
             } else {
                 host::spin()
             }
             return None;
         };
-        let Some(sleeps) = yields.checked_sub(self.patience.yields) else {
+        let Some(sleeps) = yields.checked_sub(self.policy.yields) else {
             host::yield_now();
             return None;
         };
-        Some((Self::FIRST_SLEEP * (1 << sleeps.min(16))).min(self.patience.longest_sleep))
+        Some((Self::FIRST_SLEEP * (1 << sleeps.min(16))).min(self.policy.longest_sleep))
     }
 
-    /// Pauses once, with no bell to cut a sleep short.
+    /// Pauses once, with no doorbell to cut a sleep short.
     pub fn pause(&mut self) {
         if let Some(limit) = self.step() {
             host::sleep_while(&AtomicU32::new(0), 0, limit);

@@ -91,6 +91,12 @@ impl Job {
         self.nodes.places()
     }
 
+    /// Whether this machine has more ranks than cores.
+    #[inline]
+    pub fn is_oversubscribed(&self) -> bool {
+        self.ranks_on_machine > self.cores
+    }
+
     /// Whether the whole job runs on this machine, so that nothing need listen beyond loopback.
     pub fn is_on_one_machine(&self) -> bool {
         self.ranks_on_machine == self.size

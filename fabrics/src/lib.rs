@@ -9,10 +9,7 @@ pub mod launch;
 mod library;
 mod log;
 pub mod net;
-mod shield;
 pub mod shm;
-#[cfg(feature = "sim")]
-pub mod sim;
 
 pub use job::{Job, Secret};
 pub use log::say;

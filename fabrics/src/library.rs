@@ -1,9 +1,15 @@
-//! Loading a library at run time.
+//! Loading a library at run time, without letting it change the application's process.
+
+mod environment;
+mod signals;
 
 use std::ffi::{CStr, c_int, c_void};
 
 use farside_core::{Result, error};
 use libloading::os::unix::{self, RTLD_GLOBAL, RTLD_LAZY, RTLD_LOCAL, RTLD_NOW};
+
+pub(crate) use environment::set_defaults;
+pub(crate) use signals::preserving_signals;
 
 /// Declares `Api`, with a field for each of these functions of a library.
 macro_rules! functions {
@@ -36,16 +42,22 @@ pub(crate) struct Library {
 }
 
 impl Library {
-    /// `package` completes "install ...". Call it inside [`crate::shield::shielded`], because the
-    /// library's constructors run.
+    /// Loads a network library, which then sees the variables of [`set_defaults`]. `package`
+    /// completes "install ...". Call it inside [`preserving_signals`], because constructors run.
     pub(crate) fn load(name: &str, package: &str) -> Result<Self> {
-        Self::open(name, RTLD_NOW | RTLD_LOCAL).map_err(|cause| {
+        let library = Self::open(name, RTLD_NOW | RTLD_LOCAL).map_err(|cause| {
             error!(
                 Other,
                 "cannot load its library ({cause}); install {package}, or add its directory to \
                  LD_LIBRARY_PATH"
             )
-        })
+        })?;
+        environment::redirect_imports()
+            .map_err(|cause| error!(Other, "cannot pass settings to {name}: {cause}"))?;
+        // Where the kernel does not copy pinned pages at a fork, the parent's next store would move
+        // it off the page that the card uses. Elsewhere the libraries ignore these.
+        set_defaults(&[("RDMAV_FORK_SAFE", "1"), ("CXI_FORK_SAFE", "1")]);
+        Ok(library)
     }
 
     /// For a library whose plug-ins look for its symbols in the global scope.
@@ -59,10 +71,10 @@ impl Library {
         Ok(Self { handle: library.into_raw(), name: name.into() })
     }
 
-    /// The default version of a function.
+    /// The default version of a function or a variable.
     ///
     /// # Safety
-    /// `F` is a pointer to a function with the symbol's signature.
+    /// `F` is a pointer to the symbol's type.
     pub(crate) unsafe fn symbol<F: Copy>(&self, name: &CStr) -> Result<F> {
         // SAFETY: the handle stays open, and the caller vouches for `F`.
         unsafe { self.typed(libc::dlsym(self.handle, name.as_ptr()), name) }

@@ -7,6 +7,7 @@
 use std::fmt::Arguments;
 use std::io::{self, Write};
 
+use farside_core::Error;
 use farside_core::settings::{Level, Topic};
 
 use crate::Job;
@@ -28,6 +29,12 @@ macro_rules! log {
 }
 
 impl Job {
+    /// Says why, and ends the job. For a failure that no call of the application could return.
+    pub(crate) fn abort(&self, cause: &Error) -> ! {
+        say(&format!("rank {} ends the job: {cause}", self.rank));
+        self.launcher.abort(1)
+    }
+
     /// What [`log!`] calls.
     #[cold]
     pub fn log(&self, level: Level, topic: Topic, message: Arguments) {

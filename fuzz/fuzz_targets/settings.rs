@@ -2,7 +2,7 @@
 
 #![no_main]
 
-#[path = "../../collectives/src/collective/choice.rs"]
+#[path = "../../collectives/src/algorithms.rs"]
 #[allow(
     dead_code,
     reason = "only its parser is fuzzed, and the rest of the crate is slow to build"

@@ -14,8 +14,8 @@ use farside_core::host::{self, Host, Task};
 use farside_core::{Group, Rank, Result, Settings};
 use farside_fabrics::Job;
 use farside_fabrics::contract::{
-    Abilities, Atomic, AtomicSet, Completion, Fabric, Key, PackedKey, Piece, Place, Posted,
-    Registration, Urgency,
+    Atomic, AtomicSet, Capabilities, Completion, Fabric, Key, PackedKey, Piece, Posted,
+    Registration, RemoteAddress, Urgency,
 };
 use farside_fabrics::launch::{Launcher, Placement};
 use farside_fabrics::net::Network;
@@ -48,7 +48,7 @@ impl Pair {
         let runtimes = [0, 1].map(|rank| {
             let side = Arc::new(Side { rank, shared: shared.clone() });
             let job = Job::join(side.clone(), Settings::default(), "fuzz").unwrap();
-            let network = Network { abilities: side.abilities(), fabric: side };
+            let network = Network { capabilities: side.capabilities(), fabric: side };
             Runtime::start_with(job, Some(network), 0).unwrap()
         });
         shared.runtimes.set(runtimes.each_ref().map(Arc::downgrade)).unwrap();
@@ -159,7 +159,7 @@ impl Launcher for Side {
     }
 
     fn machines(&self) -> Result<Placement> {
-        Ok(Placement::dealt(2, 1, 2))
+        Ok(Placement::block_cyclic(2, 1, 2))
     }
 
     fn put(&self, key: &str, value: &[u8]) -> Result<()> {
@@ -189,8 +189,8 @@ impl Fabric for Side {
         "pair"
     }
 
-    fn abilities(&self) -> Abilities {
-        Abilities {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
             hardware: false,
             atomics: AtomicSet::NONE,
             writes_in_order: false,
@@ -212,26 +212,32 @@ impl Fabric for Side {
 
     fn forget(&self, _: Rank, _: Key) {}
 
-    unsafe fn put(&self, _: Place, _: &[Piece], _: Option<&Completion>) -> Result<Posted> {
-        Ok(Posted::Unable)
+    unsafe fn put(&self, _: RemoteAddress, _: &[Piece], _: Option<&Completion>) -> Result<Posted> {
+        Ok(Posted::Unsupported)
     }
 
-    unsafe fn get(&self, _: Place, _: *mut u8, _: usize, _: Option<&Completion>) -> Result<Posted> {
-        Ok(Posted::Unable)
+    unsafe fn get(
+        &self,
+        _: RemoteAddress,
+        _: *mut u8,
+        _: usize,
+        _: Option<&Completion>,
+    ) -> Result<Posted> {
+        Ok(Posted::Unsupported)
     }
 
     unsafe fn atomic(
         &self,
-        _: Place,
+        _: RemoteAddress,
         _: Atomic,
         _: *mut u8,
         _: Option<&Completion>,
     ) -> Result<Posted> {
-        Ok(Posted::Unable)
+        Ok(Posted::Unsupported)
     }
 
     unsafe fn flush(&self, _: Rank, _: &Completion) -> Result<Posted> {
-        Ok(Posted::Yes)
+        Ok(Posted::Accepted)
     }
 
     fn send(&self, peer: Rank, parts: &[&[u8]], _: Urgency) -> Result<Posted> {
@@ -241,7 +247,7 @@ impl Fabric for Side {
             self.shared.transcript.lock().unwrap().push(packet.clone());
         }
         self.shared.inboxes[peer].lock().unwrap().push_back(packet);
-        Ok(Posted::Yes)
+        Ok(Posted::Accepted)
     }
 
     fn poll(&self, deliver: &mut dyn FnMut(&[u8])) -> Result<bool> {

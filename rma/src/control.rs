@@ -5,35 +5,33 @@ use std::mem::offset_of;
 use std::sync::atomic::AtomicU64;
 
 use bytemuck::{Pod, Zeroable};
+use crossbeam_utils::CachePadded;
 use farside_core::Rank;
 use farside_fabrics::endpoint::Domain;
 
 use crate::atomics::gate::{Gate, Slot, Stripe};
-use crate::atomics::seats;
+use crate::atomics::slots;
 
-/// How many stripes a target's memory is dealt into.
+/// How many stripes a target's memory is interleaved over.
 pub(crate) const STRIPES: usize = 32;
 /// How many origins that take leases a target knows by name.
-pub(crate) const NAMED_LESSEES: usize = 63;
+pub(crate) const NAMED_HOLDERS: usize = 63;
 /// How many neighbours can tell of their posts without a request.
 pub(crate) const POST_WORDS: usize = 16;
-
-#[repr(C, align(128))]
-struct Apart<T>(T);
 
 /// The announcement slots follow it.
 #[repr(C)]
 pub(crate) struct Control {
     /// The reader-writer lock of passive-target epochs.
-    lock: Apart<AtomicU64>,
+    lock: CachePadded<AtomicU64>,
     /// How many access epochs on this rank have been completed.
-    completions: Apart<AtomicU64>,
+    completions: CachePadded<AtomicU64>,
     /// Counts of neighbours' exposure epochs for this rank.
-    posts: Apart<[AtomicU64; POST_WORDS]>,
+    posts: CachePadded<[AtomicU64; POST_WORDS]>,
     /// The barrier's flags: two for each round, used in turn.
     barrier: [[AtomicU64; 2]; 24],
     /// How many origins have ever taken a lease here, then the first of them, as rank plus 1.
-    lessees: [AtomicU64; 1 + NAMED_LESSEES],
+    holders: [AtomicU64; 1 + NAMED_HOLDERS],
     /// Each stripe's lock, gate and count of leases, in the NIC's domain.
     nic_stripes: [AtomicU64; STRIPES],
     /// Each stripe's lock and gate, in the CPUs' domain.
@@ -43,7 +41,7 @@ pub(crate) struct Control {
 impl Control {
     pub(crate) const LOCK: usize = offset_of!(Self, lock);
     pub(crate) const COMPLETIONS: usize = offset_of!(Self, completions);
-    pub(crate) const LESSEES: usize = offset_of!(Self, lessees);
+    pub(crate) const HOLDERS: usize = offset_of!(Self, holders);
 
     pub(crate) const fn barrier_flag(round: u32, generation: u64) -> usize {
         offset_of!(Self, barrier) + (2 * round as usize + generation as usize % 2) * 8
@@ -72,11 +70,33 @@ impl Control {
     }
 }
 
+/// This rank's control block.
+#[derive(Clone, Copy)]
+pub(crate) struct OwnControl(usize);
+
+impl OwnControl {
+    /// # Safety
+    /// A control block stays at `start` for as long as any copy of the result is used.
+    pub(crate) unsafe fn new(start: *mut u8) -> Self {
+        Self(start.expose_provenance())
+    }
+
+    pub(crate) fn start(self) -> *mut u8 {
+        std::ptr::with_exposed_provenance_mut(self.0)
+    }
+
+    pub(crate) fn word(&self, offset: usize) -> &AtomicU64 {
+        assert!(offset.is_multiple_of(8) && offset < size_of::<Control>());
+        // SAFETY: the word is in the control block, which `new` was promised is there.
+        unsafe { AtomicU64::from_ptr(self.start().add(offset).cast()) }
+    }
+}
+
 /// What differs between control blocks.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Geometry {
-    /// Memory is dealt into stripes in granules of 2 to this power bytes.
+    /// Memory is interleaved over the stripes in granules of 2 to this power bytes.
     pub(crate) granule_shift: u32,
     /// The number of announcement slots.
     slots: u32,
@@ -92,7 +112,7 @@ impl Geometry {
             (Domain::Cpu, Some(size)) => (size / STRIPES).max(1).ilog2().clamp(12, 15),
             (Domain::Cpu, None) => 14,
         };
-        let slots = if domain == Domain::Cpu { (1 + neighbours) * seats::ROW } else { 0 };
+        let slots = if domain == Domain::Cpu { (1 + neighbours) * slots::ROW } else { 0 };
         Self { granule_shift, slots: slots as u32 }
     }
 

@@ -1,6 +1,6 @@
 //! How an origin learns a target's side of a window, the first time it touches that target.
 //!
-//! Each rank keeps a small table in its home memory, which origins read with one get. A window
+//! Each rank keeps a small table in its bootstrap segment, which origins read with one get. A window
 //! whose slot is taken is looked up through the target's agent instead.
 
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -12,17 +12,15 @@ use farside_fabrics::endpoint::{Descriptor, Endpoint};
 use parking_lot::Mutex;
 
 use crate::control::Geometry;
+use crate::name::{WindowId, parts_of, window_id};
 use crate::wire::{Header, Kind};
 
 const SLOTS: usize = 32;
 
-/// Names a window in the whole job. Never 0.
-pub(crate) type WindowId = u64;
-
 /// One rank's side of one window.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(crate) struct Card {
+pub(crate) struct WindowDescriptor {
     pub(crate) window: WindowId,
     pub(crate) unit: u64,
     pub(crate) geometry: Geometry,
@@ -35,15 +33,15 @@ pub(crate) struct Card {
 }
 
 pub(crate) struct Directory {
-    /// Where the table starts in the home memory.
+    /// Where the table starts in the bootstrap segment.
     offset: usize,
     occupants: Mutex<[WindowId; SLOTS]>,
     created: AtomicU64,
 }
 
 impl Directory {
-    pub(crate) fn after(home_len: usize) -> Self {
-        let offset = home_len.next_multiple_of(128);
+    pub(crate) fn after(bootstrap_len: usize) -> Self {
+        let offset = bootstrap_len.next_multiple_of(128);
         Self { offset, occupants: Mutex::new([0; SLOTS]), created: AtomicU64::new(0) }
     }
 
@@ -54,21 +52,22 @@ impl Directory {
     /// An id that no other rank or call gives.
     pub(crate) fn new_id(&self, rank: Rank) -> WindowId {
         // Relaxed: the count only has to be unique.
-        (rank as u64) << 40 | (self.created.fetch_add(1, Ordering::Relaxed) + 1)
+        window_id(rank, self.created.fetch_add(1, Ordering::Relaxed) + 1)
     }
 
-    pub(crate) fn publish(&self, endpoint: &Endpoint, card: &Card) {
-        let slot = slot_of(card.window);
+    pub(crate) fn publish(&self, endpoint: &Endpoint, descriptor: &WindowDescriptor) {
+        let slot = slot_of(descriptor.window);
         let mut occupants = self.occupants.lock();
         if occupants[slot] == 0 {
-            occupants[slot] = card.window;
-            let (to, card) = (endpoint.home().wrapping_add(self.offset_of(slot)), bytes_of(card));
-            // SAFETY: the slot lies in the home memory, and is ours while we occupy it.
-            unsafe { copy_racy(to, card.as_ptr(), card.len()) };
+            occupants[slot] = descriptor.window;
+            let (to, descriptor) =
+                (endpoint.bootstrap().wrapping_add(self.offset_of(slot)), bytes_of(descriptor));
+            // SAFETY: the slot lies in the bootstrap segment, and is ours while we occupy it.
+            unsafe { copy_racy(to, descriptor.as_ptr(), descriptor.len()) };
         }
     }
 
-    /// Frees the slot. The old card stays there, but nobody will ask for its id again.
+    /// Frees the slot. The old descriptor stays there, but nobody will ask for its id again.
     pub(crate) fn withdraw(&self, window: WindowId) {
         let occupant = &mut self.occupants.lock()[slot_of(window)];
         if *occupant == window {
@@ -76,35 +75,33 @@ impl Directory {
         }
     }
 
-    /// The card of `peer`, which has passed the window's creation.
+    /// The descriptor of `peer`, which has passed the window's creation.
     pub(crate) fn look_up(
         &self,
         endpoint: &Endpoint,
         peer: Rank,
         window: WindowId,
-    ) -> Result<Card> {
-        let mut card = Card::zeroed();
+    ) -> Result<WindowDescriptor> {
+        let mut descriptor = WindowDescriptor::zeroed();
         let offset = self.offset_of(slot_of(window));
-        // SAFETY: home memory is exposed for the whole job.
-        unsafe { endpoint.read(endpoint.home_of(peer)?, offset, bytes_of_mut(&mut card)) }?;
-        // A card with our id is whole: it was written before the window's creation ended.
-        if card.window != window {
+        // SAFETY: a bootstrap segment is exposed for the whole job.
+        unsafe {
+            endpoint.at(endpoint.bootstrap_of(peer)?).read(offset, bytes_of_mut(&mut descriptor))
+        }?;
+        // A descriptor with our id is whole: it was written before the window's creation ended.
+        if descriptor.window != window {
             let header = Header::new(Kind::Describe, window, 0);
-            endpoint.call(peer, &[bytes_of(&header)], bytes_of_mut(&mut card))?;
+            endpoint.call(peer, &[bytes_of(&header)], bytes_of_mut(&mut descriptor))?;
         }
-        Ok(card)
+        Ok(descriptor)
     }
 
     fn offset_of(&self, slot: usize) -> usize {
-        self.offset + slot * size_of::<Card>()
+        self.offset + slot * size_of::<WindowDescriptor>()
     }
 }
 
-/// The rank that made up an id, and which of its ids that is.
-pub(crate) fn parts_of(window: WindowId) -> (u64, u64) {
-    (window >> 40, window % (1 << 40))
-}
-
 fn slot_of(window: WindowId) -> usize {
-    (window + (window >> 40) * 7) as usize % SLOTS
+    let (maker, serial) = parts_of(window);
+    (serial + maker * 7) as usize % SLOTS
 }

@@ -6,14 +6,15 @@ use std::sync::{Arc, OnceLock};
 use bytemuck::{bytes_of, pod_read_unaligned};
 use farside_core::datatype::Run;
 use farside_core::{Rank, Result, ensure, error};
-use farside_fabrics::endpoint::{Domain, Endpoint, Exposed, Service, take};
+use farside_fabrics::endpoint::{Domain, Endpoint, Exposed, Question, Service, StallHandler, take};
 use parking_lot::RwLock;
 
 use crate::atomics::lease::Returns;
-use crate::atomics::{Operands, Update};
-use crate::check::Books;
-use crate::directory::WindowId;
-use crate::window::Served;
+use crate::atomics::update::{Operands, Update};
+use crate::check::CheckerState;
+use crate::name::WindowId;
+use crate::served::Served;
+use crate::streams::flush_streams;
 use crate::wire::{Header, Kind};
 
 #[derive(Default)]
@@ -22,7 +23,7 @@ pub(crate) struct Handlers {
     pub(crate) windows: RwLock<BTreeMap<WindowId, Arc<Served>>>,
     returns: Returns,
     /// The checker's, if there is one.
-    pub(crate) books: OnceLock<Arc<Books>>,
+    pub(crate) state: OnceLock<Arc<CheckerState>>,
 }
 
 impl Service for Handlers {
@@ -35,8 +36,12 @@ impl Service for Handlers {
     ) -> Result<()> {
         let header: Header = take(&mut request)?;
         let kind = header.kind()?;
-        if let (Kind::Check, Some(books)) = (kind, self.books.get()) {
-            return books.serve(origin, header.subject, request, reply);
+        if let (Kind::Check, Some(state)) = (kind, self.state.get()) {
+            return state.serve(origin, header.subject, request, reply);
+        }
+        if kind == Kind::FlushStreams {
+            flush_streams();
+            return Ok(());
         }
         let windows = self.windows.read();
         let Some(window) = windows.get(&header.window) else {
@@ -63,29 +68,43 @@ impl Service for Handlers {
                 let (offset, update) = (take(&mut request)?, Update::from_codes(header.update)?);
                 let reply = (header.count != 0).then_some(reply);
                 return endpoint.with_exposed(header.subject, |memory| {
-                    memory.bytes(offset, update.width() as u64)?;
-                    let run = Run::block(offset as isize, update.width());
+                    memory.bytes(offset, update.width as u64)?;
+                    let run = Run::block(offset as isize, update.width);
                     let (base, runs) = (memory.bytes(0, 0)?, bytes_of(&run));
                     Batch { base, runs, data: request, bytes: run.len }
                         .update(window, update, reply)
                 });
             }
-            Kind::Describe => reply.extend(bytes_of(&window.card)),
-            Kind::Posted => window.record_post(header.subject as Rank),
+            Kind::Describe => reply.extend(bytes_of(&window.descriptor)),
+            Kind::Posted => window.posts.record(header.subject as Rank),
             Kind::Recall => {
                 if let Some(leases) = window.leases.get(header.subject as Rank) {
                     self.returns.recall(endpoint, leases, header.count as usize);
                 }
             }
-            Kind::Resolve => reply.extend(bytes_of(&window.regions.lend(origin, header.subject))),
+            Kind::Resolve => {
+                reply.extend(bytes_of(&window.regions.resolve(origin, header.subject)))
+            }
             Kind::Revoke => window.regions.revoke(origin, header.subject),
-            Kind::Check => return Err(error!(Intern, "this rank is not being checked")),
+            Kind::Check | Kind::FlushStreams => {
+                return Err(error!(Intern, "this rank is not being checked"));
+            }
         }
         Ok(())
     }
 
     fn resume(&self, endpoint: &Endpoint) -> bool {
         self.returns.resume(endpoint)
+    }
+}
+
+impl StallHandler for Handlers {
+    fn holds_up(&self, question: Question) -> bool {
+        let windows = self.windows.read();
+        // SAFETY: the window is served while we hold the lock.
+        windows
+            .get(&question.subject)
+            .is_some_and(|it| unsafe { crate::stall::holds_up(it, question) })
     }
 }
 
@@ -139,13 +158,13 @@ impl<'a> Batch<'a> {
     }
 
     #[inline(always)]
-    fn update(&self, window: &Served, update: Update, reply: Option<&mut Vec<u8>>) -> Result<()> {
+    fn update(&self, window: &Served, update: &Update, reply: Option<&mut Vec<u8>>) -> Result<()> {
         ensure!(
             window.domain == Domain::Cpu
                 && self.data.len() == update.operand_bytes(self.bytes)
                 && self
                     .runs()
-                    .all(|run| update.element.count_in(run.len) * update.width() == run.len),
+                    .all(|run| update.element.count_in(run.len) * update.width == run.len),
             Intern,
             "an update does not fit its runs or its window"
         );

@@ -1,44 +1,69 @@
 //! Windows, epochs and atomics, on whichever fabric the job has.
 //!
+//! A [`Window`] is built in layers, each of which knows only those before it:
+//!
+//! | Layer | Its state |
+//! |---|---|
+//! | `served` | What this rank's agent needs to serve the window |
+//! | `members` | The group, and a `target` for each rank that has been touched |
+//! | `mapped`, `origin` | None: the fast and the general tier of operations on one target |
+//! | `epoch` | Which targets are open, and by what right |
+//! | `window` | This rank's memory |
+//!
 //! This crate is internal: it changes without notice. Depend on `farside` instead.
 
 mod atomics;
+mod buffer;
 mod check;
 mod control;
 mod directory;
 mod epoch;
-mod express;
 mod handlers;
 mod heap;
-mod observe;
+mod mapped;
+mod members;
+mod name;
+mod origin;
+mod posts;
+mod properties;
 mod record;
+mod regions;
 mod runtime;
-mod signal;
-mod transfer;
+mod rwlock;
+mod served;
+mod stall;
+mod streams;
+mod target;
 mod window;
 mod wire;
 
 pub use atomics::route::{Action, Executor, Route, route};
-pub use check::{Checker, Gathering, Inside, Series};
-pub use epoch::{FenceHints, LockKind, Request};
-pub use express::Express;
+pub use buffer::{Buffer, Place};
+pub use check::{Checker, CollectiveCall, InCollective, Series};
+pub use epoch::{Awaited, FenceHints, FenceProgress, LockKind, Request};
+pub use farside_fabrics::contract::Piece;
+pub use farside_fabrics::endpoint::SignalOp;
+pub use farside_fabrics::net::Network;
+pub use farside_fabrics::shm::Block;
+pub use farside_fabrics::{Job, say};
 pub use heap::{Finish, Heap, HeapSignal, QueueLock, Strides};
-pub use record::{Recorder, Records, Table, Timeline, TraceWriter};
+pub use properties::{Flavour, Hints, Portion};
+pub use record::{Activity, Recorder, Records, Table, Timeline, TraceWriter};
 pub use runtime::{BUILD, Runtime};
-pub use signal::{Comparison, Signal};
-pub use transfer::{Buffer, Place};
-pub use window::{Flavour, Hints, Portion, Team, Window};
+pub use window::{Comparison, FastPath, Signal, Team, Window};
 
-/// Memory and transfers without epochs or datatypes, for the protocols that are built on RMA.
-pub mod raw {
-    pub use farside_fabrics::contract::{
-        ALWAYS_COPIED, Abilities, Atomic, AtomicOp, AtomicSet, Completion, Piece, Ticket,
-    };
-    pub use farside_fabrics::endpoint::{
-        Audience, Awaiting, Descriptor, Domain, Endpoint, Exposure, Question, Remote, Signal,
-        SignalOp, Stall, Waiter, Witness,
-    };
-    pub use farside_fabrics::net::Network;
-    pub use farside_fabrics::shm::{Block, remote_fence};
-    pub use farside_fabrics::{Job, say};
+/// One-sided operations with no window, epoch or datatype, for the protocols of messages.
+///
+/// A rank [exposes](one_sided::Endpoint::expose) memory and sends its descriptor to a peer, which
+/// [opens](one_sided::Endpoint::open) it and then [operates](one_sided::Endpoint::at) on it. Each
+/// rank's [bootstrap segment](one_sided::Endpoint::bootstrap_of) is open to all from the start.
+pub mod one_sided {
+    pub use farside_fabrics::contract::{Atomic, Completion, Domain, Ticket};
+    pub use farside_fabrics::endpoint::{Audience, Descriptor, Endpoint, Exposure, Remote, Signal};
+    pub use farside_fabrics::shm::remote_fence;
+}
+
+/// Waiting, and saying what a long wait is for.
+pub mod wait {
+    pub use farside_fabrics::endpoint::{Awaiting, Question, Stall, StallHandler};
 }

@@ -27,11 +27,11 @@ pub struct Runtime {
 }
 
 impl Runtime {
-    /// Joins the job that started this process, or starts a job of one rank. The first `home_len`
-    /// bytes of each rank's [`Endpoint::home`] are the caller's. Collective.
-    pub fn start(home_len: usize) -> Result<Arc<Self>> {
+    /// Joins the job that started this process, or starts a job of one rank. The first `bootstrap_len`
+    /// bytes of each rank's [`Endpoint::bootstrap`] are the caller's. Collective.
+    pub fn start(bootstrap_len: usize) -> Result<Arc<Self>> {
         // Before any library has started a thread.
-        remote_fence::enrol();
+        remote_fence::register();
         let launcher = Arc::<dyn Launcher>::from(launch::connect()?);
         if launcher.rank() == 0 {
             let unknown = |(name, _): (String, _)| settings::warn_if_unknown(&name);
@@ -40,29 +40,33 @@ impl Runtime {
             }
         }
         let settings = Settings::from_env()?;
-        launch::watch_start(&*launcher, settings.stall_warning.0, || {
+        launch::watch_start(Arc::clone(&launcher), settings.stall_warning.0, || {
             let job = Job::join(Arc::clone(&launcher), settings, BUILD)?;
             let network = net::open(&job)?;
-            Self::start_with(job, network, home_len)
+            Self::start_with(job, network, bootstrap_len)
         })
     }
 
     /// [`Self::start`] for a job and a network that the caller has set up.
-    pub fn start_with(job: Job, network: Option<Network>, home_len: usize) -> Result<Arc<Self>> {
+    pub fn start_with(
+        job: Job,
+        network: Option<Network>,
+        bootstrap_len: usize,
+    ) -> Result<Arc<Self>> {
         log_choices(&job, network.as_ref());
         let recorder = Recorder::new(&job)?.map(Arc::new);
-        let directory = Directory::after(home_len);
+        let directory = Directory::after(bootstrap_len);
         let endpoint = Endpoint::start(job, network, directory.end())?;
         let handlers = Arc::<Handlers>::default();
-        endpoint.offer(handlers.clone());
-        endpoint.swear_in(handlers.clone());
+        endpoint.set_service(handlers.clone());
+        endpoint.add_stall_handler(handlers.clone());
         if let Some(recorder) = recorder.clone() {
             endpoint.time_waits(move |what, since| recorder.note_wait(what, since));
         }
         let checker = endpoint.job().settings.check.then(|| Checker::new(&endpoint));
         let runtime = Arc::new(Self { endpoint, handlers, directory, checker, recorder });
         if let Some(checker) = &runtime.checker {
-            runtime.handlers.books.get_or_init(|| Arc::clone(&checker.books));
+            runtime.handlers.state.get_or_init(|| Arc::clone(&checker.state));
             // Unlike other requests, a query may be the first thing that a rank sends.
             runtime.endpoint.job().launcher.fence()?;
         }
@@ -94,11 +98,13 @@ impl Runtime {
 
     /// Ends the whole job as a failure: with this exit status, or 1 in place of 0.
     pub fn abort(&self, status: i32) -> ! {
-        self.exit(if status == 0 { 1 } else { status })
+        self.endpoint.job().launcher.abort(if status == 0 { 1 } else { status })
     }
 
-    /// Ends the whole job with this exit status, which may be success.
+    /// Ends the whole job with this exit status, which may be success, once every rank has flushed
+    /// its streams.
     pub fn exit(&self, status: i32) -> ! {
+        crate::streams::flush_all_ranks(&self.endpoint);
         self.endpoint.job().launcher.abort(status)
     }
 }
@@ -113,11 +119,11 @@ fn log_choices(job: &Job, network: Option<&Network>) {
         Start,
         "Farside {BUILD}, {size} ranks; process {process} on {machine}, node {node} of {nodes}"
     );
-    match network.map(|it| (it.fabric.name(), it.abilities)) {
+    match network.map(|it| (it.fabric.name(), it.capabilities)) {
         None => log!(job, Info, Fabric, "shared memory only"),
-        Some((name, abilities)) => {
-            log!(job, Info, Fabric, "{name} between nodes: {abilities:?}");
-            if !abilities.hardware {
+        Some((name, capabilities)) => {
+            log!(job, Info, Fabric, "{name} between nodes: {capabilities:?}");
+            if !capabilities.hardware {
                 log!(job, Warn, Fallback, "{name} is software, and needs the target's CPU");
             }
         }
@@ -126,7 +132,7 @@ fn log_choices(job: &Job, network: Option<&Network>) {
     if ranks > cores {
         log!(job, Warn, Fallback, "{ranks} ranks outnumber {cores} cores, so waits hardly spin");
     }
-    if !remote_fence::enrol() {
+    if !remote_fence::register() {
         log!(job, Warn, Fallback, "membarrier is denied, so atomics on shared memory take a lock");
     }
 }

@@ -6,7 +6,7 @@
 use bytemuck::{Pod, Zeroable};
 use farside_core::{Result, error};
 
-use crate::directory::WindowId;
+use crate::name::WindowId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -21,7 +21,7 @@ pub(crate) enum Kind {
     /// Updates the one element whose offset follows, and then its operands. If `count` is not 0,
     /// replies with its former value. With an 8-byte operand it fits a cache line.
     UpdateOne,
-    /// Replies with the window's card.
+    /// Replies with the window's descriptor.
     Describe,
     /// The rank `subject` has begun an exposure epoch for us.
     Posted,
@@ -33,6 +33,8 @@ pub(crate) enum Kind {
     Revoke,
     /// A piece of a query to the checker. It names no window.
     Check,
+    /// Flush the C library's streams, since the job is about to end. It names no window.
+    FlushStreams,
 }
 
 /// Starts every request.
@@ -44,7 +46,7 @@ pub(crate) struct Header {
     /// How many runs follow.
     pub(crate) count: u32,
     kind: u16,
-    /// The codes of an update's action and element.
+    /// The codes of an update's element and action.
     pub(crate) update: [u8; 2],
 }
 
@@ -61,9 +63,9 @@ impl Header {
     pub(crate) fn kind(&self) -> Result<Kind> {
         use Kind::*;
         #[rustfmt::skip]
-        const ALL: [Kind; 11] = [
+        const ALL: [Kind; 12] = [
             Put, Get, Update, FetchAndUpdate, UpdateOne, Describe, Posted, Recall, Resolve, Revoke,
-            Check,
+            Check, FlushStreams,
         ];
         ALL.get(usize::from(self.kind)).copied().ok_or_else(|| error!(Intern, "unknown request"))
     }

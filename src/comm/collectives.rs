@@ -8,11 +8,11 @@ use farside_collectives::{Blocks, Buffer, Collective, Operator, Reduction, Root,
 use farside_core::datatype::{Datatype as Raw, Element};
 use farside_core::{Result, ensure};
 
-use super::{Communicator, numbers, operator, sink, source};
+use super::{Communicator, operator, sink, source};
 use crate::{Number, Op, Sink, Source};
 
 /// Collectives that move data. Every rank passes as many elements as the others, except in the
-/// `uneven` forms.
+/// `uneven` forms. A rank that is sent more or fewer than it expects gets an error.
 impl Communicator {
     /// Copies the root's elements to every rank. Collective.
     #[inline]
@@ -168,7 +168,7 @@ impl Communicator {
     pub fn reduce_scatter<T: Number>(&self, whole: &[T], part: &mut [T], op: Op) -> Result<()> {
         self.parts(source(whole), size_of_val(part))?;
         let (send, operator) = (Some(whole.as_ptr().cast()), &operator(op));
-        let data = Reduction { send, receive: numbers(&Sink::from(part).0), operator };
+        let data = Reduction { send, receive: Sink::from(part).0.numbers(), operator };
         // SAFETY: both are borrowed for the whole call, and the whole has a part for each rank.
         unsafe { self.perform(Collective::ReduceScatter { data, counts: None }) }
     }
@@ -186,7 +186,7 @@ impl Communicator {
     /// ```
     ///
     /// # Panics
-    /// If `combine` does, once the collective has ended. The other ranks' results are then wrong.
+    /// If `combine` does, once the collective has ended. The ranks that needed its result get an error.
     pub fn all_reduce_with<T: Pod>(
         &self,
         data: &mut [T],
@@ -202,6 +202,8 @@ impl Communicator {
             };
             if let Err(payload) = catch_unwind(AssertUnwindSafe(|| (0..count).for_each(one))) {
                 panic.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(payload);
+                // The collective catches this, and tells the other ranks.
+                resume_unwind(Box::new(()));
             }
         };
         let function: Arc<dyn Fn(*const u8, *mut u8, usize, usize) + Send + Sync + '_> =
@@ -228,7 +230,7 @@ impl Communicator {
     ) -> Result<()> {
         // SAFETY: the sink, which is the only buffer, is borrowed for the whole call.
         unsafe {
-            self.perform(collective(Reduction { send: None, receive: numbers(&data.0), operator }))
+            self.perform(collective(Reduction { send: None, receive: data.0.numbers(), operator }))
         }
     }
 }

@@ -17,9 +17,8 @@ pub use messages::Envelope;
 pub use request::Request;
 pub use scope::Messages;
 
-use crate::buffer::Items;
 use crate::universe::Universe;
-use crate::{Number, Op, Sink, Source};
+use crate::{Op, Sink, Source};
 
 /// An ordered group of ranks. [`run`](crate::run) provides the one of the whole job.
 pub struct Communicator {
@@ -35,7 +34,7 @@ impl Communicator {
     /// The communicator underneath, unless this rank has left the job.
     #[inline]
     pub(crate) fn raw(&self) -> Result<&Comm> {
-        self.universe.check_running().map(|()| &self.raw)
+        self.universe.enter().map(|()| &self.raw)
     }
 
     /// This rank's index in the group.
@@ -108,25 +107,13 @@ impl fmt::Debug for Communicator {
 }
 
 #[inline]
-fn bytes<'a, T: Pod>(items: &Items<'a, T>) -> Buffer<'a> {
-    let (count, datatype) = items.as_bytes();
-    Buffer { base: items.base, count, datatype }
-}
-
-#[inline]
-fn numbers<'a, T: Number>(items: &Items<'a, T>) -> Buffer<'a> {
-    let (count, datatype) = items.as_numbers();
-    Buffer { base: items.base, count, datatype }
-}
-
-#[inline]
 fn source<'a, T: Pod>(from: impl Into<Source<'a, T>>) -> Buffer<'a> {
-    bytes(&from.into().0)
+    from.into().0.bytes()
 }
 
 #[inline]
 fn sink<'a, T: Pod>(into: impl Into<Sink<'a, T>>) -> Buffer<'a> {
-    bytes(&into.into().0)
+    into.into().0.bytes()
 }
 
 #[inline]

@@ -1,27 +1,34 @@
 //! Messages and collectives that own their buffers while they go on.
 
+use std::any::Any;
+use std::cell::Cell;
 use std::fmt;
+use std::mem::ManuallyDrop;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use bytemuck::Pod;
-use farside_collectives::{Collective, Mode, Reduction, Request as Raw, Root, Status};
+use farside_collectives::{Collective, Mode, Reduction, Request as Raw, Root, Status, Watchdog};
 use farside_core::Result;
 
 use super::messages::{address, pattern};
-use super::{Communicator, Envelope, numbers, operator, sink, source};
+use super::{Communicator, Envelope, operator, sink, source};
 use crate::{Number, Op, Sink};
 
 /// An operation under way, which gives an `R` when it has ended.
 ///
-/// Dropping it cancels a receive that has no message yet, and waits for anything else. While a
-/// thread unwinds, it leaks the buffer instead.
+/// Dropping it cancels a receive that has no message yet, and waits for anything else. After about
+/// a second it leaves the rest of that wait to the thread's next call to Farside, so `?` ends the
+/// job with its error. While a thread unwinds, nothing waits and the operation goes on.
 #[must_use = "dropping a request waits for it"]
 pub struct Request<R> {
-    raw: Raw,
+    /// Only `drop` takes it.
+    raw: ManuallyDrop<Raw>,
+    watchdog: Cell<Watchdog>,
     is_receive: bool,
-    /// Owns the buffer.
-    conclude: Option<Box<dyn FnOnce(Status) -> Result<R> + Send>>,
+    /// The value that holds the buffer, until `conclude` turns it into the result.
+    buffer: Option<Box<dyn Any + Send>>,
+    conclude: fn(Box<dyn Any + Send>, Status) -> Result<R>,
     comm: Communicator,
 }
 
@@ -31,11 +38,15 @@ impl<R> Request<R> {
         if let (false, Ok(comm)) = (self.raw.is_complete(), self.comm.raw()) {
             comm.engine().runtime().endpoint().progress_or_yield();
         }
-        self.raw.is_complete()
+        let mut watchdog = self.watchdog.take();
+        let has_ended = self.raw.is_complete_watched(&mut watchdog);
+        self.watchdog.set(watchdog);
+        has_ended
     }
 
     /// Waits for the operation to end.
     pub fn wait(mut self) -> Result<R> {
+        self.comm.universe.enter_locally()?;
         if !self.raw.is_complete() {
             self.comm.raw()?;
         }
@@ -44,7 +55,7 @@ impl<R> Request<R> {
     }
 
     fn end_with(&mut self, status: Status) -> Result<R> {
-        self.conclude.take().expect("a request ends once")(status)
+        (self.conclude)(self.buffer.take().expect("a request ends once"), status)
     }
 }
 
@@ -65,17 +76,30 @@ impl<R> Future for Request<R> {
 
 impl<R> Drop for Request<R> {
     fn drop(&mut self) {
-        if self.raw.is_complete() {
+        // SAFETY: this is its last use.
+        let raw = unsafe { ManuallyDrop::take(&mut self.raw) };
+        let universe = &self.comm.universe;
+        if self.is_receive && !raw.is_complete() && !universe.has_ended() {
+            raw.cancel().expect("a receive can be cancelled");
+        }
+        let may_wait = !std::thread::panicking() && !universe.has_ended();
+        if may_wait && !raw.is_complete() && !universe.is_deferring() {
+            let mut watchdog = Watchdog::default();
+            // The request itself ends with any error of this wait.
+            _ = universe.endpoint().wait(|| raw.is_complete() || watchdog.is_due(), || raw.stall());
+        }
+        if raw.is_complete() {
             return;
         }
-        if std::thread::panicking() || self.comm.raw().is_err() {
-            // The fabric may still write to the buffer, and to the engine's record of the transfer.
-            return std::mem::forget((self.conclude.take(), self.comm.raw.clone()));
+        let buffer = self.buffer.take();
+        if !may_wait {
+            return universe.abandon(raw, Box::new(buffer));
         }
-        if self.is_receive {
-            self.raw.cancel().expect("a receive can be cancelled");
-        }
-        self.raw.wait();
+        universe.defer(move |_| {
+            let status = raw.wait();
+            drop(buffer);
+            status.checked().map(drop)
+        });
     }
 }
 
@@ -118,7 +142,8 @@ impl Communicator {
     ) -> Result<Request<(Vec<T>, Envelope)>> {
         // SAFETY: the request touches the vector only once the receive has ended.
         let raw = unsafe { self.raw()?.start_receive(sink(&mut room), pattern(from, tag)?) }?;
-        let mut request = self.request(raw, |status| {
+        let mut request = self.request(raw, room, |room, status| {
+            let mut room: Vec<T> = unbox(room);
             let envelope = Envelope::of::<T>(status)?;
             room.truncate(envelope.len);
             Ok((room, envelope))
@@ -147,7 +172,7 @@ impl Communicator {
 
     /// Starts an [`Self::all_reduce`]. Collective.
     pub fn start_all_reduce<T: Number>(&self, mut data: Vec<T>, op: Op) -> Result<Request<Vec<T>>> {
-        let (receive, operator) = (numbers(&Sink::from(&mut data).0), &operator(op));
+        let (receive, operator) = (Sink::from(&mut data).0.numbers(), &operator(op));
         let reduction = Collective::Allreduce(Reduction { send: None, receive, operator });
         // SAFETY: the request touches the vector only once the reduction has ended.
         let raw = unsafe { self.raw()?.start(&reduction) }?;
@@ -155,15 +180,27 @@ impl Communicator {
     }
 
     fn returning<R: Send + 'static>(&self, raw: Raw, value: R) -> Request<R> {
-        self.request(raw, |status| status.checked().map(|_| value))
+        self.request(raw, value, |value, status| status.checked().map(|_| unbox(value)))
     }
 
     fn request<R>(
         &self,
         raw: Raw,
-        conclude: impl FnOnce(Status) -> Result<R> + Send + 'static,
+        buffer: impl Any + Send,
+        conclude: fn(Box<dyn Any + Send>, Status) -> Result<R>,
     ) -> Request<R> {
         let comm = Self::new(self.raw.clone(), &self.universe);
-        Request { raw, is_receive: false, conclude: Some(Box::new(conclude)), comm }
+        Request {
+            raw: ManuallyDrop::new(raw),
+            watchdog: Cell::default(),
+            is_receive: false,
+            buffer: Some(Box::new(buffer)),
+            conclude,
+            comm,
+        }
     }
+}
+
+fn unbox<B: Any>(buffer: Box<dyn Any + Send>) -> B {
+    *buffer.downcast().expect("a request keeps what it was given")
 }

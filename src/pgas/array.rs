@@ -7,7 +7,7 @@ use bytemuck::Pod;
 use farside_core::reduce::Kernel;
 use farside_core::{Result, ensure};
 
-use super::layout::Deal;
+use super::layout::Distribution;
 use super::plan::Plan;
 use crate::{Communicator, Integer, Layout, Number, Op, Symmetric};
 
@@ -35,7 +35,7 @@ use crate::{Communicator, Integer, Layout, Number, Op, Symmetric};
 pub struct GlobalArray<T: Pod> {
     parts: Symmetric<T>,
     shape: [usize; 2],
-    deal: Deal,
+    distribution: Distribution,
 }
 
 impl<T: Pod> GlobalArray<T> {
@@ -49,17 +49,17 @@ impl<T: Pod> GlobalArray<T> {
 
     /// Like [`new`](Self::new), with `[rows, columns]` elements.
     pub fn with_shape(comm: &Communicator, shape: [usize; 2], layout: Layout) -> Result<Self> {
-        let deal = Deal::new(shape, layout, comm.size());
-        let block = deal.as_ref().map_or(0, |deal| deal.block);
+        let distribution = Distribution::new(shape, layout, comm.size());
+        let block = distribution.as_ref().map_or(0, |distribution| distribution.block);
         let alike = comm.compare([shape[0], shape[1], block])?;
         ensure!(alike == [true; 3], Arg, "the ranks' shapes or layouts differ");
-        let deal = deal?;
-        Ok(Self { parts: Symmetric::new(comm, deal.capacity())?, shape, deal })
+        let distribution = distribution?;
+        Ok(Self { parts: Symmetric::new(comm, distribution.capacity())?, shape, distribution })
     }
 
     /// The number of elements on all ranks together.
     pub fn len(&self) -> usize {
-        self.deal.len
+        self.distribution.len
     }
 
     /// Whether it has no elements.
@@ -74,12 +74,12 @@ impl<T: Pod> GlobalArray<T> {
 
     /// The rank that holds an element.
     pub fn owner(&self, index: usize) -> Result<usize> {
-        self.deal.locate(index).map(|(rank, _)| rank)
+        self.distribution.locate(index).map(|(rank, _)| rank)
     }
 
     /// The elements that this rank holds, in ascending order. Reaching them takes no network.
     pub fn local_ranges(&self) -> impl Iterator<Item = Range<usize>> + use<T> {
-        self.deal.owned_by(self.parts.window().rank())
+        self.distribution.owned_by(self.parts.window().rank())
     }
 
     /// Waits until this rank's writes and updates have landed.
@@ -136,16 +136,16 @@ impl<T: Pod> GlobalArray<T> {
     /// Where a slice is, if it lies in one block and so needs no plan.
     #[inline]
     fn with_one_owner(&self, start: usize, len: usize) -> Option<(usize, usize)> {
-        let Deal { len: total, block, .. } = self.deal;
+        let Distribution { len: total, block, .. } = self.distribution;
         let fits = start < total && len <= (total - start).min(block - start % block);
-        fits.then(|| self.deal.locate(start).ok()).flatten()
+        fits.then(|| self.distribution.locate(start).ok()).flatten()
     }
 
     fn slice(&self, start: usize, len: usize) -> Result<Plan> {
         let total = self.len();
         let inside = start <= total && len <= total - start;
         ensure!(inside, RmaRange, "{len} elements from index {start} are outside {total}");
-        Plan::new(self.deal, once(start..start + len))
+        Plan::new(self.distribution, once(start..start + len))
     }
 
     fn patch(&self, rows: Range<usize>, columns: Range<usize>, len: usize) -> Result<Plan> {
@@ -160,25 +160,28 @@ impl<T: Pod> GlobalArray<T> {
         );
         let area = rows.len() * columns.len();
         ensure!(len == area, Count, "the buffer has {len} elements, but the patch has {area}");
-        Plan::new(self.deal, rows.map(|row| row * width + columns.start..row * width + columns.end))
+        Plan::new(
+            self.distribution,
+            rows.map(|row| row * width + columns.start..row * width + columns.end),
+        )
     }
 
     fn batch(&self, indices: &[usize], len: usize) -> Result<Plan> {
         let count = indices.len();
         ensure!(len == count, Count, "there are {count} indices, but {len} values");
         // The greatest index stands for all, and also keeps the ranges below from overflowing.
-        indices.iter().max().map(|&index| self.deal.locate(index)).transpose()?;
-        Plan::new(self.deal, indices.iter().map(|&index| index..index + 1))
+        indices.iter().max().map(|&index| self.distribution.locate(index)).transpose()?;
+        Plan::new(self.distribution, indices.iter().map(|&index| index..index + 1))
     }
 
     fn read(&self, plan: &Plan, into: &mut [T]) -> Result<()> {
         let fetch = |mut staged: &mut [T]| {
             self.parts.scope(|scope| {
-                plan.shares().try_for_each(|share| {
-                    let share = share?;
+                plan.by_owner().try_for_each(|owner| {
+                    let owner = owner?;
                     let part =
-                        staged.split_off_mut(..share.len).expect("shares add up to the plan");
-                    scope.get(part, share.target())
+                        staged.split_off_mut(..owner.len).expect("the parts add up to the plan");
+                    scope.get(part, owner.target())
                 })
             })
         };
@@ -195,10 +198,10 @@ impl<T: Pod> GlobalArray<T> {
         let staged = plan.stage(from, |first, later| *first = *later);
         let mut staged = &*staged;
         self.parts.scope(|scope| {
-            plan.shares().try_for_each(|share| {
-                let share = share?;
-                let part = staged.split_off(..share.len).expect("shares add up to the plan");
-                scope.put(part, share.target())
+            plan.by_owner().try_for_each(|owner| {
+                let owner = owner?;
+                let part = staged.split_off(..owner.len).expect("the parts add up to the plan");
+                scope.put(part, owner.target())
             })
         })
     }
@@ -210,13 +213,13 @@ impl<T: Number> GlobalArray<T> {
     /// Reads one element.
     #[inline]
     pub fn fetch(&self, index: usize) -> Result<T> {
-        self.parts.fetch(self.deal.locate(index)?)
+        self.parts.fetch(self.distribution.locate(index)?)
     }
 
     /// Combines `operand` into one element, and returns its former value.
     #[inline]
     pub fn fetch_and_op(&self, index: usize, operand: T, op: Op) -> Result<T> {
-        self.parts.fetch_and_op(operand, self.deal.locate(index)?, op)
+        self.parts.fetch_and_op(operand, self.distribution.locate(index)?, op)
     }
 
     /// Stores `new` in one element if that equals `expected`, and returns its former value.
@@ -225,7 +228,7 @@ impl<T: Number> GlobalArray<T> {
     where
         T: Integer,
     {
-        self.parts.compare_and_swap(expected, new, self.deal.locate(index)?)
+        self.parts.compare_and_swap(expected, new, self.distribution.locate(index)?)
     }
 
     /// Combines `from` into the elements from `start` on.
@@ -267,10 +270,10 @@ impl<T: Number> GlobalArray<T> {
             unsafe { kernel.apply(first.cast(), later.cast(), 1) }
         });
         let mut staged = &*staged;
-        plan.shares().try_for_each(|share| {
-            let share = share?;
-            let part = staged.split_off(..share.len).expect("shares add up to the plan");
-            self.parts.accumulate(part, share.target(), op)
+        plan.by_owner().try_for_each(|owner| {
+            let owner = owner?;
+            let part = staged.split_off(..owner.len).expect("the parts add up to the plan");
+            self.parts.accumulate(part, owner.target(), op)
         })
     }
 }

@@ -4,28 +4,28 @@ use std::ops::Range;
 
 use farside_core::{Result, ensure, error};
 
-/// How the rows of a [`GlobalArray`](crate::GlobalArray) are dealt to the ranks. In an array of one
+/// How the rows of a [`GlobalArray`](crate::GlobalArray) are distributed over the ranks. In an array of one
 /// dimension, each element is a row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Layout {
     /// One run of rows for each rank. All runs are equally long, except at the end.
     Block,
-    /// One row at a time, round and round.
+    /// One row at a time, in turn.
     Cyclic,
-    /// So many rows at a time, round and round.
+    /// So many rows at a time, in turn.
     BlockCyclic(usize),
 }
 
-/// Blocks of elements that are dealt round the ranks, as every layout is.
+/// Blocks of elements that go to the ranks in turn. Every layout is a case of this.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Deal {
+pub(super) struct Distribution {
     pub(super) len: usize,
     pub(super) block: usize,
     ranks: usize,
 }
 
-impl Deal {
+impl Distribution {
     pub(super) fn new([rows, columns]: [usize; 2], layout: Layout, ranks: usize) -> Result<Self> {
         ensure!(layout != Layout::BlockCyclic(0), Arg, "a block cannot have 0 rows");
         let len = rows.checked_mul(columns).filter(|&len| len <= isize::MAX as usize);

@@ -6,7 +6,7 @@ use std::ops::Range;
 use bytemuck::Pod;
 use farside_core::Result;
 
-use super::layout::Deal;
+use super::layout::Distribution;
 use crate::{Datatype, Target};
 
 /// Neighbouring elements of one owner. Segments sort by owner, then by their place there.
@@ -33,7 +33,7 @@ impl Segment {
 pub(super) struct Plan(Vec<Segment>);
 
 /// All that a call wants of one owner.
-pub(super) struct Share<T> {
+pub(super) struct OwnerPart<T> {
     rank: usize,
     start: usize,
     /// `None` for consecutive elements from `start` on.
@@ -41,7 +41,7 @@ pub(super) struct Share<T> {
     pub(super) len: usize,
 }
 
-impl<T> Share<T> {
+impl<T> OwnerPart<T> {
     pub(super) fn target(&self) -> Target<'_, T> {
         match &self.scattered {
             None => (self.rank, self.start).into(),
@@ -53,11 +53,14 @@ impl<T> Share<T> {
 impl Plan {
     /// For a buffer that holds these ranges of the array, one after another. Any two are either
     /// the same single element or disjoint.
-    pub(super) fn new(deal: Deal, ranges: impl Iterator<Item = Range<usize>>) -> Result<Self> {
+    pub(super) fn new(
+        distribution: Distribution,
+        ranges: impl Iterator<Item = Range<usize>>,
+    ) -> Result<Self> {
         let mut segments = Vec::with_capacity(ranges.size_hint().0);
         let mut at = 0;
-        for range in ranges.flat_map(|range| deal.split(range)) {
-            let (rank, start) = deal.locate(range.start)?;
+        for range in ranges.flat_map(|range| distribution.split(range)) {
+            let (rank, start) = distribution.locate(range.start)?;
             segments.push(Segment { rank, start, at, len: range.len() });
             at += range.len();
         }
@@ -65,15 +68,15 @@ impl Plan {
         Ok(Self(segments))
     }
 
-    /// One share for each owner, in the staged order.
-    pub(super) fn shares<T: Pod>(&self) -> impl Iterator<Item = Result<Share<T>>> {
+    /// One part for each owner, in the staged order.
+    pub(super) fn by_owner<T: Pod>(&self) -> impl Iterator<Item = Result<OwnerPart<T>>> {
         self.0.chunk_by(|one, next| one.rank == next.rank).map(|segments| {
             let (first, last) = (segments[0], segments[segments.len() - 1]);
             let places = || segments.chunk_by(Segment::is_same_place).map(|same| same[0]);
             let len = places().map(|segment| segment.len).sum();
             let scattered = (first.start + len != last.start + last.len)
                 .then(|| Datatype::indexed(places().map(|it| it.start..it.start + it.len)));
-            Ok(Share {
+            Ok(OwnerPart {
                 rank: first.rank,
                 start: first.start,
                 scattered: scattered.transpose()?,

@@ -1,5 +1,6 @@
 //! The ways to make a window.
 
+use std::fmt::Debug;
 use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
@@ -7,11 +8,12 @@ use std::sync::atomic::Ordering;
 
 use bytemuck::Pod;
 use farside_collectives::Comm;
-use farside_core::{ErrorClass, Lock, Result, ensure};
+use farside_core::{ErrorClass, Lock, Result, ensure, error};
 use farside_rma::{Flavour, Hints, Window as Raw};
 
-use super::{Memory, Parts, Window};
+use super::{Memory, Window};
 use crate::Communicator;
+use crate::retired::{Parts, Shared};
 
 impl<T: Pod> Window<T> {
     /// A window over `len` new, zeroed elements. Each rank gives its own `len`. Collective.
@@ -30,10 +32,19 @@ impl<T: Pod> Window<T> {
     /// rank before it, and [`as_ptr`](Self::as_ptr) reaches them all. Collective.
     ///
     /// # Errors
-    /// Also unless all ranks are on one node.
+    /// Also unless all ranks are on one node, or if `T` is aligned to more than a page.
     pub fn allocate_shared(comm: &Communicator, len: usize) -> Result<Self> {
         let bytes = len.saturating_mul(size_of::<T>());
-        let create = |team: &Comm| Raw::allocate_shared(team, bytes, size_of::<T>(), Self::hints());
+        let create = |team: &Comm| {
+            // Each process maps the block at a page of its own choosing.
+            let (alignment, page) = (align_of::<T>(), rustix::param::page_size());
+            ensure!(
+                alignment <= page,
+                Type,
+                "shared elements cannot be aligned to {alignment} bytes, above a page of {page}"
+            );
+            Raw::allocate_shared(team, bytes, size_of::<T>(), Self::hints())
+        };
         Self::new(comm, Flavour::Shared, create)?.zeroed()
     }
 
@@ -48,9 +59,9 @@ impl<T: Pod> Window<T> {
     /// Lends a slice to a window for as long as `body` runs, and then waits until every rank's
     /// `body` has returned. Collective.
     ///
-    /// Only then can no peer reach the slice. So if `body` panics and the other ranks do not leave
-    /// theirs within two seconds, the job ends. To go on, or to report an error, on just some
-    /// ranks, use [`from_vec`](Self::from_vec).
+    /// Only then can no peer reach the slice. So if `body` fails or panics, and the other ranks do
+    /// not leave theirs within two seconds, the job ends with that error printed. To go on after an
+    /// error on just some ranks, use [`from_vec`](Self::from_vec).
     ///
     /// ```
     /// # farside::run(|world| -> farside::Result<()> {
@@ -69,20 +80,34 @@ impl<T: Pod> Window<T> {
     /// farside::Window::with_slice(world, &mut inbox, |window| Ok(inbox.len() as u8 + inbox[0]))
     /// # }
     /// ```
-    pub fn with_slice<R, E: From<crate::Error>>(
+    pub fn with_slice<R, E: From<crate::Error> + Debug>(
         comm: &Communicator,
         elements: &mut [T],
         body: impl FnOnce(&mut Self) -> Result<R, E>,
     ) -> Result<R, E> {
         // SAFETY: this function returns or unwinds only once every rank has retired.
         let mut window = unsafe { Self::over(comm, elements.as_mut_ptr(), elements.len()) }?;
-        let farewell = window.parts.farewell.clone();
+        let own = window.shared().comm.clone();
         let outcome = catch_unwind(AssertUnwindSafe(|| body(&mut window)));
-        let taken_back = match window.parts.farewell.is_same(&farewell) {
-            true => window.take_back(outcome.is_err()),
-            false => Err(farside_core::error!(Arg, "its window was swapped for another")),
+        let freed = match &outcome {
+            _ if !window.shared().comm.is_same(&own) => {
+                Err(error!(Arg, "its window was swapped for another"))
+            }
+            Ok(Ok(_)) => window.free(),
+            _ => window.free_after_failure(),
         };
-        taken_back.unwrap_or_else(|cause| comm.universe.abort_while_lent(&cause));
+        if let Err(cause) = freed {
+            // A panic in `Debug` must not unwind to the owner of the slice.
+            let explain = AssertUnwindSafe(|| match &outcome {
+                Ok(Ok(_)) => cause.clone(),
+                Ok(Err(failure)) => error!(Other, "it failed with {failure:?}, and {cause}"),
+                Err(_) => error!(Other, "it panicked, and {cause}"),
+            });
+            comm.universe.abort_while_lent(&catch_unwind(explain).unwrap_or_else(|panic| {
+                std::mem::forget(panic);
+                cause
+            }));
+        }
         outcome.unwrap_or_else(|panic| resume_unwind(panic))
     }
 
@@ -101,7 +126,9 @@ impl<T: Pod> Window<T> {
                 unsafe { Raw::create(team, base.cast(), len * unit, unit, Hints::default()) };
             // Any other failure is common to all ranks, so that none has a window.
             created.inspect_err(|cause| {
-                if cause.class() == ErrorClass::ProcAborted {
+                if cause.class() == ErrorClass::ProcAborted
+                    || comm.universe.endpoint().check_health().is_err()
+                {
                     comm.universe.abort_while_lent(cause);
                 }
             })
@@ -118,23 +145,30 @@ impl<T: Pod> Window<T> {
         create: impl FnOnce(&Comm) -> Result<Raw>,
     ) -> Result<Self> {
         const { assert!(size_of::<T>() != 0, "elements cannot be zero-sized") };
-        let farewell = comm.duplicate_privately()?;
-        comm.universe.retirees.release_finished();
+        let private = comm.duplicate_privately()?;
+        comm.universe.retired.release_finished();
 
         let [size, alignment, kind] =
-            farewell.compare([size_of::<T>(), align_of::<T>(), flavour as usize])?;
+            private.compare([size_of::<T>(), align_of::<T>(), flavour as usize])?;
         ensure!(size && alignment, Type, "the ranks' elements differ in size or alignment");
         ensure!(kind, RmaFlavor, "the ranks are creating different kinds of window");
 
-        let farewell = farewell.raw()?.clone();
-        let raw = create(&farewell)?;
-        comm.universe.retirees.in_use.fetch_add(1, Ordering::Relaxed);
+        let private = private.raw()?.clone();
+        let raw = create(&private)?;
+        comm.universe.retired.in_use.fetch_add(1, Ordering::Relaxed);
         let job = raw.runtime().endpoint().job();
         let (is_on_one_node, is_observed) = (job.node_count() == 1, job.settings.is_observed());
-        Ok(Self {
-            parts: ManuallyDrop::new(Parts { raw, farewell, memory: Memory(Lock::default()) }),
-            universe: Arc::clone(&comm.universe),
+        let shared = Arc::new(Shared {
+            raw,
+            comm: private,
             in_epoch: false.into(),
+            is_closing: false.into(),
+        });
+        shared.answer_departure_queries();
+        Ok(Self {
+            parts: ManuallyDrop::new(Parts { shared, memory: Memory(Lock::default()) }),
+            universe: Arc::clone(&comm.universe),
+            has_lent_pointer: false.into(),
             locked: Lock::default(),
             is_immediate: is_on_one_node
                 && !is_observed

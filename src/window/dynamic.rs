@@ -22,7 +22,7 @@ impl<T: Pod> Window<T> {
     /// # Errors
     /// If the window is not dynamic, the vector is empty, or the network cannot register it.
     pub fn attach(&self, mut elements: Vec<T>) -> Result<Address<T>> {
-        self.universe.check_running()?;
+        self.universe.enter()?;
         ensure!(!elements.is_empty(), RmaAttach, "an empty vector has no address to attach");
         let (base, size) = (elements.as_mut_ptr(), size_of_val(&elements[..]));
         // SAFETY: the window keeps the vector, untouched, until it is detached or all have retired.

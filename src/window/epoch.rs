@@ -7,15 +7,16 @@ use std::sync::atomic::Ordering;
 
 use bytemuck::Pod;
 use farside_core::{Result, ensure};
-use farside_rma::{Express, FenceHints, LockKind};
+use farside_rma::{FastPath, FenceProgress, Flavour, LockKind};
 
-use super::Window;
+use super::active::Close;
+use super::{Target, Window};
 
 /// The time during which this rank may transfer to and from a [`Window`]. Threads may share it.
 ///
 /// Closing or dropping it completes every transfer. Until then, or until a [`Passive::flush`],
-/// puts and accumulates may not have landed, and may land in any order. Only the atomic operations
-/// of one rank on one element keep theirs.
+/// puts and accumulates may not have landed, and may land in any order, except that one thread's
+/// transfers on the same bytes take effect in the order of the calls.
 ///
 /// | Buffers | Calls | The buffer is free again |
 /// |---|---|---|
@@ -25,6 +26,9 @@ use super::Window;
 ///
 /// A call with a bad argument returns an error, and the epoch goes on. If a connection is lost
 /// while the network holds a borrowed buffer, the job ends with a message that names the peer.
+///
+/// Dropping a fence or post epoch waits about a second for the other ranks. If they have not come
+/// by then, the thread's next call to Farside waits for them first. So `?` ends the job with its error.
 ///
 /// If an epoch is forgotten, or a panic drops one that other ranks would have to help close, the
 /// window refuses all further epochs.
@@ -40,7 +44,7 @@ use super::Window;
 /// ```
 #[must_use = "dropping an epoch closes it"]
 pub struct Epoch<'w, T: Pod> {
-    pub(super) window: &'w Window<T>,
+    pub(crate) window: &'w Window<T>,
     kind: Kind,
 }
 
@@ -53,6 +57,16 @@ enum Kind {
     Lock(usize),
     /// The window lists the ranks that are locked.
     Locks,
+}
+
+impl Kind {
+    /// The start of an active epoch's close.
+    fn close(self) -> Close {
+        match self {
+            Self::Fence => Close::Fence(FenceProgress::default()),
+            _ => Close::PostAndStart,
+        }
+    }
 }
 
 /// An [`Epoch`] that holds locks, and in which the targets take no part.
@@ -85,7 +99,7 @@ impl<T: Pod> Window<T> {
     /// ```
     pub fn fence(&mut self) -> Result<Epoch<'_, T>> {
         self.begin()?;
-        self.raw().fence(FenceHints::default())?;
+        self.shared().open_fence()?;
         Ok(Epoch { window: self, kind: Kind::Fence })
     }
 
@@ -134,11 +148,11 @@ impl<T: Pod> Window<T> {
     #[inline(always)]
     fn lock_as(&mut self, rank: usize, kind: LockKind) -> Result<Passive<'_, T>> {
         self.begin()?;
-        let express = self.raw().express(rank).and_then(|lane| lane.lock(kind));
-        if express.is_none()
+        let fast_path = self.raw().fast_path(rank).and_then(|it| it.lock(kind));
+        if fast_path.is_none()
             && let Err(refusal) = self.raw().lock(rank, kind)
         {
-            *self.in_epoch.get_mut() = false;
+            self.shared().in_epoch.store(false, Ordering::Release);
             return Err(refusal);
         }
         Ok(Passive(Epoch { window: self, kind: Kind::Lock(rank) }))
@@ -146,18 +160,35 @@ impl<T: Pod> Window<T> {
 
     #[inline(always)]
     fn begin(&mut self) -> Result<()> {
-        self.universe.check_running()?;
-        let was_open = mem::replace(self.in_epoch.get_mut(), true);
+        self.universe.enter()?;
+        let shared = self.shared();
+        shared.await_close()?;
+        let was_open = shared.in_epoch.load(Ordering::Acquire);
         ensure!(!was_open, RmaSync, "an earlier epoch of this window was never closed");
+        // Relaxed: `&mut self` shows that no other thread looks.
+        shared.in_epoch.store(true, Ordering::Relaxed);
         Ok(())
+    }
+
+    #[inline(never)]
+    fn drop_active_epoch(&self, kind: Kind) {
+        // Relaxed: the caller orders its own loads through a pointer after getting it.
+        if self.has_lent_pointer.load(Ordering::Relaxed) {
+            // Such a load is no call, so it could not finish a deferred close first.
+            let _ = self.shared().close(&mut kind.close(), || false);
+        } else {
+            self.parts.shared.close_or_defer(kind.close(), &self.universe);
+        }
     }
 
     #[inline(never)]
     fn end_epoch(&self, kind: Kind) -> Result<()> {
         let raw = self.raw();
         match kind {
-            Kind::Fence => raw.fence(FenceHints { no_succeed: true }),
-            Kind::PostAndStart => raw.complete().and_then(|()| raw.wait()),
+            Kind::Fence | Kind::PostAndStart => {
+                self.universe.enter_locally()?;
+                self.shared().close(&mut kind.close(), || false).map(drop)
+            }
             Kind::LockAll => raw.unlock_all(),
             Kind::Lock(rank) => raw.unlock(rank),
             Kind::Locks => self.locked.lock().drain(..).try_for_each(|rank| raw.unlock(rank)),
@@ -178,6 +209,22 @@ impl<T: Pod> Epoch<'_, T> {
         ManuallyDrop::new(self).end()
     }
 
+    /// The window underneath, once an operation on `target` can begin.
+    #[inline(always)]
+    pub(crate) fn raw_for(&self, target: &Target<T>) -> Result<&farside_rma::Window> {
+        let window = self.window;
+        window.universe.enter()?;
+        ensure!(
+            target.is_address == (window.raw().flavour() == Flavour::Dynamic),
+            RmaFlavor,
+            "a dynamic window takes an address, and any other window a rank and an index"
+        );
+        if let Kind::PostAndStart = self.kind {
+            window.shared().await_post(target.rank)?;
+        }
+        Ok(window.raw())
+    }
+
     /// Whether the window can complete transfers locally by flushing.
     #[inline(always)]
     pub(super) fn is_passive(&self) -> bool {
@@ -187,11 +234,11 @@ impl<T: Pod> Epoch<'_, T> {
     #[inline(always)]
     fn end(&self) -> Result<()> {
         let unlocked = match self.kind {
-            Kind::Lock(rank) => self.window.raw().express(rank).and_then(Express::unlock),
+            Kind::Lock(rank) => self.window.raw().fast_path(rank).and_then(FastPath::unlock),
             _ => None,
         };
         unlocked.map_or_else(|| self.window.end_epoch(self.kind), Ok)?;
-        self.window.in_epoch.store(false, Ordering::Relaxed);
+        self.window.shared().in_epoch.store(false, Ordering::Release);
         Ok(())
     }
 }
@@ -199,10 +246,11 @@ impl<T: Pod> Epoch<'_, T> {
 impl<T: Pod> Drop for Epoch<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
-        // While unwinding, nothing waits for other ranks' applications.
-        if self.is_passive() || !std::thread::panicking() {
+        if self.is_passive() {
             // A failure leaves the epoch open, which the window's next call reports.
             let _ = self.end();
+        } else if !std::thread::panicking() {
+            self.window.drop_active_epoch(self.kind);
         }
     }
 }
@@ -257,6 +305,7 @@ impl<T: Pod> Passive<'_, T> {
     }
 
     fn add_lock(&mut self, rank: usize, kind: LockKind) -> Result<()> {
+        self.window.universe.enter()?;
         self.list_locks()?;
         self.window.raw().lock(rank, kind)?;
         self.window.locked.lock().push(rank);

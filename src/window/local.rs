@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
+use std::sync::atomic::Ordering;
 
 use bytemuck::Pod;
 use farside_core::arch::copy_racy;
@@ -31,6 +32,8 @@ impl<T: Pod> Window<T> {
     }
 
     fn own_elements(&self, index: usize, count: usize) -> Result<*mut u8> {
+        self.universe.enter_locally()?;
+        self.shared().await_close()?;
         let len = self.len();
         ensure!(
             index <= len && count <= len - index,
@@ -73,14 +76,21 @@ impl<T: Pod> Window<T> {
     /// The elements of `rank`, for loads and stores that the caller synchronises. The pointer is
     /// valid until the window is dropped, and must not be used while `rank` holds a [`Local`].
     ///
+    /// From now on, dropping an epoch of this window always waits as closing it does.
+    ///
     /// # Errors
     /// If this process cannot map them, as it always can in a
     /// [shared](Self::allocate_shared) window.
     pub fn as_ptr(&self, rank: usize) -> Result<*mut [T]> {
-        self.universe.check_running()?;
+        self.universe.enter()?;
+        self.shared().await_close()?;
+        // Relaxed: see where it is read.
+        self.has_lent_pointer.store(true, Ordering::Relaxed);
         let portion = self.raw().share(rank)?;
         let len = portion.size / size_of::<T>();
         ensure!(len == 0 || !portion.base.is_null(), RmaShared, "rank {rank} is not mapped here");
+        let is_aligned = len == 0 || portion.base.cast::<T>().is_aligned();
+        ensure!(is_aligned, RmaShared, "the elements of rank {rank} are not aligned here");
         Ok(std::ptr::slice_from_raw_parts_mut(portion.base.cast(), len))
     }
 }

@@ -8,14 +8,14 @@
 //! - Outside fence and post epochs, peers need the lock, which the owner then holds exclusively.
 //! - Memory is released only when every rank has passed a barrier that serves nothing else.
 
+mod active;
 mod create;
 mod dynamic;
 mod epoch;
+mod free;
 mod local;
 mod operations;
-mod retire;
 mod scope;
-mod signal;
 mod target;
 mod transfer;
 
@@ -26,16 +26,13 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use bytemuck::Pod;
-use farside_core::{Lock, ensure};
-use farside_rma::Flavour;
+use farside_core::Lock;
 
+use crate::retired::{Parts, Shared};
 use crate::universe::Universe;
 pub use epoch::{Epoch, Passive};
 pub use local::Local;
-use retire::Parts;
-pub(crate) use retire::Retirees;
 pub use scope::Scope;
-pub use signal::{Signal, Signals};
 pub use target::{Address, Target};
 pub use transfer::Transfer;
 
@@ -60,12 +57,12 @@ pub use transfer::Transfer;
 /// ```
 ///
 /// Dropping a window waits for no other rank. Its memory stays open to the others, and is released
-/// some time after they have all dropped theirs. A window that is dropped by a panic is leaked.
+/// some time after they have all dropped theirs.
 pub struct Window<T: Pod> {
     parts: ManuallyDrop<Parts<Memory<T>>>,
-    universe: Arc<Universe>,
-    /// Relaxed: it is set through `&mut`, and cleared before that borrow ends.
-    in_epoch: AtomicBool,
+    pub(crate) universe: Arc<Universe>,
+    /// Whether [`Self::as_ptr`] has been called.
+    has_lent_pointer: AtomicBool,
     /// The ranks that the epoch has locked, if it has used several. Epochs stay cheap to move.
     locked: Lock<Vec<usize>>,
     /// Whether every operation is complete when it returns.
@@ -82,20 +79,13 @@ unsafe impl<T: Pod> Sync for Memory<T> {}
 
 impl<T: Pod> Window<T> {
     #[inline(always)]
-    fn raw(&self) -> &farside_rma::Window {
-        &self.parts.raw
+    pub(crate) fn raw(&self) -> &farside_rma::Window {
+        &self.shared().raw
     }
 
-    /// The window underneath, unless this rank has left the job or `target` is for another kind.
     #[inline(always)]
-    fn raw_for(&self, target: &Target<T>) -> crate::Result<&farside_rma::Window> {
-        self.universe.check_running()?;
-        ensure!(
-            target.is_address == (self.raw().flavour() == Flavour::Dynamic),
-            RmaFlavor,
-            "a dynamic window takes an address, and any other window a rank and an index"
-        );
-        Ok(self.raw())
+    pub(crate) fn shared(&self) -> &Shared {
+        &self.parts.shared
     }
 
     /// Names it in this rank's stall messages, reports, statistics and traces.
@@ -125,7 +115,7 @@ impl<T: Pod> Window<T> {
 
     /// The number of elements that `rank` has.
     pub fn len_of(&self, rank: usize) -> crate::Result<usize> {
-        self.universe.check_running()?;
+        self.universe.enter()?;
         Ok(self.raw().extent_of(rank)?.size / size_of::<T>())
     }
 }

@@ -3,9 +3,8 @@
 use std::ptr::null_mut;
 
 use bytemuck::Pod;
-use farside_core::datatype::Datatype as Raw;
 use farside_core::{Result, ensure, reduce};
-use farside_rma::{Action, Buffer, Express};
+use farside_rma::{Action, FastPath};
 
 use super::{Epoch, Target};
 use crate::buffer::Items;
@@ -23,9 +22,9 @@ impl<T: Pod> Epoch<'_, T> {
         to: impl Into<Target<'a, T>>,
     ) -> Result<()> {
         let to = to.into();
-        // SAFETY: the source is borrowed until `settle` has returned.
+        // SAFETY: the source is borrowed until `complete_locally` has returned.
         let posted = unsafe { self.post_put(&from.into(), &to) };
-        if self.window.is_immediate { posted } else { self.settle(to.rank, posted) }
+        if self.window.is_immediate { posted } else { self.complete_locally(to.rank, posted) }
     }
 
     /// Reads elements from the window, and waits for them. Errors are as for [`put`](Self::put).
@@ -36,8 +35,8 @@ impl<T: Pod> Epoch<'_, T> {
         from: impl Into<Target<'a, T>>,
     ) -> Result<()> {
         let from = from.into();
-        // SAFETY: the sink is borrowed until `settle` has returned.
-        self.settle(from.rank, unsafe { self.post_get(&into.into(), &from) })
+        // SAFETY: the sink is borrowed until `complete_locally` has returned.
+        self.complete_locally(from.rank, unsafe { self.post_get(&into.into(), &from) })
     }
 
     /// # Safety
@@ -46,14 +45,12 @@ impl<T: Pod> Epoch<'_, T> {
     pub(super) unsafe fn post_put(&self, from: &Source<T>, to: &Target<T>) -> Result<()> {
         let len = from.0.len * size_of::<T>();
         // SAFETY: the source has that many bytes.
-        let copy = |lane: Express| unsafe { lane.put(from.0.base, to.displacement, 0, len) };
-        if self.express(&from.0, to).and_then(copy).is_some() {
+        let copy = |direct: FastPath| unsafe { direct.put(from.0.base, to.displacement, 0, len) };
+        if self.fast_path(&from.0, to).and_then(copy).is_some() {
             return Ok(());
         }
         // SAFETY: passed on from the caller.
-        unsafe {
-            self.window.raw_for(to)?.put(buffer(&from.0, from.0.as_bytes()), to.as_bytes(&from.0)?)
-        }
+        unsafe { self.raw_for(to)?.put(from.0.bytes(), to.as_bytes(&from.0)?) }
     }
 
     /// # Safety
@@ -62,29 +59,28 @@ impl<T: Pod> Epoch<'_, T> {
     pub(super) unsafe fn post_get(&self, into: &Sink<T>, from: &Target<T>) -> Result<()> {
         let len = into.0.len * size_of::<T>();
         // SAFETY: the sink has that many bytes.
-        let copy = |lane: Express| unsafe { lane.get(into.0.base, from.displacement, 0, len) };
-        if self.express(&into.0, from).and_then(copy).is_some() {
+        let copy = |direct: FastPath| unsafe { direct.get(into.0.base, from.displacement, 0, len) };
+        if self.fast_path(&into.0, from).and_then(copy).is_some() {
             return Ok(());
         }
         // SAFETY: passed on from the caller.
-        unsafe {
-            self.window
-                .raw_for(from)?
-                .get(buffer(&into.0, into.0.as_bytes()), from.as_bytes(&into.0)?)
-        }
+        unsafe { self.raw_for(from)?.get(into.0.bytes(), from.as_bytes(&into.0)?) }
     }
 
-    /// The express lane to the target, if neither side has a datatype. Addresses have none.
+    /// The fast path to the target, if neither side has a datatype. Addresses have none.
     #[inline(always)]
-    fn express(&self, local: &Items<T>, target: &Target<T>) -> Option<Express<'_>> {
+    fn fast_path(&self, local: &Items<T>, target: &Target<T>) -> Option<FastPath<'_>> {
         let is_plain = local.datatype.is_none() && target.datatype.is_none() && !target.is_address;
-        self.window.raw().express(target.rank).filter(|_| is_plain)
+        self.window
+            .raw()
+            .fast_path(target.rank)
+            .filter(|_| is_plain && self.window.universe.is_ready())
     }
 
     /// Returns `posted`, once no operation on `rank` uses a buffer. Even one that failed may.
     #[inline(always)]
-    pub(super) fn settle(&self, rank: usize, posted: Result<()>) -> Result<()> {
-        if self.window.raw().express(rank).and_then(Express::flush_local).is_none() {
+    pub(crate) fn complete_locally(&self, rank: usize, posted: Result<()>) -> Result<()> {
+        if self.window.raw().fast_path(rank).and_then(FastPath::flush_local).is_none() {
             self.drain(rank, posted.is_ok());
         }
         posted
@@ -95,7 +91,7 @@ impl<T: Pod> Epoch<'_, T> {
     fn drain(&self, rank: usize, is_covered: bool) {
         let raw = self.window.raw();
         // A flush allocates nothing, and drives progress for a caller that polls.
-        self.insist(match is_covered && self.is_passive() {
+        self.abort_if_failed(match is_covered && self.is_passive() {
             true => raw.flush_local(rank),
             false => raw.request(rank).and_then(|request| request.wait()),
         });
@@ -103,7 +99,7 @@ impl<T: Pod> Epoch<'_, T> {
 
     /// Ends the job unless borrowed buffers are free again.
     #[inline(always)]
-    pub(super) fn insist<R>(&self, drained: Result<R>) -> R {
+    pub(super) fn abort_if_failed<R>(&self, drained: Result<R>) -> R {
         drained.unwrap_or_else(|cause| self.window.universe.abort_while_lent(&cause))
     }
 }
@@ -124,17 +120,15 @@ impl<T: Number> Epoch<'_, T> {
     ) -> Result<()> {
         let (from, to) = (from.into().0, to.into());
         let action = Action::Reduce(op.raw());
-        if let Some(lane) = self.express(&from, &to)
+        if let Some(direct) = self.fast_path(&from, &to)
             // SAFETY: the source is that many elements.
-            && unsafe { lane.update(action, T::ELEMENT, to.displacement, from.len, from.base, null_mut()) }.is_some()
+            && unsafe { direct.update(action, T::ELEMENT, to.displacement, from.len, from.base, null_mut()) }.is_some()
         {
             return Ok(());
         }
         let place = to.as_numbers(&from)?;
         // SAFETY: the source is borrowed during the call, and not used after it.
-        unsafe {
-            self.window.raw_for(&to)?.accumulate(buffer(&from, from.as_numbers()), place, op.raw())
-        }
+        unsafe { self.raw_for(&to)?.accumulate(from.numbers(), place, op.raw()) }
     }
 
     /// Like [`accumulate`](Self::accumulate), but also waits for the elements' former values.
@@ -147,8 +141,10 @@ impl<T: Number> Epoch<'_, T> {
         op: Op,
     ) -> Result<()> {
         let to = to.into();
-        // SAFETY: the sink is borrowed until `settle` has returned.
-        self.settle(to.rank, unsafe { self.post_fetch(Some((&from.into(), op)), &old.into(), &to) })
+        // SAFETY: the sink is borrowed until `complete_locally` has returned.
+        self.complete_locally(to.rank, unsafe {
+            self.post_fetch(Some((&from.into(), op)), &old.into(), &to)
+        })
     }
 
     /// Like [`get`](Self::get), but reads each element atomically.
@@ -159,8 +155,8 @@ impl<T: Number> Epoch<'_, T> {
         from: impl Into<Target<'a, T>>,
     ) -> Result<()> {
         let from = from.into();
-        // SAFETY: the sink is borrowed until `settle` has returned.
-        self.settle(from.rank, unsafe { self.post_fetch(None, &into.into(), &from) })
+        // SAFETY: the sink is borrowed until `complete_locally` has returned.
+        self.complete_locally(from.rank, unsafe { self.post_fetch(None, &into.into(), &from) })
     }
 
     /// Combines `operand` into one element, and returns its former value.
@@ -196,15 +192,19 @@ impl<T: Number> Epoch<'_, T> {
         let Target { rank, displacement, is_address, .. } = at;
         let mut old = T::zeroed();
         let (first, result) = (operands.as_ptr().cast::<u8>(), (&raw mut old).cast());
-        // SAFETY: the pointers are to as many elements as each call needs, and outlive `settle`.
+        // SAFETY: the pointers are to as many elements as each call needs, and outlive `complete_locally`.
         let posted = unsafe {
-            if let Some(lane) = self.window.raw().express(rank).filter(|_| !is_address)
-                && lane.update(action, T::ELEMENT, displacement, 1, first, result).is_some()
+            if let Some(direct) = self
+                .window
+                .raw()
+                .fast_path(rank)
+                .filter(|_| !is_address && self.window.universe.is_ready())
+                && direct.update(action, T::ELEMENT, displacement, 1, first, result).is_some()
             {
-                lane.flush_local().unwrap_or_else(|| self.drain(rank, true));
+                direct.flush_local().unwrap_or_else(|| self.drain(rank, true));
                 return Ok(old);
             }
-            let window = self.window.raw_for(&at)?;
+            let window = self.raw_for(&at)?;
             match action {
                 Action::Reduce(op) => {
                     window.fetch_and_op(first, result, T::ELEMENT, rank, displacement, op)
@@ -215,7 +215,7 @@ impl<T: Number> Epoch<'_, T> {
                 }
             }
         };
-        self.settle(rank, posted)?;
+        self.complete_locally(rank, posted)?;
         Ok(old)
     }
 
@@ -232,13 +232,8 @@ impl<T: Number> Epoch<'_, T> {
         let (from, op) = update.map_or((old, reduce::Op::NoOp), |(from, op)| (&from.0, op.raw()));
         let (operands, results) = (from.len, old.len);
         ensure!(operands == results, Count, "there are {operands} operands, but {results} results");
-        let (origin, result) = (buffer(from, from.as_numbers()), buffer(old, old.as_numbers()));
+        let (origin, result) = (from.numbers(), old.numbers());
         // SAFETY: the source is borrowed during the call, and the caller vouches for the sink.
-        unsafe { self.window.raw_for(at)?.get_accumulate(origin, result, at.as_numbers(old)?, op) }
+        unsafe { self.raw_for(at)?.get_accumulate(origin, result, at.as_numbers(old)?, op) }
     }
-}
-
-#[inline(always)]
-pub(super) fn buffer<'a, T>(items: &Items<T>, (count, datatype): (usize, &'a Raw)) -> Buffer<'a> {
-    Buffer { base: items.base, count, datatype }
 }

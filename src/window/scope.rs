@@ -74,7 +74,7 @@ impl<'env, T: Pod> Scope<'env, T> {
         to: impl Into<Target<'a, T>>,
     ) -> Result<()> {
         // SAFETY: the source outlives the scope, which drains its targets.
-        unsafe { self.epoch.post_put(&from.into(), &self.noted(to)) }
+        unsafe { self.epoch.post_put(&from.into(), &self.track(to)) }
     }
 
     /// Starts an [`Epoch::get`].
@@ -85,11 +85,11 @@ impl<'env, T: Pod> Scope<'env, T> {
         from: impl Into<Target<'a, T>>,
     ) -> Result<()> {
         // SAFETY: the sink outlives the scope, which drains its targets.
-        unsafe { self.epoch.post_get(&into.into(), &self.noted(from)) }
+        unsafe { self.epoch.post_get(&into.into(), &self.track(from)) }
     }
 
     #[inline]
-    fn noted<'a>(&self, target: impl Into<Target<'a, T>>) -> Target<'a, T> {
+    fn track<'a>(&self, target: impl Into<Target<'a, T>>) -> Target<'a, T> {
         let target = target.into();
         if !self.epoch.window.is_immediate {
             self.targets.borrow_mut().insert(target.rank);
@@ -109,7 +109,7 @@ impl<'env, T: Number> Scope<'env, T> {
         op: Op,
     ) -> Result<()> {
         // SAFETY: the sink outlives the scope, which drains its targets.
-        unsafe { self.epoch.post_fetch(Some((&from.into(), op)), &old.into(), &self.noted(to)) }
+        unsafe { self.epoch.post_fetch(Some((&from.into(), op)), &old.into(), &self.track(to)) }
     }
 
     /// Starts an [`Epoch::get_atomic`].
@@ -120,16 +120,16 @@ impl<'env, T: Number> Scope<'env, T> {
         from: impl Into<Target<'a, T>>,
     ) -> Result<()> {
         // SAFETY: the sink outlives the scope, which drains its targets.
-        unsafe { self.epoch.post_fetch(None, &into.into(), &self.noted(from)) }
+        unsafe { self.epoch.post_fetch(None, &into.into(), &self.track(from)) }
     }
 }
 
 impl<T: Pod> Drop for Scope<'_, T> {
     fn drop(&mut self) {
         let epoch = self.epoch;
-        let start = |&rank: &usize| epoch.insist(epoch.window.raw().request(rank));
+        let start = |&rank: &usize| epoch.abort_if_failed(epoch.window.raw().request(rank));
         for request in Vec::from_iter(self.targets.get_mut().iter().map(start)) {
-            epoch.insist(request.wait());
+            epoch.abort_if_failed(request.wait());
         }
     }
 }

@@ -4,9 +4,8 @@ use std::fmt;
 use std::marker::PhantomData;
 
 use bytemuck::{Pod, Zeroable};
-use farside_core::datatype::Datatype as Raw;
 use farside_core::{Result, ensure};
-use farside_rma::Place;
+use farside_rma::{Buffer, Place};
 
 use crate::buffer::Items;
 use crate::{Datatype, Number};
@@ -20,7 +19,7 @@ use crate::{Datatype, Number};
 /// | `address`, `(address, &datatype)` | The same from an [`Address`] in a dynamic window |
 #[derive(Debug)]
 pub struct Target<'a, T> {
-    pub(super) rank: usize,
+    pub(crate) rank: usize,
     pub(super) displacement: isize,
     pub(super) datatype: Option<&'a Datatype<T>>,
     /// Whether the displacement is an address, as in a dynamic window, and not an index.
@@ -30,8 +29,8 @@ pub struct Target<'a, T> {
 impl<'a, T: Pod> Target<'a, T> {
     /// The target of a copy from or to `local`.
     #[inline(always)]
-    pub(super) fn as_bytes(&self, local: &Items<T>) -> Result<Place<'a>> {
-        self.items(local.len).map(|items| self.place(items.as_bytes()))
+    pub(crate) fn as_bytes(&self, local: &Items<T>) -> Result<Place<'a>> {
+        self.items(local.len).map(|items| self.place(items.bytes()))
     }
 
     /// The target of an update from or to `local`.
@@ -40,7 +39,7 @@ impl<'a, T: Pod> Target<'a, T> {
     where
         T: Number,
     {
-        self.items(local.len).map(|items| self.place(items.as_numbers()))
+        self.items(local.len).map(|items| self.place(items.numbers()))
     }
 
     /// Fails unless it can stand for one element.
@@ -58,7 +57,7 @@ impl<'a, T: Pod> Target<'a, T> {
     }
 
     #[inline(always)]
-    fn place(&self, (count, datatype): (usize, &'a Raw)) -> Place<'a> {
+    fn place(&self, Buffer { count, datatype, .. }: Buffer<'a>) -> Place<'a> {
         Place { rank: self.rank, displacement: self.displacement, count, datatype }
     }
 }

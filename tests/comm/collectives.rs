@@ -4,20 +4,20 @@ use std::time::Duration;
 use farside_collectives::{
     ALGORITHMS, Blocks, Buffer, Collective, Comm, Edge, Operator, Reduction, Root,
 };
-use farside_core::datatype::model::Model;
 use farside_core::datatype::{Datatype, Element};
 use farside_core::reduce::Op;
 use farside_core::{ErrorClass, Settings, host};
-use farside_fabrics::sim::{Device, Simulation};
+use farside_model::Model;
+use farside_sim::{Device, Simulation};
 
 use crate::harness::{self, pattern, ranks};
 use crate::reference::Trial;
 use crate::rig::{Cells, data, displaced, is_full_matrix, room, world, world_with};
 
 /// Between them, these force every algorithm.
-const PROFILES: std::ops::Range<usize> = 0..3;
+pub const PROFILES: std::ops::Range<usize> = 0..3;
 
-fn force(profile: usize) -> impl Fn(&mut Settings) {
+pub fn force(profile: usize) -> impl Fn(&mut Settings) {
     assert!(ALGORITHMS.iter().all(|(_, words)| words.len() <= PROFILES.len()));
     let entry =
         |(name, words): &(&str, &[&str])| format!("{name}={}", words[profile % words.len()]);
@@ -290,7 +290,7 @@ fn a_bad_collective_is_refused_and_the_next_one_works() {
         let class = |collective| unsafe { comm.run(&collective) }.err().map(|error| error.class());
         let broadcast = |buffer, root| Collective::Broadcast { buffer, root };
         assert_eq!(class(broadcast(buffer, Root::Rank(2))), Some(ErrorClass::Root));
-        assert_eq!(class(broadcast(buffer, Root::Here)), Some(ErrorClass::Root));
+        assert_eq!(class(broadcast(buffer, Root::Caller)), Some(ErrorClass::Root));
         let huge = Buffer { count: usize::MAX, ..buffer };
         assert_eq!(class(broadcast(huge, Root::Rank(0))), Some(ErrorClass::Count));
         let receive = Blocks::Each(std::slice::from_ref(&buffer));

@@ -47,7 +47,7 @@ fn each_way_of_deriving_a_communicator_gives_its_own_traffic() {
         let job = world.engine().runtime().endpoint().job();
         assert!(node.group().iter().eq((0..4).filter(|&other| job.is_neighbour(other))));
         request.wait().checked().unwrap();
-        let alone = world.engine().alone();
+        let alone = world.engine().comm_self();
         assert_work(&[world, &late, &copy, &reversed, &created, &grouped, &node, &alone]);
 
         let some = world.split((rank != 1).then_some(0), 0).unwrap();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use farside_collectives::{Attachment, Buffer, Collective, Comm, Engine, Mode, Root};
 use farside_core::ErrorClass;
 use farside_core::datatype::{Datatype, Element};
-use farside_fabrics::sim::{Device, Simulation};
+use farside_sim::{Device, Simulation};
 
 use crate::harness::{pattern, ranks, threads};
 use crate::rig::{self, data, from, is_full_matrix, room, send, to, world};

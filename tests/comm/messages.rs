@@ -2,10 +2,10 @@ use std::time::Duration;
 
 use farside_collectives::{Address, Attachment, Buffer, Comm, Mode, Pattern, Source};
 use farside_core::ErrorClass;
-use farside_core::datatype::model::Model;
 use farside_core::datatype::{Datatype, Element};
 use farside_core::settings::Bytes;
-use farside_fabrics::sim::{self, Device, Simulation};
+use farside_model::Model;
+use farside_sim::{self as sim, Device, Simulation};
 
 use crate::harness::{self, assert_same_bytes, pattern, ranks, threads};
 use crate::rig::{

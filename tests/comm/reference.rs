@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use farside_collectives::{Blocks, Buffer, Collective, Comm, Operator, Reduction, Root};
 use farside_core::Rank;
-use farside_core::datatype::model::Model;
 use farside_core::reduce::Op;
+use farside_model::Model;
 
 use crate::harness::pattern;
 use crate::rig::Cells;
@@ -74,7 +74,9 @@ impl Trial<'_> {
     pub fn all_between_groups(&self, holds_root: bool, root: Rank) {
         match self.comm.remote_group().filter(|_| !holds_root) {
             Some(remote) => self.with_root(Root::Rank(root), false, true, remote.job_rank(root)),
-            None if self.comm.rank() == root => self.with_root(Root::Here, true, false, self.me()),
+            None if self.comm.rank() == root => {
+                self.with_root(Root::Caller, true, false, self.me())
+            }
             None => self.with_root(Root::Null, false, false, 0),
         }
     }

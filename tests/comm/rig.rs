@@ -4,13 +4,13 @@ use std::cell::UnsafeCell;
 use std::ops::Range;
 
 use farside_collectives::{
-    Address, Buffer, Comm, Engine, HOME_LEN, Mode, Pattern, Request, Source, Status, Tag,
+    Address, BOOTSTRAP_LEN, Buffer, Comm, Engine, Mode, Pattern, Request, Source, Status, Tag,
 };
-use farside_core::datatype::model::Model;
 use farside_core::datatype::{Datatype, Element};
 use farside_core::{Rank, Settings};
+use farside_model::Model;
 use farside_rma::Runtime;
-use farside_rma::raw::{Job, Network};
+use farside_rma::{Job, Network};
 
 use crate::harness::{assert_same_bytes, pattern};
 
@@ -39,7 +39,7 @@ pub fn world_with(
 }
 
 pub fn start(job: Job, network: Option<Network>) -> Comm {
-    Engine::new(Runtime::start_with(job, network, HOME_LEN).unwrap()).unwrap().world()
+    Engine::new(Runtime::start_with(job, network, BOOTSTRAP_LEN).unwrap()).unwrap().world()
 }
 
 pub fn finish(world: &Comm) {

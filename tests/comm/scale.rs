@@ -6,8 +6,8 @@ use std::cell::Cell;
 use farside_collectives::{Collective, Comm, Mode, Operator, Reduction, Root};
 use farside_core::datatype::{Datatype, Element};
 use farside_core::reduce::Op;
-use farside_fabrics::sim::{self, Device, Simulation};
 use farside_rma::{FenceHints, Hints, Place, Window};
+use farside_sim::{self as sim, Device, Simulation};
 
 use crate::harness::ranks;
 use crate::rig::{Pending, data, from, is_full_matrix, receive, room, send, to, world};

@@ -45,7 +45,8 @@ fn each_atomic_changes_its_word_and_nothing_else() {
             let region = rig.region(24);
             for peer in rig.peers() {
                 let word = region.at(peer, 8);
-                let all = members(rig.abilities.atomics).flat_map(|(op, width)| cases(op, width));
+                let all =
+                    members(rig.capabilities.atomics).flat_map(|(op, width)| cases(op, width));
                 for (before, atomic, old, after) in all {
                     rig.write(region.at(peer, 0), &before);
                     assert_eq!(rig.fetch(word, atomic), old, "{atomic:x?}");
@@ -69,7 +70,7 @@ fn atomics_of_all_ranks_on_one_word_lose_nothing() {
     ranks(3).run(|job, network| {
         let count = rounds(&job, 40) as u64;
         Rig::run(job, network, |rig| {
-            let has = |op, width: u8| rig.abilities.atomics.has(op, width.into());
+            let has = |op, width: u8| rig.capabilities.atomics.has(op, width.into());
             for width in [2, 4, 8] {
                 if !has(AtomicOp::Add, width) || !has(AtomicOp::CompareSwap, width) {
                     continue;
@@ -100,7 +101,7 @@ fn a_flood_of_atomics_returns_each_value_once_and_in_order_if_promised() {
     ranks(2).run(|job, network| {
         let count = rounds(&job, 500) as u64;
         Rig::run(job, network, |rig| {
-            if !rig.abilities.atomics.has(AtomicOp::Add, 8) {
+            if !rig.capabilities.atomics.has(AtomicOp::Add, 8) {
                 return;
             }
             let (region, [peer, _]) = (rig.region(8), rig.peers());
@@ -111,7 +112,7 @@ fn a_flood_of_atomics_returns_each_value_once_and_in_order_if_promised() {
                 rig.post(|it| unsafe { it.atomic(region.at(peer, 0), Atomic::add(1), old, None) });
             }
             rig.flush(peer);
-            if !rig.abilities.atomics_in_order {
+            if !rig.capabilities.atomics_in_order {
                 values.sort_unstable();
             }
             assert_eq!(values, Vec::from_iter(0..count));
@@ -124,7 +125,8 @@ fn an_atomic_sees_an_earlier_put_if_writes_are_in_order() {
     ranks(2).run(|job, network| {
         let count = rounds(&job, 50);
         Rig::run(job, network, |rig| {
-            if !rig.abilities.writes_in_order || !rig.abilities.atomics.has(AtomicOp::Add, 8) {
+            if !rig.capabilities.writes_in_order || !rig.capabilities.atomics.has(AtomicOp::Add, 8)
+            {
                 return;
             }
             let (region, [peer, _]) = (rig.region(4096), rig.peers());

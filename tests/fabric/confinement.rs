@@ -5,6 +5,7 @@ use std::ffi::c_int;
 use std::fs;
 use std::net::{IpAddr, TcpListener};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::{Duration, Instant};
 
 use farside_core::ErrorClass;
 use farside_fabrics::contract::{Completion, Posted, Urgency};
@@ -53,6 +54,26 @@ fn the_applications_signal_handlers_stay_its_own() {
     });
 }
 
+#[test]
+fn another_thread_never_sees_the_environment_change() {
+    let environment = || Vec::from_iter(std::env::vars_os());
+    // A rank comes by here before it starts its fabric.
+    let before = environment();
+    ranks(2).only_real().also_over_ofi().run(|job, network| {
+        drop(network);
+        job.launcher.fence().unwrap();
+        std::thread::scope(|scope| {
+            let opening = scope.spawn(|| net::open(&job).map(drop));
+            while !opening.is_finished() {
+                assert!(environment() == before, "a variable came or went");
+                harness::sleep(Duration::from_micros(100));
+            }
+            opening.join().unwrap().unwrap();
+        });
+        job.launcher.finalize().unwrap();
+    });
+}
+
 /// The local addresses of this process's TCP and UDP sockets.
 fn socket_addresses() -> Vec<IpAddr> {
     let descriptors = fs::read_dir("/proc/self/fd").unwrap().flatten();
@@ -81,10 +102,9 @@ fn a_job_on_one_machine_listens_on_loopback_only() {
         Rig::run(job, network, |rig| {
             talk(rig);
             // The tables are read in pieces while other tests change them, so a row may be missed.
-            let _witness = TcpListener::bind("127.0.0.2:0").unwrap();
-            let sees_witness = |found: &Vec<IpAddr>| found.contains(&[127, 0, 0, 2].into());
-            let found =
-                (0..10).map(|_| socket_addresses()).find(sees_witness).expect("sockets show");
+            let _known = TcpListener::bind("127.0.0.2:0").unwrap();
+            let sees_known = |found: &Vec<IpAddr>| found.contains(&[127, 0, 0, 2].into());
+            let found = (0..10).map(|_| socket_addresses()).find(sees_known).expect("sockets show");
             assert!(found.iter().all(IpAddr::is_loopback), "{}: {found:?}", rig.fabric.name());
         });
     });
@@ -106,7 +126,7 @@ fn a_network_makes_no_shared_memory_of_its_own() {
 #[test]
 fn a_request_with_another_jobs_secret_is_dropped() {
     ranks(3).only_real().also_over_ofi().run(|mut job, network| {
-        // Verbs asks for the secret in its handshake, and takes a minute to give that up.
+        // Verbs asks for the secret in its handshake, and takes 15 s to give that up.
         if network.is_none_or(|it| it.fabric.name().starts_with("verbs")) {
             return job.launcher.finalize().unwrap();
         }
@@ -121,8 +141,8 @@ fn a_request_with_another_jobs_secret_is_dropped() {
                 rig.write(region.at(0, 0), &[1]);
             }
             rig.barrier();
-            rig.poll_until(|| rank != 0 || rig.mail.lock().unwrap().contains(&vec![2]));
-            assert!(!rig.mail.lock().unwrap().contains(&vec![1]));
+            rig.poll_until(|| rank != 0 || rig.received.lock().unwrap().contains(&vec![2]));
+            assert!(!rig.received.lock().unwrap().contains(&vec![1]));
         });
     });
 }
@@ -145,7 +165,7 @@ fn the_agent_keeps_peers_out_of_memory_that_is_no_longer_exposed() {
         if job.rank == 0 {
             let remote = endpoint.open(1, &descriptors[1], Domain::Cpu).unwrap();
             // SAFETY: so short a put is copied, and the agent checks where it goes.
-            let put = unsafe { endpoint.put(&remote, 0, &[[2; 8].as_slice().into()], None) };
+            let put = unsafe { endpoint.at(&remote).put(0, &[[2; 8].as_slice().into()], None) };
             assert!(put.and_then(|()| endpoint.flush(1)).is_err());
         }
         job.launcher.fence().unwrap();
@@ -171,21 +191,59 @@ fn a_peer_that_has_closed_its_network_becomes_an_error_that_names_it() {
         if let Some((fabric, place)) = stale {
             let (data, done) = ([2; 1000], Completion::new());
             let persist = |attempt: &dyn Fn() -> farside_core::Result<Posted>| loop {
-                if attempt()? != Posted::Busy {
+                if attempt()? != Posted::Again {
                     return farside_core::Result::Ok(());
                 }
                 _ = fabric.poll(&mut |_| {});
-                harness::sleep(std::time::Duration::from_millis(1));
+                harness::sleep(Duration::from_millis(1));
             };
             // SAFETY: the data and the completion outlive the wait below.
             let posted = persist(&|| unsafe { fabric.put(place, &[data[..].into()], Some(&done)) })
                 // SAFETY: as above.
                 .and_then(|()| persist(&|| unsafe { fabric.flush(1, &done) }));
-            persist(&|| Ok(if done.is_done() { Posted::Yes } else { Posted::Busy })).unwrap();
+            persist(&|| Ok(if done.is_done() { Posted::Accepted } else { Posted::Again })).unwrap();
             let error = posted.and(done.result()).expect_err("nobody is there to write to");
             assert_eq!(error.class(), ErrorClass::ProcAborted);
             assert!(error.to_string().contains("rank 1"), "{error}");
         }
+        launcher.finalize().unwrap();
+    });
+}
+
+/// Rank 0 has nothing in flight to rank 1, and rank 2 has never been connected to it.
+#[test]
+fn a_peer_that_has_gone_is_noticed_by_an_idle_rank_and_at_a_first_contact() {
+    ranks(3).only_real().also_over_ofi().run(|job, network| {
+        let (launcher, rank) = (job.launcher.clone(), job.rank);
+        let mut kept = None;
+        Rig::run_without_finishing(job, network, |rig| {
+            if rig.is_network && rank == 0 {
+                rig.post(|fabric| fabric.send(1, &[b"request"], Urgency::Now));
+            }
+            rig.poll_until(|| {
+                !rig.is_network || rank != 1 || !rig.received.lock().unwrap().is_empty()
+            });
+            kept = (rig.is_network && rank != 1).then(|| rig.fabric.clone());
+        });
+        launcher.fence().unwrap();
+        if let Some(fabric) = kept {
+            let (start, mut has_sent) = (Instant::now(), rank == 0);
+            let mut step = || {
+                fabric.sleep(Duration::from_millis(20));
+                has_sent =
+                    has_sent || fabric.send(1, &[b"request"], Urgency::Now)? == Posted::Accepted;
+                fabric.poll(&mut |_| {})
+            };
+            let error = loop {
+                assert!(start.elapsed() < Duration::from_secs(30) * harness::slowdown());
+                if let Err(error) = step() {
+                    break error;
+                }
+            };
+            assert_eq!(error.class(), ErrorClass::ProcAborted);
+            assert!(error.to_string().contains("rank 1 at"), "{error}");
+        }
+        launcher.fence().unwrap();
         launcher.finalize().unwrap();
     });
 }

@@ -5,12 +5,13 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use farside_core::{ErrorClass, Rank, Result, ensure};
+use farside_fabrics::Job;
 use farside_fabrics::contract::{Atomic, AtomicSet, Piece, Posted, Urgency};
 use farside_fabrics::endpoint::{
     Audience, Awaiting, Domain, Endpoint, Remote, Service, Signal, SignalOp, Stall,
 };
 use farside_fabrics::net::Network;
-use farside_fabrics::{Job, sim};
+use farside_sim as sim;
 
 use crate::atomics::{cases, members};
 use crate::harness::{self, assert_same_bytes, compute_until, pattern, ranks, rounds};
@@ -31,20 +32,20 @@ unsafe impl Sync for Everywhere<'_> {}
 impl Everywhere<'_> {
     fn write(&self, peer: Rank, offset: usize, bytes: &[u8]) {
         // SAFETY: the flush follows.
-        unsafe { self.endpoint.put(&self.of[peer], offset, &[bytes.into()], None) }.unwrap();
+        unsafe { self.endpoint.at(&self.of[peer]).put(offset, &[bytes.into()], None) }.unwrap();
         self.endpoint.flush(peer).unwrap();
     }
 
     fn read(&self, peer: Rank, offset: usize, len: usize) -> Vec<u8> {
         let mut bytes = vec![0; len];
         // SAFETY: the memory is exposed until all ranks are done.
-        unsafe { self.endpoint.read(&self.of[peer], offset, &mut bytes) }.unwrap();
+        unsafe { self.endpoint.at(&self.of[peer]).read(offset, &mut bytes) }.unwrap();
         bytes
     }
 
     fn fetch(&self, peer: Rank, offset: usize, atomic: Atomic) -> u64 {
         // SAFETY: as for `read`.
-        unsafe { self.endpoint.fetch(&self.of[peer], offset, atomic) }.unwrap()
+        unsafe { self.endpoint.at(&self.of[peer]).fetch(offset, atomic) }.unwrap()
     }
 
     fn own_bytes(&self, offset: usize, len: usize) -> Vec<u8> {
@@ -105,7 +106,7 @@ fn on_each_memory(job: Job, network: Option<Network>, len: usize, body: impl Fn(
 #[test]
 fn transfers_cross_every_limit_on_every_kind_of_memory() {
     ranks(3).run(|job, network| {
-        let most = network.as_ref().map_or(0, |it| it.abilities.max_transfer);
+        let most = network.as_ref().map_or(0, |it| it.capabilities.max_transfer);
         let beyond = if most <= 8 << 20 { most + 4099 } else { 0 };
         let sizes = sizes_up_to(16 << 10).into_iter().chain([70_001, beyond]);
         let sizes = Vec::from_iter(sizes.filter(|size| size % 2 == 1 || *size == 8));
@@ -122,7 +123,7 @@ fn transfers_cross_every_limit_on_every_kind_of_memory() {
             let pieces = Vec::from_iter((0..count).map(|at| &source[at * 40..][..at % 37]));
             let from = Vec::from_iter(pieces.iter().copied().map(Piece::from));
             // SAFETY: the flush follows.
-            unsafe { memory.endpoint.put(&memory.of[peer], 0, &from, None) }.unwrap();
+            unsafe { memory.endpoint.at(&memory.of[peer]).put(0, &from, None) }.unwrap();
             memory.endpoint.flush(peer).unwrap();
             barrier(memory.endpoint);
             let expected = pieces.concat();
@@ -147,7 +148,7 @@ fn read_only_memory_is_a_source_for_gets_and_for_puts() {
             for len in [21, 20_000, READ_ONLY.len()] {
                 let mut bytes = vec![0; len];
                 // SAFETY: it is exposed until the barrier.
-                unsafe { endpoint.read(&remote, 0, &mut bytes) }.unwrap();
+                unsafe { endpoint.at(&remote).read(0, &mut bytes) }.unwrap();
                 assert_same_bytes(&bytes, &READ_ONLY[..len], "a get");
                 memory.write(peer, 0, &READ_ONLY[..len]);
                 assert_same_bytes(&memory.read(peer, 0, len), &READ_ONLY[..len], memory.kind);
@@ -166,9 +167,9 @@ fn an_access_outside_the_exposure_is_refused_and_writes_nothing() {
                 // SAFETY: the buffers outlive the calls, which start nothing.
                 let results = unsafe {
                     [
-                        endpoint.put(remote, offset, &[[1; 8].as_slice().into()], None),
-                        endpoint.read(remote, offset, &mut [0; 8]),
-                        endpoint.atomic(remote, offset, Atomic::add(1), null_mut(), None),
+                        endpoint.at(remote).put(offset, &[[1; 8].as_slice().into()], None),
+                        endpoint.at(remote).read(offset, &mut [0; 8]),
+                        endpoint.at(remote).atomic(offset, Atomic::add(1), null_mut(), None),
                     ]
                 };
                 assert_eq!(results.map(|it| it.unwrap_err().class()), [ErrorClass::RmaRange; 3]);
@@ -227,7 +228,7 @@ fn a_signal_is_never_seen_before_its_data() {
                         Signal { at: to, offset: 8 * index, op, value: 7, ring: index % 5 == 0 };
                     let from = [bytes[..].into()];
                     // SAFETY: the data outlives the flush.
-                    unsafe { endpoint.put_signal(to, offsets[index], &from, signal, None) }
+                    unsafe { endpoint.at(to).put_signal(offsets[index], &from, signal, None) }
                         .unwrap();
                 }
             });
@@ -288,7 +289,7 @@ fn requests_are_served_in_order_and_answered_or_refused() {
         let count = rounds(&job, 60);
         with_endpoint(job, network, |endpoint| {
             let echo = Arc::new(Echo::default());
-            endpoint.offer(echo.clone());
+            endpoint.set_service(echo.clone());
             barrier(endpoint);
             for (number, peer) in (0..count).flat_map(|at| (0..3).map(move |peer| (at, peer))) {
                 let head = number.to_ne_bytes();
@@ -335,15 +336,17 @@ fn a_flood_of_requests_waits_for_its_target_and_travels_in_few_packets() {
             let remote = endpoint.open(1, &descriptor, Domain::Cpu).unwrap();
             // SAFETY: the word is exposed until the last add has been served.
             let add =
-                || unsafe { endpoint.try_atomic(&remote, 0, Atomic::add(1), null_mut(), None) };
+                || unsafe { endpoint.at(&remote).try_atomic(0, Atomic::add(1), null_mut(), None) };
             let add_surely = || {
                 // SAFETY: as above.
-                unsafe { endpoint.atomic(&remote, 0, Atomic::add(1), null_mut(), None) }.unwrap();
+                unsafe { endpoint.at(&remote).atomic(0, Atomic::add(1), null_mut(), None) }
+                    .unwrap();
             };
             add_surely();
             endpoint.flush(1).unwrap();
             (0..2).for_each(|_| barrier(endpoint));
-            let taken = (0..2 * FLOOD).filter(|_| add().unwrap() == Posted::Yes).count() as u64;
+            let taken =
+                (0..2 * FLOOD).filter(|_| add().unwrap() == Posted::Accepted).count() as u64;
             assert!(taken < FLOOD / 2, "{taken} requests were taken, and none was served");
             barrier(endpoint);
             (taken..FLOOD).for_each(|_| add_surely());
@@ -387,10 +390,10 @@ fn a_lost_connection_is_an_error_that_names_the_peer() {
             }
             with_endpoint(job, network, |endpoint| {
                 if endpoint.job().rank == 0 {
-                    let home = endpoint.home_of(1).unwrap();
+                    let home = endpoint.bootstrap_of(1).unwrap();
                     sim::cut_after(0, 1, survivors);
                     // SAFETY: homes are exposed until the end.
-                    let attempt = |_| unsafe { endpoint.fetch(home, 0, Atomic::add(1)) }.err();
+                    let attempt = |_| unsafe { endpoint.at(home).fetch(0, Atomic::add(1)) }.err();
                     let error = (0..=survivors).find_map(attempt).expect("it fails");
                     assert!(error.to_string().contains("rank 1"), "{error}");
                     assert!(endpoint.flush(1).is_err());
@@ -406,7 +409,8 @@ fn an_idle_endpoint_uses_under_a_hundredth_of_a_core() {
         with_endpoint(job, network, |endpoint| {
             for peer in 0..3 {
                 // SAFETY: homes are exposed until the end.
-                unsafe { endpoint.read(endpoint.home_of(peer).unwrap(), 0, &mut [0; 8]) }.unwrap();
+                unsafe { endpoint.at(endpoint.bootstrap_of(peer).unwrap()).read(0, &mut [0; 8]) }
+                    .unwrap();
                 endpoint.ring(peer).unwrap();
             }
             barrier(endpoint);

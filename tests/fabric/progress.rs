@@ -22,7 +22,7 @@ fn a_first_contact_and_all_that_follows_need_no_call_from_the_target() {
                 let data = pattern(round as usize, 30_000);
                 rig.write(region.at(1, 16), &data);
                 assert!(rig.read(region.at(1, 16), data.len()) == data);
-                if rig.abilities.atomics.has(AtomicOp::Add, 8) {
+                if rig.capabilities.atomics.has(AtomicOp::Add, 8) {
                     assert_eq!(rig.fetch(region.at(1, 8), Atomic::add(1)), round);
                 }
             }
@@ -54,7 +54,7 @@ fn what_was_accepted_finishes_while_the_origin_computes() {
                 rig.post(|fabric| unsafe { fabric.flush(peer, &done) });
                 compute_until(|| done.is_done());
                 rig.post(|fabric| fabric.send(peer, &[b"request"], Urgency::Now));
-                compute_until(|| rig.mail.lock().unwrap().len() > round);
+                compute_until(|| rig.received.lock().unwrap().len() > round);
             }
         });
     });

@@ -104,7 +104,7 @@ fn operations_outlive_a_forgotten_key() {
 fn a_network_keeps_peers_out_of_memory_that_is_no_longer_registered() {
     ranks(2).only_real().also_over_ofi().run(|job, network| {
         Rig::run(job, network, |rig| {
-            if !rig.abilities.checks_keys {
+            if !rig.capabilities.checks_keys {
                 return;
             }
             let mut region = rig.region(8);
@@ -117,7 +117,7 @@ fn a_network_keeps_peers_out_of_memory_that_is_no_longer_registered() {
             if rig.job.rank == 0 {
                 let (from, done) = ([[2; 8].as_slice().into()], Completion::new());
                 let is_settled =
-                    |posted: farside_core::Result<_>| !matches!(posted, Ok(Posted::Busy));
+                    |posted: farside_core::Result<_>| !matches!(posted, Ok(Posted::Again));
                 rig.poll_until(|| {
                     // SAFETY: so short a put is copied.
                     is_settled(unsafe { rig.fabric.put(region.at(1, 0), &from, None) })

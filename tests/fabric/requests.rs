@@ -7,25 +7,25 @@ use crate::rig::Rig;
 use crate::transfers::sizes_up_to;
 
 fn mail_count(rig: &Rig) -> usize {
-    rig.mail.lock().unwrap().len()
+    rig.received.lock().unwrap().len()
 }
 
 #[track_caller]
 fn assert_mail(rig: &Rig, mut expected: Vec<Vec<u8>>) {
     rig.barrier();
-    let mut mail = std::mem::take(&mut *rig.mail.lock().unwrap());
-    mail.sort();
+    let mut received = std::mem::take(&mut *rig.received.lock().unwrap());
+    received.sort();
     expected.sort();
-    assert_eq!(mail.len(), expected.len(), "the number of requests");
-    assert!(mail == expected, "a request was changed, or arrived in place of another");
+    assert_eq!(received.len(), expected.len(), "the number of requests");
+    assert!(received == expected, "a request was changed, or arrived in place of another");
 }
 
 #[test]
 fn requests_of_every_size_arrive_joined() {
     ranks(2).also_over_ofi().run(|job, network| {
         Rig::run(job, network, |rig| {
-            assert!(rig.abilities.max_request >= 4096 && rig.abilities.max_pieces >= 1);
-            let requests = sizes_up_to(rig.abilities.max_request).into_iter();
+            assert!(rig.capabilities.max_request >= 4096 && rig.capabilities.max_pieces >= 1);
+            let requests = sizes_up_to(rig.capabilities.max_request).into_iter();
             let requests = Vec::from_iter(requests.map(|len| pattern(len, len)));
             for peer in rig.peers() {
                 for mut request in requests.iter().cloned() {
@@ -73,7 +73,9 @@ fn an_urgent_request_wakes_the_agent_even_behind_a_queue_of_others() {
                 }
                 rig.post(|fabric| fabric.send(1, &[b"urgent"], Urgency::Now));
             } else {
-                compute_until(|| rig.mail.lock().unwrap().iter().rev().any(|it| it == b"urgent"));
+                compute_until(|| {
+                    rig.received.lock().unwrap().iter().rev().any(|it| it == b"urgent")
+                });
                 rig.poll_until(|| mail_count(rig) == count + 1);
             }
         });

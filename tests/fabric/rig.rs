@@ -10,26 +10,26 @@ use farside_core::progress::Backoff;
 use farside_core::{Error, Lock, Rank, Result, host};
 use farside_fabrics::Job;
 use farside_fabrics::contract::{
-    Abilities, Atomic, Completion, Fabric, PackedKey, Piece, Place, Posted, Registration,
+    Atomic, Capabilities, Completion, Fabric, PackedKey, Piece, Posted, Registration, RemoteAddress,
 };
 use farside_fabrics::net::Network;
 use farside_fabrics::shm::{Block, Shm};
 
 /// So long that a lost wake-up hangs the test.
-const NAP: Duration = Duration::from_secs(3600);
+const SLEEP_LIMIT: Duration = Duration::from_secs(3600);
 
 /// One rank's fabric: the network if the job has one, for neighbours too, or else shared memory.
 pub struct Rig {
     pub job: Job,
     pub fabric: Arc<dyn Fabric>,
-    pub abilities: Abilities,
+    pub capabilities: Capabilities,
     pub is_network: bool,
     /// The requests that have arrived.
-    pub mail: Mutex<Vec<Vec<u8>>>,
+    pub received: Mutex<Vec<Vec<u8>>>,
     /// What polls have reported. Unless a test takes it, it fails the test.
     pub losses: Mutex<Vec<Error>>,
     /// Test jobs run on one machine, so a rank can look at a peer's memory behind the network's back.
-    side_door: Arc<Shm>,
+    shm: Arc<Shm>,
     polling: Lock<()>,
     stopping: AtomicBool,
     exchanges: AtomicUsize,
@@ -50,7 +50,7 @@ impl Rig {
         let agent = host::spawn("agent", move || {
             while !agent.stopping.load(SeqCst) {
                 if !agent.poll_exclusively(agent.polling.lock()) {
-                    agent.fabric.sleep(NAP);
+                    agent.fabric.sleep(SLEEP_LIMIT);
                 }
             }
         });
@@ -65,20 +65,20 @@ impl Rig {
     }
 
     pub fn without_agent(job: Job, network: Option<Network>) -> Self {
-        let side_door = Arc::new(Shm::open(&job).unwrap());
+        let shm = Arc::new(Shm::open(&job).unwrap());
         job.launcher.fence().unwrap();
         let is_network = network.is_some();
-        let Network { fabric, abilities } = network
-            .unwrap_or(Network { abilities: side_door.abilities(), fabric: side_door.clone() });
-        let (mail, losses, polling, stopping, exchanges) = Default::default();
+        let Network { fabric, capabilities } =
+            network.unwrap_or(Network { capabilities: shm.capabilities(), fabric: shm.clone() });
+        let (received, losses, polling, stopping, exchanges) = Default::default();
         Self {
             job,
             fabric,
-            abilities,
+            capabilities,
             is_network,
-            mail,
+            received,
             losses,
-            side_door,
+            shm,
             polling,
             stopping,
             exchanges,
@@ -110,7 +110,7 @@ impl Rig {
     }
 
     fn poll_exclusively(&self, _turn: impl Sized) -> bool {
-        let mut deliver = |request: &[u8]| self.mail.lock().unwrap().push(request.into());
+        let mut deliver = |request: &[u8]| self.received.lock().unwrap().push(request.into());
         self.fabric.poll(&mut deliver).unwrap_or_else(|lost| {
             self.losses.lock().unwrap().push(lost);
             true
@@ -131,9 +131,9 @@ impl Rig {
         self.poll_until(|| {
             let posted = attempt(&*self.fabric).unwrap();
             // The simulator refuses at random. A fabric that always does is of no use.
-            refusals += usize::from(posted == Posted::Unable);
+            refusals += usize::from(posted == Posted::Unsupported);
             assert!(refusals < 20, "{} is unable to do this", self.fabric.name());
-            posted == Posted::Yes
+            posted == Posted::Accepted
         });
     }
 
@@ -154,13 +154,13 @@ impl Rig {
     ///
     /// # Safety
     /// More than `ALWAYS_COPIED` bytes stay as they are until that flush.
-    pub unsafe fn start_put(&self, to: Place, bytes: &[u8]) {
+    pub unsafe fn start_put(&self, to: RemoteAddress, bytes: &[u8]) {
         // SAFETY: passed on from the caller.
         self.post(|fabric| unsafe { fabric.put(to, &[Piece::from(bytes)], None) });
     }
 
     /// Puts and flushes.
-    pub fn write(&self, to: Place, bytes: &[u8]) {
+    pub fn write(&self, to: RemoteAddress, bytes: &[u8]) {
         // A fabric may leave a constant, which is read-only, to the agent.
         let bytes = bytes.to_vec();
         // SAFETY: the flush follows.
@@ -169,7 +169,7 @@ impl Rig {
     }
 
     /// Gets, and waits for the ticket alone.
-    pub fn read(&self, from: Place, len: usize) -> Vec<u8> {
+    pub fn read(&self, from: RemoteAddress, len: usize) -> Vec<u8> {
         let mut bytes = vec![0xee; len + 2];
         let to = bytes[1..].as_mut_ptr();
         // SAFETY: `completing` outlasts the ticket.
@@ -179,7 +179,7 @@ impl Rig {
     }
 
     /// Applies an atomic, and waits for the ticket alone.
-    pub fn fetch(&self, at: Place, atomic: Atomic) -> u64 {
+    pub fn fetch(&self, at: RemoteAddress, atomic: Atomic) -> u64 {
         let mut bytes = [0xee; 10];
         let old = bytes[1..].as_mut_ptr();
         // SAFETY: `completing` outlasts the ticket.
@@ -190,9 +190,9 @@ impl Rig {
         unsafe { Atomic::load_value(bytes[1..].as_ptr(), atomic.width) }
     }
 
-    /// Zeroed memory that both the fabric and the side door can reach.
+    /// Zeroed memory that both the fabric and shared memory can reach.
     pub fn allocate(&self, len: usize) -> Block {
-        let block = self.side_door.reserve(len).unwrap();
+        let block = self.shm.reserve(len).unwrap();
         block.commit(0..len).unwrap();
         // SAFETY: the block is new, and that long.
         unsafe { block.start().write_bytes(0, len) };
@@ -218,20 +218,21 @@ impl Rig {
     ) -> Shared<'a> {
         #[derive(Clone, Copy, Pod, bytemuck::Zeroable)]
         #[repr(C)]
-        struct Card(u64, PackedKey);
+        struct Descriptor(u64, PackedKey);
 
         // SAFETY: passed on from the caller.
         let registration = unsafe { fabric.register(start, len) }.unwrap();
-        let cards = self.gather(Card(start.expose_provenance() as u64, registration.key));
-        let open = |(peer, Card(address, packed))| {
+        let descriptors =
+            self.gather(Descriptor(start.expose_provenance() as u64, registration.key));
+        let open = |(peer, Descriptor(address, packed))| {
             let mut key = None;
             self.poll_until(|| {
                 key = fabric.import(peer, &packed).unwrap();
                 key.is_some()
             });
-            Place { peer, key: key.unwrap(), address }
+            RemoteAddress { peer, key: key.unwrap(), address }
         };
-        let starts = cards.into_iter().enumerate().map(open).collect();
+        let starts = descriptors.into_iter().enumerate().map(open).collect();
         Shared { rig: self, fabric, starts, registration: Some(registration) }
     }
 
@@ -239,7 +240,7 @@ impl Rig {
     pub fn region(&self, len: usize) -> Region<'_> {
         let block = self.allocate(len);
         // SAFETY: the block drops last.
-        let [main, side] = [&*self.fabric, &*self.side_door]
+        let [main, side] = [&*self.fabric, &*self.shm]
             .map(|fabric| unsafe { self.share_on(fabric, block.start(), len) });
         Region { main, side, block }
     }
@@ -270,13 +271,13 @@ pub struct Shared<'a> {
     rig: &'a Rig,
     fabric: &'a dyn Fabric,
     /// The keys that are still to be forgotten, by rank.
-    pub starts: Vec<Place>,
+    pub starts: Vec<RemoteAddress>,
     pub registration: Option<Registration>,
 }
 
 impl Shared<'_> {
-    pub fn at(&self, peer: Rank, offset: usize) -> Place {
-        Place { address: self.starts[peer].address + offset as u64, ..self.starts[peer] }
+    pub fn at(&self, peer: Rank, offset: usize) -> RemoteAddress {
+        RemoteAddress { address: self.starts[peer].address + offset as u64, ..self.starts[peer] }
     }
 }
 
@@ -298,7 +299,7 @@ pub struct Region<'a> {
 }
 
 impl Region<'_> {
-    pub fn at(&self, peer: Rank, offset: usize) -> Place {
+    pub fn at(&self, peer: Rank, offset: usize) -> RemoteAddress {
         self.main.at(peer, offset)
     }
 
@@ -308,7 +309,7 @@ impl Region<'_> {
         let from = self.side.at(peer, offset);
         // SAFETY: a get of mapped memory is complete when it returns.
         let posted = unsafe { self.side.fabric.get(from, bytes.as_mut_ptr(), len, None) };
-        assert_eq!(posted.unwrap(), Posted::Yes);
+        assert_eq!(posted.unwrap(), Posted::Accepted);
         bytes
     }
 

@@ -21,7 +21,7 @@ pub fn sizes_up_to(largest: usize) -> Vec<usize> {
 fn transfers_of_every_size_have_landed_when_the_flush_ends() {
     ranks(2).also_over_ofi().run(|job, network| {
         Rig::run(job, network, |rig| {
-            let most = rig.abilities.max_transfer;
+            let most = rig.capabilities.max_transfer;
             let mut sizes = sizes_up_to(most.min((1 << 20) / harness::slowdown() as usize + 1));
             sizes.extend(Some(most).filter(|&most| most <= 8 << 20));
             let region = rig.region(sizes[sizes.len() - 1] + 16);
@@ -47,7 +47,7 @@ fn a_put_joins_its_pieces_in_order() {
         Rig::run(job, network, |rig| {
             let (region, [peer, _]) = (rig.region(64 << 10), rig.peers());
             let source = pattern(rig.job.rank, 256 << 10);
-            for count in sizes_up_to(rig.abilities.max_pieces) {
+            for count in sizes_up_to(rig.capabilities.max_pieces) {
                 for total in [ALWAYS_COPIED, 500, 5000, 30_000] {
                     let longest = total.div_ceil(count);
                     let piece = |index: usize| {
@@ -183,7 +183,7 @@ fn a_flag_follows_its_data_if_the_fabric_says_so_or_a_flush_lies_between() {
                 if rig.job.rank == 0 {
                     // SAFETY: the data outlives the last flush.
                     unsafe { rig.start_put(region.at(1, offset), bytes) };
-                    if !rig.abilities.writes_in_order {
+                    if !rig.capabilities.writes_in_order {
                         rig.flush(1);
                     }
                     // SAFETY: so short a put is copied.
@@ -234,7 +234,7 @@ fn a_refused_put_draws_no_ticket_and_writes_nothing() {
                     // SAFETY: `completing` outlasts the ticket.
                     let posted =
                         unsafe { rig.fabric.put(region.at(peer, offset), &from, Some(done)) };
-                    *taken = u8::from(posted.unwrap() == Posted::Yes);
+                    *taken = u8::from(posted.unwrap() == Posted::Accepted);
                 }
             });
             rig.flush(peer);

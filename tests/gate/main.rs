@@ -7,12 +7,12 @@ mod harness;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use farside_collectives::{Engine, HOME_LEN};
+use farside_collectives::{BOOTSTRAP_LEN, Engine};
 use farside_core::datatype::{Datatype, Element, Scalar};
 use farside_core::reduce::Op;
-use farside_fabrics::sim::{self, Device, Simulation};
-use farside_rma::raw::{Job, Network};
 use farside_rma::{Buffer, Hints, Place, Runtime, Window};
+use farside_rma::{Job, Network};
+use farside_sim::{self as sim, Device, Simulation};
 
 const SEEDS: u64 = 12;
 
@@ -56,7 +56,7 @@ fn with_counters(
     words: usize,
     body: impl Fn(usize, &Counters),
 ) {
-    let runtime = Runtime::start_with(job, network, HOME_LEN).unwrap();
+    let runtime = Runtime::start_with(job, network, BOOTSTRAP_LEN).unwrap();
     let engine = Engine::new(runtime.clone()).unwrap();
     let window = Window::allocate(&engine.world(), 8 * words, 8, Hints::default()).unwrap();
     // SAFETY: no other rank reaches the memory before the barrier.
@@ -121,6 +121,27 @@ fn a_lease_outlasts_atomics_that_straggle_behind_its_holders_own_bulk_update() {
         counters.settle();
         assert!((0..WORDS / 2).all(|word| counters.read(word) == 2 * ROUNDS));
     });
+}
+
+/// The holder's bulk update is on other words, so the order of its own operations does not help.
+#[test]
+fn a_lease_given_up_for_its_holders_own_bulk_update_loses_no_atomic_to_another() {
+    const ROUNDS: u64 = 100;
+    const WORDS: usize = 32;
+    for seed in 0..SEEDS {
+        simulate(Simulation::new(Device::UNORDERED, 3, seed), 2 * WORDS, |rank, counters| {
+            for _ in 0..ROUNDS {
+                if rank == 1 {
+                    counters.update(0, &[1u64; WORDS / 2], Op::Sum);
+                    counters.update(WORDS, &[1u64; WORDS], Op::Sum);
+                } else {
+                    counters.update(0, &[1u64; WORDS], Op::Sum);
+                }
+            }
+            counters.settle();
+            assert!((0..WORDS / 2).all(|word| counters.read(word) == 3 * ROUNDS));
+        });
+    }
 }
 
 #[test]

@@ -23,7 +23,7 @@ use farside_core::progress::Backoff;
 use farside_core::settings::{AtomicsChoice, FabricChoice};
 use farside_fabrics::Job;
 use farside_fabrics::net::Network;
-use farside_fabrics::sim::{Device, Simulation};
+use farside_sim::{Device, Simulation};
 use processes::Processes;
 
 /// The configurations that a body runs in.

@@ -100,8 +100,8 @@ impl fmt::Display for Processes {
 
 /// Whether this machine can run libfabric, or why not.
 static OFI: LazyLock<Result<(), String>> = LazyLock::new(|| {
-    let survey = net::survey(&Settings::default()).into_iter();
-    let found = survey.filter(|it| it.fabric == FabricChoice::Ofi).map(|it| it.devices).next();
+    let listing = net::list_devices(&Settings::default()).into_iter();
+    let found = listing.filter(|it| it.fabric == FabricChoice::Ofi).map(|it| it.devices).next();
     let devices = found.ok_or("this build has no libfabric")?.map_err(|why| why.to_string())?;
     let is_usable = devices.iter().any(|device| device.state.is_ok());
     is_usable.then_some(()).ok_or_else(|| "libfabric has no usable provider".into())

@@ -1,5 +1,5 @@
 use farside::{ErrorClass, GlobalArray, Layout, Op, Result};
-use farside_fabrics::sim::{self, Device, Simulation};
+use farside_sim::{self as sim, Device, Simulation};
 
 use crate::{harness, run};
 

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use farside_collectives::{Engine, HOME_LEN};
+use farside_collectives::{BOOTSTRAP_LEN, Engine};
 use farside_core::ErrorClass;
 use farside_core::datatype::{Datatype, Element};
 use farside_core::reduce::Op;
-use farside_fabrics::sim::{self, Device, Simulation};
 use farside_rma::{Buffer, Hints, Place, Runtime, Window};
+use farside_sim::{self as sim, Device, Simulation};
 
 use crate::harness;
 
@@ -19,7 +19,7 @@ fn a_bulk_update_keeps_its_buffer_when_another_connection_is_lost() {
         let device = Device { busy_percent: 30, ..Device::VERBS };
         harness::simulate(&Simulation::new(device, 3, seed), &|job, network| {
             let (rank, launcher) = (job.rank, job.launcher.clone());
-            let runtime = Runtime::start_with(job, network, HOME_LEN).unwrap();
+            let runtime = Runtime::start_with(job, network, BOOTSTRAP_LEN).unwrap();
             let engine = Engine::new(runtime.clone()).unwrap();
             let window = Window::allocate(&engine.world(), 8 * WORDS, 8, Hints::default()).unwrap();
             let (mut words, datatype) = ([7_u64; WORDS], Datatype::of(Element::U64));

@@ -4,7 +4,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
 use farside_core::Rank;
-use farside_fabrics::sim;
+use farside_sim as sim;
 
 /// The bytes that a rank has allocated and nobody has freed.
 #[derive(Clone, Copy, Default)]

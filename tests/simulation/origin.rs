@@ -5,7 +5,8 @@ use std::iter::repeat_n;
 use farside_core::datatype::Element;
 use farside_core::reduce::Op;
 use farside_core::{Rank, Result};
-use farside_rma::raw::{Domain, SignalOp};
+use farside_rma::SignalOp;
+use farside_rma::one_sided::Domain;
 use farside_rma::{Action, Buffer, Executor, Place, Route, Signal, Window, route};
 use fastrand::Rng;
 

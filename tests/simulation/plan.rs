@@ -6,7 +6,7 @@ use farside_core::Rank;
 use farside_core::datatype::Element;
 use farside_core::settings::AtomicsChoice;
 use farside_fabrics::contract::{AtomicOp, AtomicSet};
-use farside_fabrics::sim::{Device, Simulation};
+use farside_sim::{Device, Simulation};
 use fastrand::Rng;
 
 pub fn pick<T: Copy>(random: &mut Rng, options: &[T]) -> T {
@@ -103,7 +103,7 @@ impl Plan {
         let ranks_per_node = pick(random, &[1, 1, 1, 1, 2, 2, ranks]).min(ranks);
         let mut simulation =
             Simulation { ranks_per_node, ..Simulation::new(device(random), ranks, seed) };
-        if simulation.device.abilities.atomics != AtomicSet::NONE {
+        if simulation.device.capabilities.atomics != AtomicSet::NONE {
             use AtomicsChoice::*;
             simulation.settings.atomics = pick(random, &[Auto, Auto, Auto, Auto, Nic, Cpu]);
         }
@@ -146,14 +146,14 @@ fn device(random: &mut Rng) -> Device {
     device.queue_depth = pick(random, &[1, 2, 8, 64]);
     device.busy_percent = pick(random, &[0, 5, 30]);
     device.unable_percent = pick(random, &[0, 0, 10, 60]);
-    let abilities = &mut device.abilities;
-    (abilities.writes_in_order, abilities.atomics_in_order) = (random.bool(), random.bool());
-    abilities.max_transfer = pick(random, &[1000, 40_000, 1 << 30]);
-    abilities.max_pieces = pick(random, &[1, 2, 8]);
-    abilities.atomics = AtomicSet::BASIC;
+    let capabilities = &mut device.capabilities;
+    (capabilities.writes_in_order, capabilities.atomics_in_order) = (random.bool(), random.bool());
+    capabilities.max_transfer = pick(random, &[1000, 40_000, 1 << 30]);
+    capabilities.max_pieces = pick(random, &[1, 2, 8]);
+    capabilities.atomics = AtomicSet::BASIC;
     for _ in 0..random.usize(..16) {
         let (op, width) = (pick(random, &AtomicOp::ALL), pick(random, &[1, 2, 4, 4, 8, 8]));
-        abilities.atomics = abilities.atomics.with(op, width);
+        capabilities.atomics = capabilities.atomics.with(op, width);
     }
     device
 }

@@ -9,9 +9,9 @@ use std::time::Duration;
 use farside_core::datatype::Element;
 use farside_core::reduce::Op;
 use farside_core::{ErrorClass, Group, Result, host};
-use farside_fabrics::sim::{self, Counts};
-use farside_rma::raw::{Job, Network};
 use farside_rma::{Hints, Runtime, Team, Window};
+use farside_rma::{Job, Network};
+use farside_sim::{self as sim, Counts};
 use fastrand::Rng;
 
 use crate::harness;

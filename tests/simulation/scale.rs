@@ -4,12 +4,12 @@
 
 use std::cell::RefCell;
 
-use farside_collectives::{Buffer, Collective, Comm, Engine, HOME_LEN, Operator, Reduction};
+use farside_collectives::{BOOTSTRAP_LEN, Buffer, Collective, Comm, Engine, Operator, Reduction};
 use farside_core::datatype::{Datatype, Element};
 use farside_core::reduce::Op;
-use farside_fabrics::sim::{self, Device, Simulation};
-use farside_rma::raw::{Job, Network};
 use farside_rma::{FenceHints, Hints, Place, Runtime, Window};
+use farside_rma::{Job, Network};
+use farside_sim::{self as sim, Device, Simulation};
 
 use crate::{harness, heap};
 
@@ -97,7 +97,7 @@ fn spent(rank: usize) -> [u64; MEASURES.len()] {
         heap.peak as u64,
         sim::registered_bytes(rank) as u64,
         counts.connections,
-        sim::look_ups(rank),
+        sim::lookups(rank),
         counts.puts + counts.gets + counts.atomics + counts.requests,
         counts.bytes,
     ]
@@ -105,7 +105,7 @@ fn spent(rank: usize) -> [u64; MEASURES.len()] {
 
 fn run_phases(job: Job, network: Option<Network>, mut end_phase: impl FnMut()) {
     let (rank, ranks) = (job.rank, job.size);
-    let runtime = Runtime::start_with(job, network, HOME_LEN).unwrap();
+    let runtime = Runtime::start_with(job, network, BOOTSTRAP_LEN).unwrap();
     let engine = Engine::new(runtime.clone()).unwrap();
     let world = engine.world();
     end_phase();

@@ -2,12 +2,13 @@
 //! its code can take part.
 
 use std::fs;
+use std::process::Command;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use farside_rma::Team;
 
-use crate::job::{Words, World, run_started};
+use crate::job::{IS_RANK, Words, World, run_started};
 
 const COUNTERS: &str = "/sys/class/infiniband/rxe0/ports/1/hw_counters";
 const ORIGIN: usize = 0;
@@ -29,7 +30,7 @@ fn packets(work: impl FnOnce()) -> u64 {
 }
 
 /// Has the origin run `work` while every thread of the target is stopped. Collective.
-fn with_target_stopped(world: &World, work: impl FnOnce()) {
+pub fn with_target_stopped(world: &World, work: impl FnOnce()) {
     let target = world.gather(&[std::process::id().into()])[TARGET][0] as libc::pid_t;
     if world.rank() != ORIGIN {
         return;
@@ -82,6 +83,33 @@ fn small_operations_are_one_round_trip_without_the_target() {
     );
 }
 
+#[test]
+#[ignore = "needs Soft-RoCE"]
+fn a_card_is_trusted_neither_to_order_writes_nor_to_place_what_it_acknowledges() {
+    const ROUNDS: u64 = 200;
+    let mock = concat!(env!("CARGO_TARGET_TMPDIR"), "/card.so");
+    if std::env::var_os(IS_RANK).is_none() {
+        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/softroce/card.c");
+        let options = ["-Wall", "-Werror", "-shared", "-fPIC", source, "-o", mock];
+        assert!(Command::new("cc").args(options).status().unwrap().success());
+    }
+    let preload = |_, command: &mut Command| _ = command.env("LD_PRELOAD", mock);
+    run_started(2, preload, |world| {
+        assert!(!world.writes_in_order());
+        world.with_window(1, |window| {
+            window.get(TARGET, 0, 1);
+            with_target_stopped(world, || {
+                let puts = packets(|| (1..=ROUNDS).for_each(|it| window.put(TARGET, 0, &[it])));
+                let get = |_| assert_eq!(window.get(TARGET, 0, 1), [ROUNDS]);
+                let gets = packets(|| (0..ROUNDS).for_each(get));
+                println!("measured: as a card, {puts} packets for {ROUNDS} puts, {gets} for gets");
+                // A write and a read, each with its answer. A get needs no second read.
+                assert!((4 * ROUNDS..4 * ROUNDS + 10).contains(&puts) && gets < 2 * ROUNDS + 10);
+            });
+        });
+    });
+}
+
 fn count_a_long_sum(window: &Words, case: &str) {
     let values: Vec<f64> = (0..DOUBLES).map(|index| index as f64).collect();
     window.put(TARGET, 0, bytemuck::cast_slice(&values));
@@ -112,7 +140,7 @@ fn a_long_sum_is_bulk_transfers_without_the_target() {
 #[test]
 #[ignore = "needs Soft-RoCE"]
 fn a_long_sum_stays_bulk_while_a_computing_rank_holds_leases() {
-    const LESSEE: usize = 2;
+    const LEASE_HOLDER: usize = 2;
     run_started(
         3,
         |_, _| (),
@@ -120,16 +148,16 @@ fn a_long_sum_stays_bulk_while_a_computing_rank_holds_leases() {
             world.with_window(DOUBLES, |window| {
                 match world.rank() {
                     ORIGIN => _ = window.get(TARGET, 0, 1),
-                    LESSEE => (0..DOUBLES)
+                    LEASE_HOLDER => (0..DOUBLES)
                         .step_by(4096)
                         .for_each(|at| _ = window.fetch_add(TARGET, at, 1)),
                     _ => {}
                 }
                 with_target_stopped(world, || {
                     count_a_long_sum(window, "past idle leases");
-                    window.put(LESSEE, 0, &[1]);
+                    window.put(LEASE_HOLDER, 0, &[1]);
                 });
-                if world.rank() == LESSEE {
+                if world.rank() == LEASE_HOLDER {
                     // SAFETY: it is the first word of our own memory.
                     let finished = unsafe { AtomicU64::from_ptr(window.0.local().base.cast()) };
                     while finished.load(SeqCst) == 0 {

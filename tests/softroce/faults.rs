@@ -2,11 +2,14 @@
 
 use std::fs;
 use std::process::Command;
+use std::time::Duration;
 
 use farside_core::{ErrorClass, Rank, Settings};
+use farside_fabrics::contract::{Posted, Urgency};
 use farside_fabrics::{Job, launch, net};
 use farside_rma::{Hints, Team, Window};
 
+use crate::counts::with_target_stopped;
 use crate::job::{LOCKED_KIB, run, run_started};
 
 /// The message with which all of three ranks fail to start.
@@ -96,5 +99,52 @@ fn under_a_low_limit_a_large_window_is_refused_and_a_large_transfer_works() {
                 assert!(window.get(1, 0, WORDS) == values);
             }
         });
+    });
+}
+
+#[test]
+#[ignore = "needs Soft-RoCE"]
+fn a_stopped_peer_may_take_any_time_to_answer_the_handshake() {
+    // Longer than a peer that runs is given.
+    let stop = Duration::from_secs(20);
+    run_started(
+        2,
+        |_, _| (),
+        |world| {
+            // A second fabric, on which no connection has been made.
+            let fabric = net::open(world.runtime().endpoint().job()).unwrap().unwrap().fabric;
+            let mut has_arrived = false;
+            let mut step = || {
+                fabric.sleep(Duration::from_millis(50));
+                fabric.poll(&mut |_| has_arrived = true).unwrap();
+                let send =
+                    || fabric.send(1, &[b"request"], Urgency::Now).unwrap() == Posted::Accepted;
+                if world.rank() == 0 { send() } else { has_arrived }
+            };
+            with_target_stopped(world, || {
+                let start = std::time::Instant::now();
+                while start.elapsed() < stop {
+                    assert!(!step());
+                }
+            });
+            while !step() {}
+            world.barrier();
+        },
+    );
+}
+
+#[test]
+#[ignore = "needs Soft-RoCE"]
+fn ucx_opens_no_tcp_port_beside_a_card() {
+    let ucx = |_, command: &mut Command| {
+        command.env("FARSIDE_FABRIC", "ucx").env_remove("UCX_TLS");
+    };
+    run_started(2, ucx, |world| {
+        world.with_window(1, |window| window.put(1, 0, &[1]));
+        for table in ["/proc/net/tcp", "/proc/net/tcp6"] {
+            let rows = fs::read_to_string(table).unwrap_or_default();
+            let listens = |row: &str| row.split_whitespace().nth(3) == Some("0A");
+            assert!(!rows.lines().any(listens), "{rows}");
+        }
     });
 }

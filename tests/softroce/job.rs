@@ -14,8 +14,8 @@ use farside_rma::{Buffer, Hints, Place, Runtime, Team, Window};
 
 /// In a rank's environment, its locked-memory limit.
 pub const LOCKED_KIB: &str = "TEST_LOCKED_KIB";
-const IS_RANK: &str = "TEST_IS_RANK";
-const FAREWELL: &str = "this rank ran the whole body";
+pub const IS_RANK: &str = "TEST_IS_RANK";
+const FINISHED: &str = "this rank ran the whole body";
 
 /// Runs `body` as each rank, over verbs with one rank to a node unless `prepare` changes that, and
 /// returns what they printed. A test calls it once.
@@ -25,7 +25,7 @@ pub fn run(ranks: usize, prepare: impl Fn(Rank, &mut Command), body: impl FnOnce
             limit_locked_memory(limit.parse::<u64>().unwrap() << 10);
         }
         body();
-        println!("{FAREWELL}");
+        println!("{FINISHED}");
         std::process::exit(0);
     }
     let command = |rank| {
@@ -44,7 +44,7 @@ pub fn run(ranks: usize, prepare: impl Fn(Rank, &mut Command), body: impl FnOnce
     let job = (1..ranks).fold(first, |job, rank| job.and(1, command(rank)));
     let output = job.timeout(Duration::from_secs(400)).output().unwrap();
     assert!(
-        output.ending.success() && output.stdout.matches(FAREWELL).count() == ranks,
+        output.ending.success() && output.stdout.matches(FINISHED).count() == ranks,
         "{output}"
     );
     output.stdout
@@ -85,6 +85,10 @@ pub struct World {
 }
 
 impl World {
+    pub fn writes_in_order(&self) -> bool {
+        self.runtime.endpoint().network().unwrap().writes_in_order
+    }
+
     pub fn barrier(&self) {
         self.runtime.endpoint().job().launcher.fence().unwrap();
     }

@@ -6,9 +6,10 @@ use farside_collectives::Comm;
 use farside_core::ErrorClass;
 use farside_core::datatype::Element;
 use farside_core::reduce::Op;
-use farside_fabrics::sim::{self, Device, Simulation};
-use farside_rma::raw::{Awaiting, Piece, SignalOp, Stall};
-use farside_rma::{Finish, Heap, HeapSignal, Hints};
+use farside_rma::wait::{Awaiting, Stall};
+use farside_rma::{Finish, Heap, HeapSignal};
+use farside_rma::{Piece, SignalOp};
+use farside_sim::{self as sim, Device, Simulation};
 
 use crate::harness::{self, assert_same_bytes, pattern};
 use crate::signals::SIZES;
@@ -31,9 +32,8 @@ fn signals_and_fences_follow_their_data() {
             let mut statics = vec![0u64; 10_000];
             let statics = statics.as_mut_ptr();
             let segment = statics.expose_provenance()..statics.addr() + 80_000;
-            let hints = Hints { unordered_accumulates: true, ..Hints::default() };
             // SAFETY: the vector outlives the heap.
-            let heap = unsafe { Heap::with_statics(world, hints, [segment].into()) }.unwrap();
+            let heap = unsafe { Heap::with_statics(world, [segment].into()) }.unwrap();
             let object = heap.allocate(world, 2 * MIB, 8).unwrap();
             // SAFETY: the object is new, and the ranks meet before they use it.
             unsafe { object.write_bytes(0, 8) };
@@ -74,7 +74,7 @@ fn signals_and_fences_follow_their_data() {
 fn objects_keep_their_bytes_through_random_allocations() {
     harness::ranks(2).run(|job, network| {
         as_rank(job, network, |world| {
-            let heap = Heap::new(world, Hints::default()).unwrap();
+            let heap = Heap::new(world).unwrap();
             let (mut random, other) = (fastrand::Rng::with_seed(1), 1 - world.rank());
             let mut objects = Vec::<(*mut u8, Vec<u8>)>::new();
             for seed in 0..40 {
@@ -113,7 +113,7 @@ fn objects_keep_their_bytes_through_random_allocations() {
 fn one_rank_out_of_memory_fails_all_and_leaves_the_heap_usable() {
     Simulation { ranks_per_node: 1, ..Simulation::new(Device::VERBS, 3, 0) }.run(|job, network| {
         as_rank(job, network, |world| {
-            let (heap, rank) = (Heap::new(world, Hints::default()).unwrap(), world.rank());
+            let (heap, rank) = (Heap::new(world).unwrap(), world.rank());
             let object = heap.allocate(world, 8, 8).unwrap();
             let registrations = sim::counts(rank).registrations;
             sim::limit_registered_bytes(1, 12 * MIB);

@@ -5,14 +5,14 @@ mod harness;
 mod heap;
 mod signals;
 
-use farside_collectives::{Comm, Engine, HOME_LEN};
+use farside_collectives::{BOOTSTRAP_LEN, Comm, Engine};
 use farside_fabrics::Job;
 use farside_fabrics::net::Network;
 use farside_rma::Runtime;
 
 /// Runs `body` between the start and the end of one rank.
 fn as_rank(job: Job, network: Option<Network>, body: impl FnOnce(&Comm)) {
-    let runtime = Runtime::start_with(job, network, HOME_LEN).unwrap();
+    let runtime = Runtime::start_with(job, network, BOOTSTRAP_LEN).unwrap();
     let engine = Engine::new(runtime.clone()).unwrap();
     body(&engine.world());
     engine.finish().unwrap();

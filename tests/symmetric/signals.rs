@@ -3,9 +3,9 @@
 use farside_collectives::Comm;
 use farside_core::datatype::{Datatype, Element};
 use farside_core::reduce::Op;
-use farside_fabrics::sim::{self, Device, Simulation};
-use farside_rma::raw::SignalOp;
+use farside_rma::SignalOp;
 use farside_rma::{Buffer, Comparison, Flavour, Hints, Place, Signal, Window};
+use farside_sim::{self as sim, Device, Simulation};
 
 use crate::harness::{self, assert_same_bytes, pattern};
 use crate::{as_rank, snapshot};

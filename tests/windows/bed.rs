@@ -3,14 +3,14 @@
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
 
-use farside_collectives::{Comm, Engine, HOME_LEN};
+use farside_collectives::{BOOTSTRAP_LEN, Comm, Engine};
 use farside_core::arch::copy_racy;
 use farside_core::datatype::{Datatype, Element};
 use farside_core::reduce::Op;
 use farside_core::{Group, Rank};
 use farside_fabrics::Job;
 use farside_fabrics::net::Network;
-use farside_rma::raw::Block;
+use farside_rma::Block;
 use farside_rma::{Buffer, FenceHints, Hints, LockKind, Place, Runtime, Team, Window};
 
 use crate::harness;
@@ -26,7 +26,7 @@ pub const LAST_FENCE: FenceHints = FenceHints { no_succeed: true };
 pub fn world(body: impl Fn(&Comm)) -> impl Fn(Job, Option<Network>) {
     move |job, network| {
         // After a panic this stays, so that other ranks' failures do not hide the first.
-        let runtime = ManuallyDrop::new(Runtime::start_with(job, network, HOME_LEN).unwrap());
+        let runtime = ManuallyDrop::new(Runtime::start_with(job, network, BOOTSTRAP_LEN).unwrap());
         let engine = Engine::new((*runtime).clone()).unwrap();
         body(&engine.world());
         engine.finish().unwrap();

@@ -3,8 +3,8 @@
 use farside_core::datatype::{Datatype, Element};
 use farside_core::host;
 use farside_core::reduce::Op;
-use farside_fabrics::sim::{Counts, Device, Simulation, counts};
 use farside_rma::FenceHints;
+use farside_sim::{Counts, Device, Simulation, counts};
 
 use crate::bed::{F64, Kind, LAST_FENCE, U64, next, sink, source, with, world};
 use crate::harness::{self, compute_until};
@@ -52,6 +52,35 @@ fn a_warm_small_operation_is_one_round_trip_that_needs_no_cpu_at_the_target() {
                 });
             });
         }
+    }));
+}
+
+#[test]
+fn operations_on_different_bytes_do_not_wait_for_each_other() {
+    const COUNT: usize = 3000;
+    let device = Device { queue_depth: 2 * COUNT, ..Device::UNORDERED };
+    Simulation::new(device, 2, 1).run(world(|comm| {
+        with(Kind::Allocated, comm, 24 * COUNT, |bed| {
+            let mut fetched = vec![0_u64; COUNT];
+            let mut interleaved = || {
+                for (at, slot) in (0..).step_by(24).zip(fetched.chunks_mut(1)) {
+                    // SAFETY: the source is a constant, and the slot outlives the flush.
+                    unsafe {
+                        bed.put(source(&[1_u64], 1, U64), bed.place(1, at, 1, U64)).unwrap();
+                        bed.get(sink(slot, 1, U64), bed.place(1, at + 8, 1, U64)).unwrap();
+                    }
+                    bed.update(&[1_u64], bed.place(1, at + 16, 1, U64), Op::Sum);
+                }
+                bed.flush(1).unwrap();
+            };
+            bed.phase(|| {
+                if comm.rank() == 0 {
+                    interleaved();
+                    let spent = cost(0, &mut interleaved);
+                    assert!(spent.round_trips < COUNT as u64 / 20, "{spent:?}");
+                }
+            });
+        });
     }));
 }
 

@@ -7,8 +7,8 @@ use std::sync::atomic::AtomicU8;
 use farside_collectives::Comm;
 use farside_core::ErrorClass;
 use farside_core::reduce::Op;
-use farside_fabrics::sim;
 use farside_rma::{FenceHints, Hints, Place, Team, Window};
+use farside_sim as sim;
 
 use crate::bed::{BYTE, I32, Kind, LAST_FENCE, U64, job, next, on, sink, source, with, world};
 use crate::harness::{assert_same_bytes, pattern, ranks};
@@ -73,7 +73,7 @@ fn windows_may_be_empty_on_some_ranks_or_on_all() {
 fn a_rank_alone_has_every_flavour_and_reaches_itself() {
     for size in [1, 2] {
         ranks(size).run(world(|comm| {
-            let alone = comm.engine().alone();
+            let alone = comm.engine().comm_self();
             for &kind in Kind::ALL {
                 with(kind, &alone, 1024, |bed| {
                     bed.phase(|| bed.write(0, 8, &[5_u64]));

@@ -1,8 +1,8 @@
 //! Datatypes on the origin's, the target's and the result's side.
 
-use farside_core::datatype::model::Model;
 use farside_core::datatype::{Datatype, Element};
 use farside_core::reduce::{Kernel, Op};
+use farside_model::Model;
 use farside_rma::Buffer;
 
 use crate::bed::{BYTE, Bed, F64, I32, Kind, next, on, rounds, sink, source, world};

@@ -11,6 +11,7 @@ mod datatypes;
 mod dynamic;
 mod epochs;
 mod misuse;
+mod order;
 mod progress;
 mod requests;
 mod safe_api;

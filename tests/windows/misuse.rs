@@ -4,7 +4,7 @@ use farside_core::ErrorClass::{self, RmaRange, RmaSync};
 use farside_core::datatype::{Datatype, Element};
 use farside_core::reduce::Op;
 use farside_core::{Group, Result};
-use farside_rma::raw::{Audience, Descriptor, Domain};
+use farside_rma::one_sided::{Audience, Descriptor, Domain};
 use farside_rma::{Buffer, FenceHints, Flavour, LockKind, Place};
 
 use crate::bed::{

@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::time::Duration;
 
 use farside::{Address, ErrorClass, Op, Window};
-use farside_fabrics::sim::{self, Device, Simulation};
+use farside_sim::{self as sim, Device, Simulation};
 
 use crate::harness::{self, ranks};
 use crate::safe_api::{next, refused, safely};
@@ -211,4 +211,35 @@ fn what_outlives_the_job_refuses_to_work() {
         refused(window.lock_all(), ErrorClass::Other);
         refused(window.free(), ErrorClass::Other);
     });
+}
+
+#[test]
+fn elements_aligned_above_a_page_are_aligned_or_refused() {
+    #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+    #[repr(C, align(131072))]
+    struct Wide([u8; 131072]);
+
+    ranks(3).run(safely(|world| {
+        let node = world.split_by_node()?;
+        refused(Window::<Wide>::allocate_shared(&node, 1), ErrorClass::Type);
+        let mut window = Window::<Wide>::allocate(world, 1)?;
+        assert!(std::hint::black_box(window.local()?.as_ptr()).is_aligned());
+        let symmetric = farside::Symmetric::<Wide>::new(world, 1)?;
+        for pointer in (0..3).filter_map(|rank| symmetric.window().as_ptr(rank).ok()) {
+            assert!(pointer.cast::<Wide>().is_aligned());
+        }
+        Ok(())
+    }));
+}
+
+#[test]
+fn a_window_that_a_panic_drops_is_released() {
+    ranks(2).only_real().run(safely(|world| {
+        let window = Window::<u8>::allocate(world, 1)?;
+        if world.rank() == 1 {
+            return window.free();
+        }
+        assert!(catch_unwind(AssertUnwindSafe(move || (window, stumble::<()>()))).is_err());
+        Ok(())
+    }));
 }

@@ -1,13 +1,11 @@
 //! Writes the page that says which functions are implemented.
 
-use super::Implementations;
 use super::table::Function;
 
 const INTRODUCTION: &str = "# MPI coverage
 
 The library exports every function of MPI 5.0, so any program links. One that is not implemented
-raises `MPI_ERR_UNSUPPORTED_OPERATION` through the error handler. The tool interface has no
-variables, categories or events, so its other calls return its own error codes.
+raises `MPI_ERR_UNSUPPORTED_OPERATION` through the error handler.
 
 This page is generated from the same table as the code. Large-count, nonblocking and persistent
 forms each count as a function.
@@ -16,10 +14,11 @@ forms each count as a function.
 |---|---:|---:|
 ";
 
-pub fn generate(functions: &[Function], written: &Implementations) -> String {
+pub fn generate(functions: &[Function]) -> String {
+    let functions = Vec::from_iter(functions.iter().filter(|it| !it.is_extension()).cloned());
     let mut table = String::from(INTRODUCTION);
     let mut lists = String::from("\n## Not implemented\n");
-    let is_missing = |function: &&Function| !written.contains_key(function.row);
+    let is_missing = |function: &&Function| function.has("+unsupported");
     for chapter in functions.chunk_by(|a, b| a.chapter == b.chapter) {
         let missing: Vec<_> =
             chapter.iter().filter(is_missing).map(|f| format!("`MPI_{}`", f.name)).collect();

@@ -1,61 +1,79 @@
 //! The generated parts of MPI.
 
 mod coverage;
+mod entry;
+mod fortran;
 mod header;
-mod rust;
+mod peer;
+mod peer_fortran;
 mod table;
+mod values;
 
-use std::collections::BTreeMap;
-use std::fs;
-use std::path::Path;
+use table::Tables;
 
-/// The module that holds each implementation, by the name of its row in the table.
-type Implementations = BTreeMap<String, String>;
+/// An ABI that the library serves. The module of its name in `src/mpi` has its layouts.
+struct Abi {
+    name: &'static str,
+    /// Its table of constants.
+    constants: &'static str,
+    /// What the names of its exported functions begin with, before `MPI_`. An ABI that has such a
+    /// prefix has a library of its own, from which its real names jump here.
+    export_prefix: &'static str,
+    /// The Fortran modules that such a library stands behind.
+    modules: Option<peer_fortran::Modules>,
+}
+
+const STANDARD: Abi = Abi {
+    name: "standard",
+    constants: include_str!("../../table/abi_standard.txt"),
+    export_prefix: "",
+    modules: None,
+};
+
+const MPICH: Abi = Abi {
+    name: "mpich",
+    constants: include_str!("../../table/abi_mpich.txt"),
+    export_prefix: "farside_mpich_",
+    modules: Some(peer_fortran::MPICH),
+};
+
+const OPENMPI: Abi = Abi {
+    name: "openmpi",
+    constants: include_str!("../../table/abi_openmpi.txt"),
+    export_prefix: "farside_openmpi_",
+    modules: Some(peer_fortran::OPENMPI),
+};
+
+const ABIS: &[Abi] = &[STANDARD, MPICH, OPENMPI];
 
 /// Each generated file's name and text.
-pub fn generate() -> Vec<(&'static str, String)> {
-    let functions = table::functions(include_str!("../../table/mpi_functions.txt"));
-    let callbacks = table::functions(include_str!("../../table/mpi_callbacks.txt"));
-    let constants = table::constants(include_str!("../../table/mpi_constants.txt"));
-    let mut written = Implementations::new();
-    find_implementations(Path::new("src/mpi"), "crate::mpi", &mut written);
-    let express = Vec::from_iter(
-        include_str!("../../src/mpi/window/express.rs").lines().flat_map(defined_names),
-    );
-    for name in written.keys() {
-        assert!(functions.iter().any(|f| f.row == name), "MPI_{name} is not a row of the table");
-    }
-    vec![
-        ("include/mpi.h", header::generate(&constants, &callbacks, &functions)),
-        ("mpi_abi.rs", rust::vocabulary(&constants, &callbacks)),
-        ("mpi_entry.rs", rust::entry_points(&functions, &written, &express)),
-        ("mpi-coverage.md", coverage::generate(&functions, &written)),
-    ]
-}
-
-/// A function counts as implemented where the source says `fn MPI_Name` or `as MPI_Name`.
-fn find_implementations(folder: &Path, module: &str, found: &mut Implementations) {
-    for entry in fs::read_dir(folder).expect("the source is readable") {
-        let path = entry.expect("the source is readable").path();
-        let module = match path.file_stem().and_then(|stem| stem.to_str()) {
-            Some("express") => continue,
-            Some("mod") | None => module.to_string(),
-            Some(stem) => format!("{module}::{stem}"),
-        };
-        if path.is_dir() {
-            find_implementations(&path, &module, found);
-        } else if path.extension().is_some_and(|extension| extension == "rs") {
-            let source = fs::read_to_string(&path).expect("the source is readable");
-            for name in source.lines().flat_map(defined_names) {
-                let earlier = found.insert(name.into(), module.clone());
-                assert!(earlier.is_none(), "MPI_{name} is implemented twice");
-            }
+pub fn generate() -> Vec<(String, String)> {
+    let tables = Tables::read();
+    let standard = table::constants(STANDARD.constants);
+    let header = header::generate(&tables, &standard);
+    let mut files = vec![
+        ("include/mpi.h".into(), header),
+        ("mpi-coverage.md".into(), coverage::generate(&tables.functions)),
+    ];
+    let unsupported = tables.functions.iter().filter(|it| it.has("+unsupported"));
+    let mut refused = Vec::from_iter(unsupported.map(|it| format!("{}_{}", it.prefix(), it.name)));
+    for Abi { name, constants, export_prefix, modules } in ABIS {
+        let (constants, lacking) = constants.split_once("[lacking]").unwrap_or((constants, ""));
+        let (constants, lacking) =
+            (table::constants(constants), peer::still_lacking(&tables, lacking));
+        files.push((format!("{name}_values.rs"), values::generate(&tables, &constants)));
+        files.push((format!("{name}_entry.rs"), entry::generate(&tables, export_prefix)));
+        if let Some(modules) = modules {
+            let (fortran, jumps) =
+                peer_fortran::procedures(&tables, &standard, export_prefix, modules);
+            files.push((format!("{name}_fortran.rs"), fortran));
+            let rest = peer::objects(&constants, export_prefix) + &modules.variables(&constants);
+            files.push((format!("{name}_rest.c"), rest + &peer::refusals(&lacking, export_prefix)));
+            files.push((format!("{name}_jumps.s"), peer::jumps(&tables, export_prefix) + &jumps));
         }
+        refused.extend(lacking.into_iter().filter(|it| it.starts_with("MPI")).map(String::from));
     }
-}
-
-fn defined_names(line: &str) -> impl Iterator<Item = &str> {
-    let code = line.split("//").next().unwrap_or_default().split('"').next().unwrap_or_default();
-    let rests = ["fn MPI_", " as MPI_"].into_iter().flat_map(|mark| code.split(mark).skip(1));
-    rests.filter_map(|rest| rest.split(|c: char| !c.is_alphanumeric() && c != '_').next())
+    files.push(("refused.txt".into(), refused.join("\n")));
+    files.extend(fortran::generate(&tables, &standard));
+    files
 }

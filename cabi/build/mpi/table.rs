@@ -17,13 +17,17 @@ pub const HANDLES: [Text; 11] = [
     "Win",
 ];
 
-/// How a parameter is passed.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Direction {
+    In,
+    Out,
+    InOut,
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Shape {
     Value,
-    Const,
     Pointer,
-    ConstArray,
     Array,
 }
 
@@ -32,7 +36,10 @@ pub struct Parameter {
     pub name: Text,
     pub base: Text,
     pub shape: Shape,
-    pub nullable: bool,
+    pub direction: Direction,
+    pub is_optional: bool,
+    /// The parameter or constant that gives the length of an array, or the room for a string.
+    pub length: Option<Text>,
     /// Whether the type differs between a function and its large-count twin.
     pub widens: bool,
 }
@@ -43,22 +50,89 @@ pub struct Function {
     pub chapter: Text,
     /// The name of the row, and so of the implementation.
     pub row: Text,
-    /// The C name, without `MPI_`.
+    /// The C name, without its prefix.
     pub name: String,
     pub parameters: Vec<Parameter>,
-    pub variadic: bool,
     /// What it returns, unless that is an error code.
     pub returns: Option<Text>,
     /// For a collective, the variant of `Form` and how many of the last parameters that takes.
     pub form: Option<(Text, usize)>,
-    /// Whether this is the large-count twin, if the implementation needs to know.
-    pub large: Option<bool>,
+    /// Whether this is the large-count twin.
+    pub is_large: bool,
+    /// The words of its row.
+    pub words: Vec<Text>,
+}
+
+impl Function {
+    pub fn has(&self, flag: Text) -> bool {
+        self.words.contains(&flag)
+    }
+
+    pub fn is_extension(&self) -> bool {
+        self.chapter == "Extensions"
+    }
+
+    pub fn prefix(&self) -> Text {
+        if self.is_extension() { "MPIX" } else { "MPI" }
+    }
 }
 
 pub struct Constant {
     pub c_type: Text,
     pub name: Text,
     pub value: Text,
+}
+
+/// A kind of `int` whose values differ between ABIs.
+pub struct Kind {
+    pub name: Text,
+    /// `symbols`, `levels` or `bits`.
+    pub class: Text,
+    patterns: Vec<Text>,
+}
+
+impl Kind {
+    pub fn holds(&self, Constant { c_type, name, .. }: &Constant) -> bool {
+        let matches =
+            |it: &Text| it.strip_suffix('*').map_or(it == name, |it| name.starts_with(it));
+        *c_type == "int" && self.patterns.iter().any(matches)
+    }
+}
+
+/// The tables that all ABIs and languages share.
+pub struct Tables {
+    pub functions: Vec<Function>,
+    pub callbacks: Vec<Function>,
+    pub kinds: Vec<Kind>,
+}
+
+impl Tables {
+    pub fn read() -> Self {
+        let kind = |(class, words): (_, Vec<_>)| Kind {
+            name: words[0],
+            class,
+            patterns: words[1..].into(),
+        };
+        Self {
+            functions: functions(concat!(
+                include_str!("../../table/mpi_functions.txt"),
+                include_str!("../../table/mpi_io_and_tools.txt")
+            )),
+            callbacks: functions(include_str!("../../table/mpi_callbacks.txt")),
+            kinds: rows(include_str!("../../table/mpi_kinds.txt")).into_iter().map(kind).collect(),
+        }
+    }
+
+    /// With the procedures that MPI 3.0 removed.
+    pub fn read_with_removed() -> Self {
+        let mut tables = Self::read();
+        tables.functions.extend(functions(include_str!("../../table/mpi_removed.txt")));
+        tables
+    }
+
+    pub fn is_kind(&self, base: Text) -> bool {
+        self.kinds.iter().any(|kind| kind.name == base)
+    }
 }
 
 /// Each row's heading and words.
@@ -86,7 +160,7 @@ pub fn constants(table: Text) -> Vec<Constant> {
     rows.flat_map(|(c_type, words)| words.into_iter().map(move |w| constant(c_type, w))).collect()
 }
 
-pub fn functions(table: Text) -> Vec<Function> {
+fn functions(table: Text) -> Vec<Function> {
     let mut functions = Vec::new();
     for (chapter, words) in rows(table) {
         for large in [false, true] {
@@ -95,10 +169,11 @@ pub fn functions(table: Text) -> Vec<Function> {
                 row: words[0],
                 name: words[0].into(),
                 parameters: words.iter().filter_map(|word| parameter(word, large)).collect(),
-                variadic: words.contains(&"..."),
+
                 returns: words.iter().find_map(|word| word.strip_prefix('=')),
                 form: None,
-                large: words.contains(&"+large").then_some(large),
+                is_large: large,
+                words: words.clone(),
             };
             if large && !function.parameters.iter().any(|parameter| parameter.widens) {
                 continue;
@@ -127,15 +202,20 @@ fn forms(blocking: Function) -> Vec<Function> {
 
 fn parameter(word: Text, large: bool) -> Option<Parameter> {
     let (name, kind) = word.split_once(':')?;
-    let base = kind.trim_matches(['?', '*', '&', '[', ']']);
-    let shape = match kind.trim_start_matches('?').as_bytes() {
-        [b'*', b'[', ..] => Shape::Array,
-        [b'*', ..] => Shape::Pointer,
-        [b'&', ..] => Shape::Const,
-        [b'[', ..] => Shape::ConstArray,
-        _ => Shape::Value,
+    let (kind, length) = kind.split_once(';').map_or((kind, None), |(kind, it)| (kind, Some(it)));
+    let base = kind.trim_matches(['?', '*', '~', '&', '[', ']']);
+    let direction = match kind.trim_start_matches('?').as_bytes()[0] {
+        b'*' => Direction::Out,
+        b'~' => Direction::InOut,
+        _ => Direction::In,
+    };
+    let shape = match () {
+        () if kind.ends_with(']') => Shape::Array,
+        () if kind.contains(['*', '~', '&']) => Shape::Pointer,
+        () => Shape::Value,
     };
     let twins = if base == "n" { Some(("int", "Count")) } else { base.split_once('|') };
     let base = twins.map_or(base, |(narrow, wide)| if large { wide } else { narrow });
-    Some(Parameter { name, base, shape, nullable: kind.starts_with('?'), widens: twins.is_some() })
+    let (is_optional, widens) = (kind.starts_with('?'), twins.is_some());
+    Some(Parameter { name, base, shape, direction, is_optional, length, widens })
 }

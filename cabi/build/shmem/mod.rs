@@ -1,6 +1,7 @@
 //! The generated parts of OpenSHMEM.
 
 mod header;
+mod openmpi;
 mod rust;
 mod table;
 
@@ -11,6 +12,7 @@ pub fn generate() -> Vec<(&'static str, String)> {
     let families = table::families(include_str!("../../table/shmem_functions.txt"));
     let functions = Vec::from_iter(families.iter().flat_map(|family| family.functions(&types)));
     let forward = |to: &str| format!("/* Farside adds nothing here. */\n#include \"{to}\"\n");
+    let entry_points = String::from_iter(functions.iter().map(|it| rust::entry_point(it, &types)));
     vec![
         ("include/shmem.h", header::standard(&constants, &types, &families, &functions)),
         ("include/pshmem.h", header::profiling(&functions)),
@@ -18,6 +20,7 @@ pub fn generate() -> Vec<(&'static str, String)> {
         ("include/mpp/shmem.h", forward("../shmem.h")),
         ("include/mpp/shmemx.h", forward("../shmemx.h")),
         ("shmem_constants.rs", rust::constants(&constants)),
-        ("shmem_entry.rs", functions.iter().map(|it| rust::entry_point(it, &types)).collect()),
+        ("shmem_entry.rs", entry_points + &openmpi::entry_points(&functions, &types)),
+        ("oshmem_jumps.s", openmpi::jumps(&functions)),
     ]
 }

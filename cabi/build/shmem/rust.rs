@@ -18,10 +18,6 @@ pub fn entry_point(function: &Function, types: &[Type]) -> String {
         return format!("unsafe extern \"C\" {{ fn {shim}(); }}\n{exports}");
     }
 
-    let rust = |c_type: &str| rust_type(c_type, function, types);
-    let declared =
-        Vec::from_iter(parameters.iter().map(|(c, name)| format!("{name}: {}", rust(c))));
-    let result = if result == "void" { "()".into() } else { rust(result) };
     let names = function.parameter_names();
     let (context, passed) = match function.is_on_context {
         true => (names[0], &names[1..]),
@@ -29,9 +25,16 @@ pub fn entry_point(function: &Function, types: &[Type]) -> String {
     };
     let call = format!("Call {{ name: &\"{name}\", context: {context} }}");
     let arguments = [&[call.as_str()], passed, &[extra]].concat().join(", ");
-    let declared = declared.join(", ");
-    format!("unsafe extern \"C\" fn {shim}({declared}) -> {result} {{ {body}({arguments}) }}\n")
-        + &exports
+    let signature = signature(function, types);
+    format!("unsafe extern \"C\" fn {shim}{signature} {{ {body}({arguments}) }}\n") + &exports
+}
+
+/// Its parameters and result in Rust.
+pub fn signature(function: &Function, types: &[Type]) -> String {
+    let rust = |c_type: &str| rust_type(c_type, function, types);
+    let declared = function.parameters.iter().map(|(c, name)| format!("{name}: {}", rust(c)));
+    let result = if function.result == "void" { "()".into() } else { rust(&function.result) };
+    format!("({}) -> {result}", Vec::from_iter(declared).join(", "))
 }
 
 fn rust_type(c_type: &str, function: &Function, types: &[Type]) -> String {

@@ -1,44 +1,49 @@
-//! The MPI 5.0 standard ABI.
+//! MPI's C bindings. They only translate: MPI's rules are in `farside_mpi`.
 //!
-//! To implement a row of `table/mpi_functions.txt`, define a public function with its C name in any
-//! public module below this one, or re-export one under that name. The build script finds it and
-//! generates the shims for all of the row's forms. [`args`] lists the types that arguments get.
+//! An ABI is a table of constants in `table/`, and a module like [`standard`] with its layouts. That
+//! includes the entry points, which the build script writes from `table/mpi_functions.txt`.
 
-#![allow(non_snake_case, reason = "implementations have their C names")]
-#![allow(clippy::too_many_arguments, reason = "the standard fixes the parameters")]
+/// Includes the constants and the entry points of the ABI of this name.
+macro_rules! generated {
+    ($abi:literal) => {
+        use values::*;
 
-mod abi;
-mod args;
-pub mod attribute;
-mod buffer;
-pub mod collective;
-pub mod comm;
-pub mod datatype;
-mod entry;
-pub mod environment;
-pub mod errors;
-pub mod fortran;
-pub mod group;
-pub mod handle;
-mod hints;
-pub mod info;
-pub mod message;
-pub mod op;
-pub mod request;
-pub mod session;
-pub mod tools;
-pub mod topology;
-pub mod window;
-pub mod world;
+        #[allow(dead_code, unreachable_patterns, clippy::all, reason = "it mirrors a header")]
+        mod values {
+            use crate::mpi::prelude::*;
 
-/// What nearly every implementation needs.
+            include!(concat!(env!("OUT_DIR"), "/", $abi, "_values.rs"));
+        }
+
+        // SAFETY, for every entry point: the arguments are what the standard requires of a C caller.
+        #[allow(non_snake_case, unused_unsafe, unused_variables, reason = "it is generated")]
+        #[allow(clippy::all, clippy::undocumented_unsafe_blocks, reason = "it is generated")]
+        mod entry {
+            use super::*;
+
+            include!(concat!(env!("OUT_DIR"), "/", $abi, "_entry.rs"));
+        }
+    };
+}
+
+pub(crate) mod callback;
+pub(crate) mod foreign;
+mod fortran;
+mod mpich;
+mod numbering;
+mod openmpi;
+mod repr;
+mod sentinels;
+mod standard;
+
+/// What the generated code uses, besides the types of its ABI.
 mod prelude {
-    pub use std::ffi::{CStr, c_int};
-    pub use std::sync::Arc;
+    pub use farside_mpi::args::{Array, ArrayMut, Out, Repr, Text, c_str, null};
+    pub use farside_mpi::dispatch::{Scope, guard, unsupported};
+    pub use farside_mpi::handle::Kind;
+    pub use farside_mpi::runtime::check_is_rank;
+    pub use farside_mpi::{api, constants, fast};
 
-    pub use super::abi::*;
-    pub use super::args::{Array, ArrayMut, Callback, Counts, Out, OutCount, Text, length};
-    pub use super::errors::{Error, Result};
-    pub(crate) use super::errors::{ensure, error};
-    pub use super::handle::{Handle, Kind, Object};
+    pub use super::repr::*;
+    pub(crate) use super::{callback, foreign};
 }

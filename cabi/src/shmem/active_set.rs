@@ -1,19 +1,13 @@
 //! The deprecated collectives over active sets. A set gets a communicator when it is first used.
 
-use std::collections::BTreeMap;
-
 use farside_collectives::{Comm, Tag};
 use farside_core::Group;
 use farside_core::reduce::Op;
-use parking_lot::RwLock;
 
 use super::collective::{self, Data, Kind};
 use super::constants::THREAD_MULTIPLE;
 use super::prelude::*;
 use super::{context, setup};
-
-/// By the first PE, the logarithm of the stride, the size, and what keeps threads apart.
-pub type ActiveSets = RwLock<BTreeMap<([c_int; 3], isize), Comm>>;
 
 fn communicator(
     call: Call,
@@ -23,13 +17,13 @@ fn communicator(
     let library = call.library();
     // Threads may run collectives on one set at once if their work arrays differ. An array's address
     // on the first PE is a name that all agree on.
-    let lane = match setup::thread_level() == THREAD_MULTIPLE {
+    let key = match setup::thread_level() == THREAD_MULTIPLE {
         true => {
             call.check(library.heap.displacement(sync.cast(), 1, call.index(start, library.size)))
         }
         false => 0,
     };
-    if let Some(comm) = library.active_sets.read().get(&(set, lane)) {
+    if let Some(comm) = library.active_sets.read().get(&(set, key)) {
         return comm.clone();
     }
 
@@ -40,9 +34,9 @@ fn communicator(
         call.fail(format_args!("{} does not fit the job's {} PEs", describe(), library.size));
     }
     let group = Group::from_ranks((0..size).map(|index| member(index) as Rank).collect());
-    let comm = call.check(library.world.create_group(&group, (lane / 8) as Tag & Tag::MAX));
+    let comm = call.check(library.world.create_group(&group, (key / 8) as Tag & Tag::MAX));
     let comm = comm.unwrap_or_else(|| call.fail(format_args!("{} lacks this PE", describe())));
-    library.active_sets.write().insert((set, lane), comm.clone());
+    library.active_sets.write().insert((set, key), comm.clone());
     comm
 }
 

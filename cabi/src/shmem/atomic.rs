@@ -35,8 +35,8 @@ unsafe fn apply<T: Scalar>(
     let (at, operand, result) = (dest.cast(), operand.cast(), result.cast());
     // SAFETY: passed on from the caller.
     unsafe {
-        if let Some((heap, rank)) = call.express(pe)
-            && heap.update_express((action, T::ELEMENT), at, operand, result, rank).is_some()
+        if let Some((heap, rank)) = call.fast_target(pe)
+            && heap.try_update((action, T::ELEMENT), at, operand, result, rank).is_some()
         {
             return;
         }

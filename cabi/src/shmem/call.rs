@@ -1,12 +1,15 @@
 //! One call from the program. OpenSHMEM has no error handlers, so a bad one ends the job.
 
+use std::ffi::c_int;
 use std::fmt::Display;
 
+use farside_core::{Rank, Result};
+use farside_mpi::handle::Object;
 use farside_rma::Heap;
 
-use super::prelude::*;
-use super::setup::{self, Library};
-use crate::runtime;
+use super::handle::{Context, Handle};
+use super::library::{Library, library};
+use farside_mpi::runtime;
 
 /// It fits two registers.
 #[derive(Clone, Copy)]
@@ -29,7 +32,13 @@ impl Call {
 
     #[inline(always)]
     pub fn library(self) -> &'static Library {
-        setup::library().unwrap_or_else(|| self.fail("OpenSHMEM is not initialized"))
+        library().unwrap_or_else(|| self.refuse_uninitialized())
+    }
+
+    #[cold]
+    fn refuse_uninitialized(self) -> ! {
+        self.check(runtime::check_is_rank());
+        self.fail("OpenSHMEM is not initialized")
     }
 
     /// The heap, and the rank in the job of a PE of the context's team.
@@ -37,22 +46,22 @@ impl Call {
     pub fn target(self, pe: c_int) -> (&'static Heap, Rank) {
         let library = self.library();
         let is_plain = self.context == Handle::DEFAULT && (pe as usize) < library.size;
-        (&library.heap, if is_plain { pe as Rank } else { self.translate(library, pe) })
+        (&library.heap, if is_plain { pe as Rank } else { self.translate(pe) })
     }
 
     /// [`Self::target`] as code that calls nothing, for the heap's own such paths. They need no
     /// check of the PE, since they know only ranks that exist.
     #[inline(always)]
-    pub fn express(self, pe: c_int) -> Option<(&'static Heap, Rank)> {
-        let library = setup::library()?;
-        let is_on_world = self.context == Handle::DEFAULT
-            || library.contexts.get(self.context)?.team == Handle::WORLD;
+    pub fn fast_target(self, pe: c_int) -> Option<(&'static Heap, Rank)> {
+        let library = library()?;
+        let is_on_world =
+            self.context == Handle::DEFAULT || self.context.find()?.team == Handle::WORLD;
         is_on_world.then_some((&library.heap, pe as Rank))
     }
 
     #[inline(never)]
-    fn translate(self, library: &Library, pe: c_int) -> Rank {
-        let members = &self.valid(library.contexts.get(self.context), "context").members;
+    fn translate(self, pe: c_int) -> Rank {
+        let members = &self.valid(self.context.find(), "context").members;
         members.job_rank(self.index(pe, members.size()))
     }
 
@@ -63,6 +72,13 @@ impl Call {
             self.fail(format_args!("PE {pe} is out of range: there are {size} PEs"));
         }
         pe as usize
+    }
+
+    /// The object of a handle, in an initialized library.
+    #[inline]
+    pub fn find<T: Object>(self, handle: Handle<T>) -> Option<&'static T> {
+        self.library();
+        handle.find()
     }
 
     /// What a handle was looked up to be.

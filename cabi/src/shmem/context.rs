@@ -5,22 +5,18 @@
 
 use std::ffi::c_void;
 
-use farside_core::Group;
 use farside_rma::Heap;
+
+use farside_mpi::runtime;
 
 use super::constants::{CTX_NOSTORE, CTX_PRIVATE, CTX_SERIALIZED};
 use super::prelude::*;
 
-pub struct Context {
-    pub team: Handle<Team>,
-    pub members: Group,
-}
-
 impl Call {
     /// For the calls that accept `SHMEM_CTX_INVALID`.
     fn optional_context(self, handle: Handle<Context>) -> Option<&'static Context> {
-        let contexts = &self.library().contexts;
-        (handle != Handle::INVALID).then(|| self.valid(contexts.get(handle), "context"))
+        self.library();
+        (handle != Handle::INVALID).then(|| self.valid(handle.find(), "context"))
     }
 
     /// The heap, unless the context is `SHMEM_CTX_INVALID`, which has nothing to complete.
@@ -46,7 +42,7 @@ pub unsafe fn create_in(
     let are_known = options & !c_long::from(CTX_SERIALIZED | CTX_PRIVATE | CTX_NOSTORE) == 0;
     let context = call.optional_team(team).filter(|_| are_known).map(|owner| {
         let members = owner.comm.group().clone();
-        let context = call.library().contexts.insert(Context { team, members });
+        let context = call.check(Handle::new(Context { team, members }));
         owner.contexts.lock().push(context);
         context
     });
@@ -56,6 +52,9 @@ pub unsafe fn create_in(
 }
 
 pub unsafe fn destroy(call: Call, handle: Handle<Context>) {
+    if runtime::is_forked() {
+        return;
+    }
     if handle == Handle::DEFAULT {
         call.fail("the default context cannot be destroyed");
     }
@@ -63,8 +62,7 @@ pub unsafe fn destroy(call: Call, handle: Handle<Context>) {
     let library = call.library();
     call.check(library.heap.quiet());
     call.team(team).contexts.lock().retain(|&other| other != handle);
-    // SAFETY: the caller's promise.
-    unsafe { library.contexts.remove(handle) };
+    handle.remove();
 }
 
 pub unsafe fn get_team(call: Call, handle: Handle<Context>, team: *mut Handle<Team>) -> c_int {

@@ -3,12 +3,11 @@
 use std::env;
 use std::io::{Write, stdout};
 
-use farside_core::error;
+use farside_core::{Rank, Result, ensure, error};
 use farside_rma::Heap;
-use farside_rma::raw::say;
+use farside_rma::say;
 
 use super::constants::{MAJOR_VERSION, MINOR_VERSION};
-use super::prelude::*;
 
 pub const NAME: &str = concat!("Farside ", env!("CARGO_PKG_VERSION"));
 

@@ -1,23 +1,46 @@
-//! Handles of teams and contexts: small numbers, so that a bad one is found without following it.
-//!
-//! Above the number, a handle counts the objects that had it before. So a stale one names nothing.
+//! Teams and contexts, and their handles, which are in the same table as MPI's.
 
+use std::ffi::c_int;
 use std::marker::PhantomData;
-use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
+use std::sync::Arc;
 
-use farside_core::PeerTable;
+use farside_collectives::Comm;
+use farside_core::{Group, Result, error};
+use farside_mpi::handle::{self as table, Kind, NAMED_PER_KIND, Object};
 use parking_lot::Mutex;
 
-use super::prelude::*;
+pub struct Team {
+    pub comm: Comm,
+    /// Those that exist, which end with the team.
+    pub contexts: Mutex<Vec<Handle<Context>>>,
+    /// The program's estimate, which is only handed back: contexts cost nothing to reserve.
+    pub num_contexts: c_int,
+}
 
+impl Team {
+    pub fn new(comm: Comm, num_contexts: c_int) -> Self {
+        Self { comm, contexts: Mutex::default(), num_contexts }
+    }
+}
+
+pub struct Context {
+    pub team: Handle<Team>,
+    pub members: Group,
+}
+
+impl Object for Team {
+    const KIND: Kind = Kind::Team;
+}
+
+impl Object for Context {
+    const KIND: Kind = Kind::Context;
+}
+
+/// A handle as C has it: the position of a named one, or else the table's own value.
 #[repr(transparent)]
 pub struct Handle<T>(usize, PhantomData<fn() -> T>);
 
-impl<T> Handle<T> {
-    pub const INVALID: Self = Self(0, PhantomData);
-}
-
-// These are the first that start-up makes, and shmem.h has the same numbers.
+// shmem.h has the same numbers.
 impl Handle<Context> {
     pub const DEFAULT: Self = Self(1, PhantomData);
 }
@@ -25,6 +48,49 @@ impl Handle<Context> {
 impl Handle<Team> {
     pub const WORLD: Self = Self(1, PhantomData);
     pub const SHARED: Self = Self(2, PhantomData);
+}
+
+impl<T: Object> Handle<T> {
+    pub const INVALID: Self = Self(0, PhantomData);
+
+    pub fn new(object: T) -> Result<Self> {
+        let handle =
+            table::Handle::new(object).map_err(|_| error!(NoMem, "all handles are in use"))?;
+        Ok(Self(handle.raw(), PhantomData))
+    }
+
+    #[inline(always)]
+    fn in_table(self) -> table::Handle<T> {
+        if self.0 < NAMED_PER_KIND {
+            table::Handle::named(self.0)
+        } else {
+            table::Handle::from_raw(self.0)
+        }
+    }
+
+    /// Gives a named handle its object.
+    pub fn install(self, object: T) {
+        self.in_table().install(Arc::new(object));
+    }
+
+    /// The object, which the standard lets nobody destroy while this call uses it.
+    #[inline(always)]
+    pub fn find(self) -> Option<&'static T> {
+        self.in_table().find()
+    }
+
+    pub fn remove(self) -> Option<Arc<T>> {
+        self.in_table().remove().ok()
+    }
+}
+
+/// Destroys every team and context.
+pub fn remove_all() {
+    Handle::DEFAULT.remove();
+    Handle::WORLD.remove();
+    Handle::SHARED.remove();
+    table::Handle::<Context>::all().for_each(|it| drop(it.remove()));
+    table::Handle::<Team>::all().for_each(|it| drop(it.remove()));
 }
 
 impl<T> Clone for Handle<T> {
@@ -39,70 +105,5 @@ impl<T> PartialEq for Handle<T> {
     #[inline(always)]
     fn eq(&self, other: &Self) -> bool {
         self.0 == other.0
-    }
-}
-
-/// Objects by handle. A look-up takes no lock.
-pub struct Table<T> {
-    slots: PeerTable<Slot<T>>,
-    /// The last number given out, and the next handles for those that have come back.
-    numbers: Mutex<(usize, Vec<usize>)>,
-}
-
-/// What a handle grows by each time that its number is used again.
-const GENERATION: usize = 1 << 32;
-
-struct Slot<T> {
-    /// The last one given out. Relaxed: whoever has it was given it after the store.
-    handle: AtomicUsize,
-    /// Release and Acquire: whoever finds an object sees all of it.
-    object: AtomicPtr<T>,
-}
-
-impl<T: Send + Sync> Table<T> {
-    pub fn new() -> Self {
-        Self { slots: PeerTable::default(), numbers: Mutex::default() }
-    }
-
-    pub fn insert(&self, object: T) -> Handle<T> {
-        let (last, spare) = &mut *self.numbers.lock();
-        let handle = spare.pop().unwrap_or(*last + 1);
-        *last = (handle % GENERATION).max(*last);
-        let vacant = || Slot { handle: 0.into(), object: AtomicPtr::default() };
-        let slot = self.slots.get_or_insert(handle % GENERATION, vacant);
-        slot.handle.store(handle, Ordering::Relaxed);
-        slot.object.store(Box::into_raw(Box::new(object)), Ordering::Release);
-        Handle(handle, PhantomData)
-    }
-
-    #[inline(always)]
-    fn object(&self, Handle(handle, _): Handle<T>) -> Option<&AtomicPtr<T>> {
-        let slot = self.slots.get(handle % GENERATION)?;
-        (slot.handle.load(Ordering::Relaxed) == handle).then_some(&slot.object)
-    }
-
-    #[inline(always)]
-    pub fn get(&self, handle: Handle<T>) -> Option<&T> {
-        // SAFETY: a slot holds null or a box, and `remove` promises that this is not in use.
-        unsafe { self.object(handle)?.load(Ordering::Acquire).as_ref() }
-    }
-
-    /// # Safety
-    /// No thread is using the object, as the standard demands of one that is being destroyed.
-    pub unsafe fn remove(&self, handle: Handle<T>) -> Option<Box<T>> {
-        let object = self.object(handle)?.swap(std::ptr::null_mut(), Ordering::Acquire);
-        (!object.is_null()).then(|| {
-            self.numbers.lock().1.push(handle.0.wrapping_add(GENERATION));
-            // SAFETY: it came from `insert`, and the swap made it ours alone.
-            unsafe { Box::from_raw(object) }
-        })
-    }
-}
-
-impl<T> Drop for Table<T> {
-    fn drop(&mut self) {
-        let objects = self.slots.iter().map(|(_, slot)| slot.object.load(Ordering::Acquire));
-        // SAFETY: each came from `insert`, and nothing borrows the table any more.
-        objects.filter(|it| !it.is_null()).for_each(|it| drop(unsafe { Box::from_raw(it) }));
     }
 }

@@ -5,7 +5,9 @@ use std::ops::Range;
 use std::ptr::null_mut;
 
 use farside_core::ErrorClass;
-use farside_rma::raw::say;
+use farside_rma::say;
+
+use farside_mpi::runtime;
 
 use super::prelude::*;
 
@@ -101,6 +103,9 @@ pub fn realloc(call: Call, object: *mut u8, size: usize) -> *mut u8 {
 }
 
 pub fn free(call: Call, object: *mut u8) {
+    if runtime::is_forked() {
+        return;
+    }
     if !object.is_null() {
         let library = call.library();
         call.check(library.heap.deallocate(&library.world, object));

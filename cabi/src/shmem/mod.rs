@@ -15,6 +15,7 @@ mod collective;
 mod context;
 mod environment;
 mod handle;
+mod library;
 mod lock;
 mod long_double;
 mod memory;
@@ -23,6 +24,8 @@ mod scalar;
 mod setup;
 mod team;
 mod watch;
+
+pub use setup::finalize_at_exit;
 
 #[allow(dead_code, reason = "the header has them all, and the library needs only some")]
 mod constants {
@@ -35,14 +38,12 @@ mod constants {
 mod prelude {
     pub use std::ffi::{c_int, c_long};
 
-    pub use farside_core::{Rank, Result, ensure};
+    pub use farside_core::{Rank, Result};
     pub use farside_rma::Finish;
 
     pub use super::call::Call;
-    pub use super::context::Context;
-    pub use super::handle::Handle;
+    pub use super::handle::{Context, Handle, Team};
     pub use super::scalar::Scalar;
-    pub use super::team::Team;
 }
 
 /// A panic in a shim aborts the process, as in any `extern "C"` function.
@@ -52,7 +53,7 @@ mod shims {
 
     use farside_core::reduce::Op;
     use farside_rma::Finish::{ByQuiet, Now};
-    use farside_rma::raw::SignalOp;
+    use farside_rma::SignalOp;
 
     use super::atomic::{ADD, AND, OR, SWAP, XOR};
     use super::collective::Kind;

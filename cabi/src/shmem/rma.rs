@@ -1,8 +1,8 @@
 //! Put, get and put-with-signal.
 
 use farside_core::arch::copy_racy;
-use farside_rma::raw::{Piece, SignalOp};
 use farside_rma::{HeapSignal, Strides};
+use farside_rma::{Piece, SignalOp};
 
 use super::constants::{SIGNAL_ADD, SIGNAL_SET};
 use super::prelude::*;
@@ -28,7 +28,7 @@ fn mapped<T>(
     count: usize,
     pe: c_int,
 ) -> Option<*mut u8> {
-    let (heap, rank) = call.express(pe).filter(|_| count == 1 && !local.is_null())?;
+    let (heap, rank) = call.fast_target(pe).filter(|_| count == 1 && !local.is_null())?;
     heap.mapped(remote.cast(), size_of::<T>(), rank)
 }
 

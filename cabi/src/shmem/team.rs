@@ -1,18 +1,9 @@
 //! Teams. Each is a communicator of its own.
 
-use farside_collectives::Comm;
-use parking_lot::Mutex;
+use farside_mpi::runtime;
 
 use super::constants::TEAM_NUM_CONTEXTS;
 use super::prelude::*;
-
-pub struct Team {
-    pub comm: Comm,
-    /// Those that exist, which end with the team.
-    pub contexts: Mutex<Vec<Handle<Context>>>,
-    /// The program's estimate, which is only handed back: contexts cost nothing to reserve.
-    num_contexts: c_int,
-}
 
 #[repr(C)]
 pub struct TeamConfig {
@@ -21,15 +12,9 @@ pub struct TeamConfig {
 
 const FAILURE: c_int = -1;
 
-impl Team {
-    pub fn new(comm: Comm, num_contexts: c_int) -> Self {
-        Self { comm, contexts: Mutex::default(), num_contexts }
-    }
-}
-
 impl Call {
     pub fn team(self, handle: Handle<Team>) -> &'static Team {
-        self.valid(self.library().teams.get(handle), "team")
+        self.valid(self.find(handle), "team")
     }
 
     /// For the calls that accept `SHMEM_TEAM_INVALID`.
@@ -91,7 +76,7 @@ unsafe fn create(
     };
     let group = call.check(parent.comm.group().incl(&Vec::from_iter(members)));
     let comm = call.check(parent.comm.create(&group));
-    comm.map_or(Handle::INVALID, |comm| call.library().teams.insert(Team::new(comm, num_contexts)))
+    comm.map_or(Handle::INVALID, |comm| call.check(Handle::new(Team::new(comm, num_contexts))))
 }
 
 pub unsafe fn split_strided(
@@ -148,6 +133,9 @@ pub unsafe fn split_2d(
 }
 
 pub unsafe fn destroy(call: Call, handle: Handle<Team>) {
+    if runtime::is_forked() {
+        return;
+    }
     if handle == Handle::INVALID {
         return;
     }
@@ -155,11 +143,8 @@ pub unsafe fn destroy(call: Call, handle: Handle<Team>) {
         call.fail("a predefined team cannot be destroyed");
     }
     let library = call.library();
-    // SAFETY: the caller's promise.
-    let team = call.valid(unsafe { library.teams.remove(handle) }, "team");
-    for context in team.contexts.into_inner() {
-        // SAFETY: the caller's promise covers the team's contexts.
-        unsafe { library.contexts.remove(context) };
+    for context in call.valid(handle.remove(), "team").contexts.lock().drain(..) {
+        context.remove();
     }
     call.check(library.heap.quiet());
 }

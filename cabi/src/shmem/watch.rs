@@ -5,7 +5,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use farside_core::datatype::Element;
 use farside_rma::Comparison;
-use farside_rma::raw::{Atomic, Awaiting, Piece, Stall};
+use farside_rma::Piece;
+use farside_rma::one_sided::Atomic;
+use farside_rma::wait::{Awaiting, Stall};
 
 use super::constants::{CMP_EQ, CMP_GE, CMP_GT, CMP_LE, CMP_LT, CMP_NE};
 use super::prelude::*;

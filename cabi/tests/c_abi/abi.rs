@@ -28,7 +28,17 @@ fn every_name_value_and_prototype_is_as_in_mpich() {
     let theirs = preprocess(&mpich.join("include/mpi_abi.h"));
     let ours = preprocess(&Path::new(INCLUDE).join("mpi.h"));
     let (their_names, our_names) = (names(&theirs), names(&ours));
-    let differences: Vec<_> = their_names.symmetric_difference(&our_names).collect();
+    // The Forum's reference header has these twins, and MPICH's has not.
+    let is_twin = |name: &str| name.ends_with("_Psend_init_c") || name.ends_with("_Precv_init_c");
+    // The standard ABI leaves out what C knows of Fortran.
+    let is_fortran = |name: &str| {
+        ["_c2f", "_f2c", "_f2f08", "_f082", "MPI_Fint", "MPI_F08_"]
+            .iter()
+            .any(|it| name.contains(it))
+            || ["MPI_F_STATUS_IGNORE", "MPI_F_STATUSES_IGNORE"].contains(&name)
+    };
+    let differences = their_names.symmetric_difference(&our_names);
+    let differences: Vec<_> = differences.filter(|it| !is_twin(it) && !is_fortran(it)).collect();
     assert!(differences.is_empty(), "only one header has {differences:?}");
 
     // C lets a function or a type be declared again only if nothing differs.

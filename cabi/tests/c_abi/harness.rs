@@ -10,6 +10,7 @@ use farside_launcher::{Job, Output};
 use tempfile::TempDir;
 
 pub const INCLUDE: &str = concat!(env!("OUT_DIR"), "/include");
+pub const PEER_LIBRARIES: &str = concat!(env!("OUT_DIR"), "/peers");
 const TIME_LIMIT: Duration = Duration::from_secs(120);
 
 /// The path of a file in `tests/c`.
@@ -37,6 +38,8 @@ pub fn succeed(command: &mut Command) -> String {
 /// A compiled program, in a folder of its own with the library.
 pub struct Program {
     folder: TempDir,
+    /// Whether it was linked to MPICH or Open MPI, in whose place the loader must take ours.
+    is_foreign: bool,
 }
 
 impl Program {
@@ -55,12 +58,36 @@ impl Program {
 
     /// Runs a complete compiler command.
     pub fn link(compiler: &mut Command) -> Self {
-        let program = Self { folder: TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap() };
+        let folder = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let program = Self { folder, is_foreign: false };
         let library = env::current_exe().unwrap().with_file_name("libmpi_abi.so");
         for name in ["libmpi_abi.so", "libmpi_abi.so.1"] {
             fs::hard_link(&library, program.folder.path().join(name)).unwrap();
         }
         succeed(compiler.arg("-L").arg(program.folder.path()).arg("-o").arg(program.path()));
+        program
+    }
+
+    /// Runs a complete command of MPICH's or Open MPI's compiler wrapper.
+    pub fn link_to_peer(wrapper: &mut Command) -> Self {
+        for (language, compiler) in [("CC", "cc"), ("FC", "gfortran")] {
+            wrapper.envs(
+                ["MPICH", "OMPI", "OSHMEM"].map(|peer| (format!("{peer}_{language}"), compiler)),
+            );
+        }
+        let program = Self { is_foreign: true, ..Self::link(wrapper) };
+        for library in fs::read_dir(PEER_LIBRARIES).unwrap().map(Result::unwrap) {
+            fs::copy(library.path(), program.folder.path().join(library.file_name())).unwrap();
+        }
+        let links = [
+            ("libmpi.so.12", "libmpifort.so.12"),
+            ("libmpi.so.40", "libmpi_mpifh.so.40"),
+            ("libmpi.so.40", "libmpi_usempi_ignore_tkr.so.40"),
+            ("libmpi.so.40", "libmpi_usempif08.so.40"),
+        ];
+        for (target, name) in links {
+            std::os::unix::fs::symlink(target, program.folder.path().join(name)).unwrap();
+        }
         program
     }
 
@@ -75,6 +102,9 @@ impl Program {
         let mut command = Command::new(self.path());
         command.args(arguments.iter().map(OsStr::new));
         command.env("LD_LIBRARY_PATH", env::join_paths(paths).unwrap());
+        command.envs(
+            self.is_foreign.then(|| ("LD_AUDIT", self.folder.path().join("farside-audit.so"))),
+        );
         command
     }
 

@@ -5,7 +5,10 @@
 
 mod abi;
 mod checker;
+mod exit;
+mod files;
 mod harness;
 mod mpi;
+mod peers;
 mod shmem;
 mod stalls;

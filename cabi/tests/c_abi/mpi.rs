@@ -21,7 +21,9 @@ programs! { "mpi":
     rma_misuse on [1, 2],
     sessions on [1, 3],
     threads on [3],
+    tools on [2],
     topologies on [1, 2, 6],
+    unequal_counts on [2, 5, 14],
     windows on [1, 3],
 }
 

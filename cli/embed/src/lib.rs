@@ -67,7 +67,8 @@ impl Build {
 
     fn generated(&self, name: &str) -> Option<PathBuf> {
         let out = self.inputs.lines().find_map(|line| line.strip_prefix("# env-dep:OUT_DIR="))?;
-        Some(Path::new(out).join(name))
+        // Under `cargo check` this may be a build of older source.
+        Some(Path::new(out).join(name)).filter(|file| file.exists())
     }
 }
 

@@ -22,7 +22,7 @@ pub enum Ending {
     /// A rank exited while others waited for it to initialise.
     Absent { rank: usize },
     /// A rank sent a request that we do not serve.
-    Unintelligible { rank: usize, request: String },
+    UnsupportedRequest { rank: usize, request: String },
     /// The launcher received a signal.
     Interrupted { signal: i32 },
     /// The job outran its time limit.
@@ -42,7 +42,7 @@ impl Ending {
             Self::Failed { status, .. } | Self::Unfinalized { status, .. } => status.max(1),
             Self::Aborted { code, .. } => (code as u8).max(1),
             Self::Killed { signal, .. } | Self::Interrupted { signal } => 128 + signal as u8,
-            Self::Absent { .. } | Self::Unintelligible { .. } => 1,
+            Self::Absent { .. } | Self::UnsupportedRequest { .. } => 1,
             Self::TimedOut(_) => 124,
         }
     }
@@ -50,13 +50,13 @@ impl Ending {
     /// Of two failures at about the same time, whether this is the likelier to have come first. A
     /// rank that loses a peer aborts, exits or at worst crashes, but does not get `SIGKILL`.
     pub(crate) fn may_have_caused(&self, other: &Self) -> bool {
-        let gravity = |ending: &Self| match ending {
+        let severity = |ending: &Self| match ending {
             Self::Aborted { .. } => Some(0),
             Self::Failed { .. } | Self::Unfinalized { .. } => Some(1),
             Self::Killed { signal, .. } => Some(2 + u8::from(*signal == libc::SIGKILL)),
             _ => None,
         };
-        gravity(self).zip(gravity(other)).is_some_and(|(ours, theirs)| ours > theirs)
+        severity(self).zip(severity(other)).is_some_and(|(ours, theirs)| ours > theirs)
     }
 }
 
@@ -78,7 +78,7 @@ impl fmt::Display for Ending {
             Self::Absent { rank } => {
                 write!(f, "rank {rank} exited while other ranks waited for it to initialise")
             }
-            Self::Unintelligible { rank, request } => {
+            Self::UnsupportedRequest { rank, request } => {
                 write!(f, "rank {rank} sent the unsupported PMI request {request:?}")
             }
             Self::Interrupted { signal } => write!(f, "the job was ended by {}", Name(*signal)),

@@ -1,33 +1,42 @@
-//! Starts a job's ranks on this machine, serves them PMI-1 and sees the job to its end.
+//! Starts a job's ranks on this machine, serves them PMI-1 and supervises them until the job ends.
 //!
 //! This crate is internal: it is `farside run`, and the way Farside's tests start jobs.
 
 mod binding;
-mod crew;
 mod ending;
 mod input;
 mod output;
 mod pmi;
 mod ranks;
+mod shards;
 mod signals;
 mod supervisor;
+pub mod syntax;
 mod sys;
+mod topology;
 
 use std::fmt;
 use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::Duration;
 
+pub use binding::{Bind, Placement};
 pub use ending::Ending;
+pub use input::Stdin;
+use output::Reader;
+pub use output::{Channel, PerRank, Routing};
 use signals::Signals;
+pub use topology::Level;
 
 /// A job that has not started yet.
 pub struct Job {
     programs: Vec<Program>,
-    bind: bool,
-    label: bool,
+    placement: Placement,
+    routing: Routing,
+    stdin: Stdin,
+    report_exits: bool,
     timeout: Option<Duration>,
 }
 
@@ -56,7 +65,14 @@ impl fmt::Display for Output {
 impl Job {
     /// A job of `ranks` processes with the program, arguments, variables and folder of `command`.
     pub fn new(ranks: usize, command: Command) -> Self {
-        Self { programs: Vec::new(), bind: false, label: false, timeout: None }.and(ranks, command)
+        Self {
+            programs: vec![Program { ranks, command }],
+            placement: Placement { bind: Bind::None, ..Placement::default() },
+            routing: Routing::default(),
+            stdin: Stdin::Rank(0),
+            report_exits: false,
+            timeout: None,
+        }
     }
 
     /// Adds another program, whose ranks follow those so far.
@@ -67,12 +83,34 @@ impl Job {
 
     /// Whether each rank gets its own share of the cores, when there are enough.
     pub fn bind(self, bind: bool) -> Self {
-        Self { bind, ..self }
+        let bind = if bind { Bind::Auto } else { Bind::None };
+        self.place(Placement { bind, ..Placement::default() })
+    }
+
+    /// Which CPUs each rank may use.
+    pub fn place(self, placement: Placement) -> Self {
+        Self { placement, ..self }
+    }
+
+    /// Where output goes, and in what form.
+    pub fn route(self, routing: Routing) -> Self {
+        Self { routing, ..self }
+    }
+
+    /// Which ranks read standard input. By default rank 0 does.
+    pub fn stdin(self, stdin: Stdin) -> Self {
+        Self { stdin, ..self }
+    }
+
+    /// Whether to print every rank's exit status at the end.
+    pub fn report_exits(self, report_exits: bool) -> Self {
+        Self { report_exits, ..self }
     }
 
     /// Whether each line of output starts with its rank.
-    pub fn label(self, label: bool) -> Self {
-        Self { label, ..self }
+    pub fn label(mut self, label: bool) -> Self {
+        self.routing.label = label.then(|| Box::new(|rank| format!("[{rank}] ")) as _);
+        self
     }
 
     /// Ends the job if it runs for longer than this.
@@ -83,8 +121,8 @@ impl Job {
     /// Runs the job with no input and collects its output. Threads may each run one at once.
     pub fn output(self) -> io::Result<Output> {
         let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
-        let no_input = || Ok(Stdio::null());
-        let ending = crew::run(&self, no_input, [&mut stdout, &mut stderr], false, None)?;
+        let job = self.stdin(Stdin::Nobody);
+        let ending = shards::run(&job, [&mut stdout, &mut stderr], Reader::Afterwards, None)?;
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         Ok(Output { ending, stdout: text(&stdout), stderr: text(&stderr) })
     }
@@ -94,14 +132,8 @@ impl Job {
     pub fn run(self) -> io::Result<Ending> {
         let signals = Signals::intercept()?;
         let mut stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
-        let terminal = stdout.is_terminal();
-        crew::run(
-            &self,
-            input::for_rank_0,
-            [&mut stdout, &mut io::stderr()],
-            terminal,
-            Some(signals),
-        )
+        let reader = if stdout.is_terminal() { Reader::Terminal } else { Reader::Live };
+        shards::run(&self, [&mut stdout, &mut io::stderr()], reader, Some(signals))
     }
 
     /// For each rank, the number and the command of its program.

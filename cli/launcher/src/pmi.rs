@@ -10,7 +10,7 @@ pub struct Server {
     clients: Vec<Client>,
     store: HashMap<String, String>,
     in_barrier: usize,
-    /// A barrier has ended since anybody asked.
+    /// A barrier has ended since the last [`Self::take_release`].
     released: bool,
 }
 
@@ -74,7 +74,7 @@ impl Server {
         received.extend(bytes);
         for line in received.split_inclusive(|&byte| byte == b'\n') {
             if line.len() > LONGEST_REQUEST {
-                return Err(unintelligible(rank, &String::from_utf8_lossy(line)));
+                return Err(unsupported(rank, &String::from_utf8_lossy(line)));
             } else if line.ends_with(b"\n") {
                 self.answer(rank, &String::from_utf8_lossy(line))?;
             } else {
@@ -88,7 +88,7 @@ impl Server {
         let field = |name: &str| {
             let mut pairs = request.split_ascii_whitespace();
             let value = pairs.find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));
-            value.ok_or_else(|| unintelligible(rank, request))
+            value.ok_or_else(|| unsupported(rank, request))
         };
         let client = &mut self.clients[rank];
         let reply = match field("cmd")? {
@@ -123,13 +123,13 @@ impl Server {
                 let code = field("exitcode").ok().and_then(|code| code.parse().ok());
                 return Err(Ending::Aborted { rank, code: code.unwrap_or(1) });
             }
-            _ => return Err(unintelligible(rank, request)),
+            _ => return Err(unsupported(rank, request)),
         };
         self.clients[rank].reply(&reply);
         Ok(())
     }
 
-    /// As runs such as `0-2,5-5`, for a rank whose start has stalled.
+    /// The ranks that are not in the barrier, as in `0-2,5-5`. A rank that waits long reports them.
     fn absent_from_barrier(&self) -> String {
         let absent =
             Vec::from_iter((0..self.clients.len()).filter(|&it| !self.clients[it].in_barrier));
@@ -156,6 +156,6 @@ impl Client {
     }
 }
 
-fn unintelligible(rank: usize, request: &str) -> Ending {
-    Ending::Unintelligible { rank, request: request.trim_end().chars().take(80).collect() }
+fn unsupported(rank: usize, request: &str) -> Ending {
+    Ending::UnsupportedRequest { rank, request: request.trim_end().chars().take(80).collect() }
 }

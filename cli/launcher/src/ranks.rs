@@ -4,12 +4,12 @@
 //! reaped before the job is over, so no process id that we signal can have gone to another.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 use std::ops::Range;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command};
 use std::sync::LazyLock;
 
 use rustix::io::Errno;
@@ -17,8 +17,11 @@ use rustix::net::{RecvFlags, SendFlags, recv, send};
 use rustix::process::{self, Pid, PidfdFlags, Resource, Rlimit, Signal, WaitId, WaitIdOptions};
 use rustix::thread::CpuSet;
 
-use crate::output::Stream;
-use crate::{Job, binding, sys};
+use crate::binding::{self, Bind};
+use crate::input::Inputs;
+use crate::output::{Channel, Sinks, Streams};
+use crate::topology::{Cpus, Topology};
+use crate::{Job, sys};
 
 /// The descriptor limit that this process started with, and that ranks start with.
 static DESCRIPTOR_LIMIT: LazyLock<Rlimit> = LazyLock::new(|| process::getrlimit(Resource::Nofile));
@@ -30,28 +33,24 @@ pub enum Exit {
     Signal(i32),
 }
 
-/// Opens the standard input of rank 0.
-pub type Input = fn() -> io::Result<Stdio>;
-
-/// Our descriptors for a run of ranks.
-#[derive(Default)]
-pub struct Crew {
-    pub members: Vec<Member>,
-    pub streams: Vec<Stream>,
-    /// In the first crew: kills the job when it closes.
-    pub tripwire: Option<[UnixStream; 2]>,
+/// Our descriptors for a range of ranks, all of which one thread polls.
+pub struct Shard {
+    pub connections: Vec<Connection>,
+    pub streams: Streams,
+    /// With rank 0: has the kernel kill the job when it closes.
+    pub kill_on_close: Option<[UnixStream; 2]>,
 }
 
-/// Our line to one rank.
-pub struct Member {
+/// Our descriptors for controlling one rank.
+pub struct Connection {
     pub rank: usize,
     /// Carries PMI, until either side hangs up.
     pub socket: Option<UnixStream>,
     /// Becomes readable when the rank exits. An old kernel gives none.
-    pub exit_notice: Option<OwnedFd>,
+    pub pidfd: Option<OwnedFd>,
 }
 
-impl Member {
+impl Connection {
     /// What the rank has sent, if anything.
     pub fn receive<'a>(&mut self, buffer: &'a mut [u8]) -> &'a [u8] {
         match self.socket.as_ref().map(|socket| recv(socket, &mut *buffer, RecvFlags::DONTWAIT)) {
@@ -71,56 +70,63 @@ impl Member {
 }
 
 /// What it takes to start any rank of a job.
-pub struct Starter<'a> {
+pub struct Spawner<'a> {
     job: &'a Job,
     size: usize,
-    stdin: Input,
-    terminal: bool,
-    cpus: Vec<CpuSet>,
+    inputs: Inputs,
+    /// For each rank, or empty if the job is not bound.
+    cpus: Vec<Cpus>,
     /// Each rank finds its socket under this number, which is low and hides nothing inherited.
     pmi_slot: File,
 }
 
-impl<'a> Starter<'a> {
-    pub fn new(job: &'a Job, size: usize, stdin: Input, terminal: bool) -> io::Result<Self> {
-        let cpus = if job.bind && size > 1 { binding::plan(size) } else { Vec::new() };
-        Ok(Self { job, size, stdin, terminal, cpus, pmi_slot: File::open("/dev/null")? })
+impl<'a> Spawner<'a> {
+    pub fn new(job: &'a Job, size: usize) -> io::Result<Self> {
+        let placement = &job.placement;
+        let is_plain =
+            placement.bind == Bind::None && placement.cores.is_none() && !placement.report;
+        let cpus = if is_plain { Vec::new() } else { placement.plan(Topology::allowed(), size)? };
+        if placement.report {
+            for (rank, cpus) in cpus.iter().map(|cpus| binding::describe(cpus)).enumerate() {
+                _ = writeln!(io::stderr(), "farside: rank {rank} bound to CPUs {cpus}");
+            }
+        }
+        let inputs = Inputs::new(job.stdin, size)?;
+        Ok(Self { job, size, inputs, cpus, pmi_slot: File::open("/dev/null")? })
     }
 
     /// Starts the ranks that follow those in `all`. They die if the calling thread ends.
-    pub fn start(&self, ranks: Range<usize>, all: &mut Ranks) -> io::Result<Crew> {
-        let mut crew = Crew::default();
+    pub fn start(&self, ranks: Range<usize>, all: &mut Ranks, sinks: &Sinks) -> io::Result<Shard> {
+        let mut shard =
+            Shard { connections: Vec::new(), streams: Streams::new()?, kill_on_close: None };
         for (rank, (_, template)) in self.job.ranks().enumerate().take(ranks.end).skip(ranks.start)
         {
             let (socket, their_socket) = UnixStream::pair()?;
-            let (stdout, their_stdout) = Stream::open(rank, 0, self.terminal)?;
-            let (stderr, their_stderr) = Stream::open(rank, 1, false)?;
             let mut command = copy(template);
             command
                 .env("PMI_FD", self.pmi_slot.as_raw_fd().to_string())
                 .env("PMI_RANK", rank.to_string())
                 .env("PMI_SIZE", self.size.to_string())
-                .stdin(if rank == 0 { (self.stdin)()? } else { Stdio::null() })
-                .stdout(their_stdout)
-                .stderr(their_stderr)
+                .stdin(self.inputs.open(rank)?)
+                .stdout(shard.streams.open(rank, Channel::Stdout, sinks)?)
+                .stderr(shard.streams.open(rank, Channel::Stderr, sinks)?)
                 .process_group(all.children.first().map_or(0, |leader| leader.id() as i32));
             let setup = sys::RankSetup {
                 socket: their_socket,
                 slot: self.pmi_slot.as_raw_fd(),
-                cpus: self.cpus.get(rank).copied(),
+                cpus: self.cpus.get(rank).map(|cpus| cpu_set(cpus)),
                 descriptor_limit: *DESCRIPTOR_LIMIT,
             };
             let child = setup.spawn(command).map_err(|cause| cannot_start(template, &cause))?;
             let pid = Pid::from_child(&child);
             all.children.push(child);
             if rank == 0 {
-                crew.tripwire = Some(sys::kill_group_on_close(pid)?);
+                shard.kill_on_close = Some(sys::kill_group_on_close(pid)?);
             }
-            let exit_notice = process::pidfd_open(pid, PidfdFlags::empty()).ok();
-            crew.members.push(Member { rank, socket: Some(socket), exit_notice });
-            crew.streams.extend([stdout, stderr]);
+            let pidfd = process::pidfd_open(pid, PidfdFlags::empty()).ok();
+            shard.connections.push(Connection { rank, socket: Some(socket), pidfd });
         }
-        Ok(crew)
+        Ok(shard)
     }
 }
 
@@ -132,7 +138,7 @@ pub struct Ranks {
 
 impl Ranks {
     /// Whether the rank has begun to exit. The kernel marks that before it takes anything apart.
-    pub fn is_dying(&self, rank: usize) -> bool {
+    pub fn is_exiting(&self, rank: usize) -> bool {
         let flags = || {
             let stat = fs::read(format!("/proc/{}/stat", self.children[rank].id())).ok()?;
             let after_name = stat.rsplit(|&byte| byte == b')').next()?;
@@ -174,6 +180,12 @@ pub fn raise_descriptor_limit() -> io::Result<usize> {
     let most = DESCRIPTOR_LIMIT.maximum;
     process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
     Ok(most.map_or(usize::MAX, |most| most as usize))
+}
+
+fn cpu_set(cpus: &[usize]) -> CpuSet {
+    let mut set = CpuSet::new();
+    cpus.iter().for_each(|&cpu| set.set(cpu));
+    set
 }
 
 fn copy(template: &Command) -> Command {

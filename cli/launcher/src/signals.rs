@@ -8,7 +8,7 @@ use rustix::process::Signal;
 
 use crate::sys;
 
-const PASSED_ON: [i32; 8] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT];
+const FORWARDED: [i32; 8] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT];
 
 /// While this lives, signals queue here instead of taking effect.
 pub struct Signals(OwnedFd);
@@ -17,7 +17,7 @@ impl Signals {
     pub fn intercept() -> io::Result<Self> {
         sys::keep_exit_statuses();
         // Under `nohup`, a hang-up must stay harmless.
-        let signals = &PASSED_ON[usize::from(sys::is_ignored(SIGHUP))..];
+        let signals = &FORWARDED[usize::from(sys::is_ignored(SIGHUP))..];
         let queue = sys::signal_queue(signals)?;
         sys::mask_signals(libc::SIG_BLOCK, signals);
         Ok(Self(queue))
@@ -38,7 +38,7 @@ impl AsFd for Signals {
 
 impl Drop for Signals {
     fn drop(&mut self) {
-        sys::mask_signals(libc::SIG_UNBLOCK, &PASSED_ON);
+        sys::mask_signals(libc::SIG_UNBLOCK, &FORWARDED);
     }
 }
 

@@ -1,5 +1,6 @@
 //! The system calls that have no safe wrapper, and `poll`.
 
+use std::ffi::CStr;
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
@@ -11,6 +12,7 @@ use std::time::Duration;
 
 use libc::c_int;
 use rustix::event::{PollFd, Timespec, poll};
+use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::process::{self, Pid, Resource, Rlimit, Signal};
 use rustix::thread::{CpuSet, sched_setaffinity};
@@ -34,6 +36,7 @@ impl RankSetup {
             // SAFETY: nothing in the child uses what `slot` held.
             check(unsafe { libc::dup2(self.socket.as_raw_fd(), self.slot) })?;
             mask_signals(libc::SIG_SETMASK, &[]);
+            leave_terminal();
             process::setrlimit(Resource::Nofile, self.descriptor_limit)?;
             if let Some(cpus) = &self.cpus {
                 // A sandbox may forbid it, and the job is right without.
@@ -45,6 +48,24 @@ impl RankSetup {
         // SAFETY: `setup` only makes system calls: it neither allocates nor locks.
         unsafe { command.pre_exec(setup) }.spawn()
     }
+}
+
+/// Gives up the controlling terminal, if there is one, so that opening `/dev/tty` fails at once.
+/// Ranks are not the foreground process group, and a read from it would stop them all for ever.
+fn leave_terminal() {
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    if let Ok(terminal) = rustix::fs::open(c"/dev/tty", flags, Mode::empty()) {
+        // SAFETY: the descriptor is open, and this request takes no argument.
+        unsafe { libc::ioctl(terminal.as_raw_fd(), libc::TIOCNOTTY) };
+    }
+}
+
+/// The local time, as in `Tue Mar  3 15:02:09 2026`.
+pub fn local_time() -> String {
+    let mut text = [0_u8; 26];
+    // SAFETY: `time` accepts a null pointer, and `ctime_r` writes at most 26 bytes.
+    unsafe { libc::ctime_r(&libc::time(ptr::null_mut()), text.as_mut_ptr().cast()) };
+    CStr::from_bytes_until_nul(&text).unwrap_or_default().to_string_lossy().trim_end().into()
 }
 
 /// Has the kernel kill a process group when the result is closed, even by our own sudden death.

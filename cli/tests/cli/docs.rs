@@ -8,7 +8,8 @@ use crate::support::{FARSIDE, Shell, skip};
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
 /// Commands that build, benchmark, test, or need a cluster or the internet.
-const ELSEWHERE: &[&str] = &["cargo ", ".ci/", "benches/", "farside bench", "srun ", "pip "];
+const ELSEWHERE: &[&str] =
+    &["cargo ", ".ci/", "benches/", "farside bench", "srun ", "-hosts ", "pip "];
 
 /// Each page, and the text of its blocks in this language.
 fn blocks(language: &str) -> Vec<(PathBuf, String)> {
@@ -30,6 +31,16 @@ fn c_programs_compile_cleanly_and_succeed() {
     for (page, code) in blocks("c") {
         shell.write("app.c", &code);
         let outcome = shell.run("mpicc -Wall -Werror app.c -o app; mpiexec -n 3 ./app");
+        assert_eq!(outcome.status, 0, "{}: {outcome:#?}", page.display());
+    }
+}
+
+#[test]
+fn fortran_programs_compile_cleanly_and_succeed() {
+    let shell = Shell::new();
+    for (page, code) in blocks("fortran").into_iter().filter(|_| shell.has("gfortran")) {
+        shell.write("app.f90", &code);
+        let outcome = shell.run("mpifort -Wall -Werror app.f90 -o app; mpiexec -n 3 ./app");
         assert_eq!(outcome.status, 0, "{}: {outcome:#?}", page.display());
     }
 }

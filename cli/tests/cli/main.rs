@@ -3,6 +3,9 @@
 mod bench;
 mod death;
 mod docs;
+mod existing;
+mod fortran;
+mod handover;
 mod install;
 mod launchers;
 mod mpiexec;

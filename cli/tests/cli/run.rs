@@ -17,7 +17,56 @@ fn lines_of_different_ranks_never_mix() {
     );
     let lines = shell.run("farside run -n 4 sh rank").sorted_lines();
     assert_eq!(lines, ["000", "111", "222", "333"].map(|line| [line; 200]).as_flattened());
-    assert_eq!(sh("farside run -n 2 printf unended").ok(), "unended\nunended");
+    assert_eq!(sh("farside run -n 2 printf unended").ok(), "unendedunended");
+}
+
+#[test]
+fn a_line_that_a_full_buffer_cut_short_stays_whole() {
+    let shell = Shell::new();
+    shell.write(
+        "rank",
+        "if [ $PMI_RANK = 0 ]; then dd if=first bs=8192 status=none; touch cut; fi
+         until [ -e cut ]; do sleep 0.01; done
+         if [ $PMI_RANK = 0 ]; then sleep 1; echo ' zero z'; else echo one; fi",
+    );
+    // Rank 0 writes 4,096 bytes as C does, or nearly 8,192 as Python does, and the rest much later.
+    for whole_lines in [341, 682] {
+        shell.write("first", &format!("{}zero", "zero zero z\n".repeat(whole_lines)));
+        let mut lines = shell.run("rm -f cut; farside run -n 2 sh rank").sorted_lines();
+        lines.dedup();
+        assert_eq!(lines, ["one", "zero zero z"]);
+    }
+}
+
+#[test]
+fn parts_of_a_line_that_ranks_print_in_turn_stay_in_order() {
+    let shell = Shell::new().with_programs("turns");
+    for (argument, end) in [("", "\n"), ("first", " \n")] {
+        let lines = String::from_iter((0..100).map(|it| format!("{it}.0 {it}.1 {it}.2{end}")));
+        assert_eq!(shell.run(&format!("farside run -n 3 ./turns {argument}")).ok(), lines);
+    }
+}
+
+#[test]
+fn no_byte_is_added_to_output_without_newlines() {
+    assert_eq!(sh("farside run -n 4 head -c 10000000 /dev/zero | wc -c").ok(), "40000000\n");
+}
+
+/// Each rank goes on only once its text has come out.
+#[test]
+fn an_unfinished_line_is_passed_on_while_the_rank_runs() {
+    let rank = r#"sh -c 'for text in "name? " "\r50"; do
+            printf "$text"; until grep -qF "${text#??}" out; do sleep 0.01; done
+        done'"#;
+    let output = sh(&format!("farside run -n 1 --timeout 30 {rank} > out; cat out"));
+    assert_eq!(output.ok(), "name? \r50");
+}
+
+#[test]
+fn a_rank_that_reads_the_terminal_fails_and_does_not_hang() {
+    let job = "farside run -n 2 --timeout 30 cat /dev/tty";
+    let outcome = sh(&format!("script -qec '{job}' /dev/null"));
+    assert!(outcome.status == 1 && outcome.stdout.contains("cat: /dev/tty: "), "{outcome:?}");
 }
 
 #[test]

@@ -27,7 +27,8 @@ int main(int argc, char **argv) {
     MPI_Accumulate(&share, 1, MPI_LONG, 0, 0, 1, MPI_LONG, MPI_SUM, win);
     MPI_Win_fence(0, win);
     MPI_Get_library_version(library, &length);
-    if (rank == 0) printf("%.7s: %d ranks, total %ld\n", library, size, *total);
+    const char *name = strstr(library, "Farside");
+    if (rank == 0) printf("%.7s: %d ranks, total %ld\n", name ? name : library, size, *total);
     MPI_Win_free(&win);
     return MPI_Finalize();
 }

@@ -36,6 +36,40 @@ fn ranks_need_not_share_their_restrictions() {
 }
 
 #[test]
+fn ranks_that_are_closed_to_each_other_in_proc_still_share_memory() {
+    let shell = Shell::new().with_programs("workout fresh_memory routes");
+    let no_proc = r#"unshare -Urm sh -c 'mount -t tmpfs none /proc && exec "$@"' sh"#;
+    for wrapper in ["unshare -Ur", "unshare -pf", "unshare -Urpfn --mount-proc", no_proc] {
+        // Without /proc, the loader cannot tell where a program is.
+        let script = format!(
+            "export LD_LIBRARY_PATH=$(mpicc -showme:libdirs)
+             mpiexec -n 3 {wrapper} ./workout 16; mpiexec ./fresh_memory : {wrapper} ./fresh_memory
+             FARSIDE_STATS=1 mpiexec -n 2 {wrapper} ./routes > /dev/null; ls /dev/shm"
+        );
+        let Some(outcome) = shell.run_contained(&script) else { return };
+        assert!(outcome.stderr.contains("load/store"), "{wrapper}: {outcome:#?}");
+        assert_eq!(outcome.ok(), "verified\n", "{wrapper}");
+    }
+}
+
+#[test]
+fn ranks_that_cannot_share_memory_at_all_end_the_job_and_say_why() {
+    let shell = Shell::with_limit(30).with_programs("workout unmappable");
+    let apart = r#"unshare -Urnm sh -c 'mount -t tmpfs none /dev/shm && exec "$@"' sh"#;
+    let Some(outcome) = shell.run_contained(&format!("mpiexec -n 3 {apart} ./workout 1")) else {
+        return;
+    };
+    assert!(![0, 124].contains(&outcome.status), "{outcome:#?}");
+    assert!(outcome.stderr.contains("cannot share memory with rank"), "{outcome:#?}");
+
+    for call in ["collective", "request"] {
+        let outcome = shell.run(&format!("mpiexec -n 6 ./unmappable {call}"));
+        assert!(![0, 124].contains(&outcome.status), "{call}: {outcome:#?}");
+        assert!(outcome.stderr.contains("raise `ulimit -v`"), "{call}: {outcome:#?}");
+    }
+}
+
+#[test]
 fn running_out_of_addresses_or_file_size_is_an_error_on_every_rank() {
     let shell = Shell::new().with_programs("exhaust");
     for (ranks, limit) in [(1, "-f 70000"), (4, "-f 70000"), (1, "-v 600000"), (4, "-v 600000")] {

@@ -1,6 +1,6 @@
 //! What a job's neighbours on a machine can and cannot do to it.
 
-use crate::support::{NOBODY, Shell, fabrics};
+use crate::support::{NOBODY, Shell, TOTAL_OF_3, fabrics};
 
 /// Runs `action` while a job of four ranks waits. The job must then end well.
 fn beside_a_job(shell: &Shell, fabric: &str, action: &str) -> Option<String> {
@@ -36,4 +36,22 @@ fn a_job_has_no_named_socket_but_its_networks_and_survives_garbage_on_those() {
         let is_right = |ports| if fabric.ends_with("shm") { ports == 0 } else { ports >= 4 };
         assert!(ports.is_some_and(is_right), "{fabric}: {seen}");
     }
+}
+
+#[test]
+fn without_libfabric_only_a_job_that_names_ucx_gets_its_tcp() {
+    if !fabrics().iter().any(|fabric| fabric.contains("ucx")) {
+        return;
+    }
+    let shell = Shell::new().with_job();
+    // The loader stops at these, and finds no library in them.
+    shell.run("touch libfabric.so.1 libibverbs.so.1").ok();
+    let job = "LD_LIBRARY_PATH=$PWD FARSIDE_RANKS_PER_NODE=1 farside run -n 3 ./job";
+    let refused = shell.run(job);
+    let parts = ["checks no keys", "install libfabric"];
+    assert!(
+        refused.status != 0 && parts.iter().all(|it| refused.stderr.contains(it)),
+        "{refused:#?}"
+    );
+    assert_eq!(shell.run(&format!("FARSIDE_FABRIC=ucx {job}")).ok(), TOTAL_OF_3);
 }

@@ -8,3 +8,5 @@ mod isolation;
 mod kills;
 mod limits;
 mod networks;
+mod processes;
+mod unreachable;

@@ -5,9 +5,10 @@ use std::ops::Range;
 use farside_core::Rank;
 use smallvec::SmallVec;
 
-use super::choice::{Allgather, Gather, Scatter};
-use super::shape::powers_below;
-use super::step::Circle;
+use super::choices::Choices;
+use super::step::Subgroup;
+use super::topology::powers_below;
+use crate::algorithms::{Allgather, Gather, Scatter};
 use crate::buffer::Scratch;
 use crate::{Blocks, Buffer};
 
@@ -16,7 +17,7 @@ const FEW_RANKS: usize = 8;
 /// Blocks up to this long cost less to forward than to send separately.
 const SHORT_BLOCK: usize = 2 << 10;
 
-impl Circle<'_> {
+impl Subgroup<'_> {
     /// The length of every block, if all ranks know it.
     fn common_len(self, own: Option<Buffer>, blocks: Blocks, root: Rank) -> Option<usize> {
         match blocks {
@@ -26,36 +27,44 @@ impl Circle<'_> {
         }
     }
 
-    fn suits_tree(self, len: usize) -> bool {
-        self.size() > FEW_RANKS && len <= SHORT_BLOCK
-    }
-
     /// Every rank but the caller, beginning with the next.
     fn others(self) -> impl Iterator<Item = Rank> {
         (1..self.size()).map(move |distance| self.after(distance))
     }
 
+    /// In a large group, long blocks go straight to the root once the tree has told it of them.
     pub async fn gather(self, own: Option<Buffer<'_>>, blocks: Blocks<'_>, root: Rank) {
-        let forced = self.forced().gather;
-        let by_tree = |&len: &usize| forced.map_or(self.suits_tree(len), |it| it == Gather::Tree);
-        let Some(len) = self.common_len(own, blocks, root).filter(by_tree) else {
+        let forced = self.forced().gather.map(|it| it == Gather::Tree);
+        let has_tree = forced.unwrap_or(self.size() > FEW_RANKS);
+        let Some(len) = self.common_len(own, blocks, root).filter(|_| has_tree) else {
             return self.gather_directly(own, |rank| blocks.get(rank), root).await;
         };
-        let (tree, mut scratch) = (self.tree(root), Scratch::new());
-        let packed = scratch.bytes(tree.subtree().len() * len);
+        let all = self.agreeing_on(len).choosing(forced.is_none() && len > SHORT_BLOCK);
+        let (mut choices, mut scratch) = (Choices::new(all, root), Scratch::new());
+        let (tree, forwarded) = (choices.tree, if all.is_long() { 0 } else { len });
+        let packed = scratch.bytes(tree.subtree().len() * forwarded);
         let part = |at: Range<usize>| {
-            packed.part((at.start - tree.position) * len..(at.end - tree.position) * len)
+            packed
+                .part((at.start - tree.position) * forwarded..(at.end - tree.position) * forwarded)
         };
         for (child, subtree) in tree.children() {
-            self.receive(child, part(subtree)).await;
+            choices.receive((child, subtree.clone()), part(subtree)).await;
+        }
+        if let Some(parent) = tree.parent() {
+            let own = own.expect("only the root gathers in place");
+            if all.is_long() {
+                choices.send(parent, Buffer::EMPTY).await;
+                return all.send(root, own).await;
+            }
+            all.copy(own, packed.part(0..len));
+            return choices.send(parent, packed).await;
         }
         if let Some(own) = own {
-            self.copy(own, if self.rank == root { blocks.get(root) } else { packed.part(0..len) });
+            all.copy(own, blocks.get(root));
         }
-        match tree.parent() {
-            Some(parent) => self.send(parent, packed).await,
-            None => (1..self.size())
-                .for_each(|at| self.copy(part(at..at + 1), blocks.get(tree.rank_at(at)))),
+        all.exchange_all(None, choices.long_ranks().map(|rank| (rank, blocks.get(rank)))).await;
+        for at in (1..self.size()).filter(|_| !all.is_long()) {
+            all.copy(part(at..at + 1), blocks.get(tree.rank_at(at)));
         }
     }
 
@@ -74,26 +83,40 @@ impl Circle<'_> {
         self.exchange_all(None, self.others().map(|rank| (rank, block(rank)))).await;
     }
 
+    /// In a large group a rank takes its one message from whoever sends it, the root or its parent,
+    /// and follows the root's choice.
     pub async fn scatter(self, blocks: Blocks<'_>, own: Option<Buffer<'_>>, root: Rank) {
-        let forced = self.forced().scatter;
-        let by_tree = |&len: &usize| forced.map_or(self.suits_tree(len), |it| it == Scatter::Tree);
-        let Some(len) = self.common_len(own, blocks, root).filter(by_tree) else {
+        let forced = self.forced().scatter.map(|it| it == Scatter::Tree);
+        let has_tree = forced.unwrap_or(self.size() > FEW_RANKS);
+        let Some(len) = self.common_len(own, blocks, root).filter(|_| has_tree) else {
             return self.scatter_directly(|rank| blocks.get(rank), own, root).await;
         };
+        let long = forced.is_none() && len > SHORT_BLOCK;
+        let mut all = self.agreeing_on(len).choosing(long);
         let (tree, mut scratch) = (self.tree(root), Scratch::new());
-        let packed = scratch.bytes(tree.subtree().len() * len);
+        let forwarded = if long { 0 } else { len };
+        let packed = scratch.bytes(tree.subtree().len() * forwarded);
         let part = |at: Range<usize>| {
-            packed.part((at.start - tree.position) * len..(at.end - tree.position) * len)
+            packed
+                .part((at.start - tree.position) * forwarded..(at.end - tree.position) * forwarded)
         };
-        match tree.parent() {
-            Some(parent) => self.receive(parent, packed).await,
-            None => (1..self.size())
-                .for_each(|at| self.copy(blocks.get(tree.rank_at(at)), part(at..at + 1))),
+        if let Some(parent) = tree.parent() {
+            let from = if long { root } else { parent };
+            let room = if long { own.expect("only the root scatters in place") } else { packed };
+            all = all.choosing(all.receive_from_any(from, room).await.is_long());
+            if all.is_long() {
+                return;
+            }
+        } else if long {
+            return all.scatter_directly(|rank| blocks.get(rank), own, root).await;
+        } else {
+            (1..self.size())
+                .for_each(|at| all.copy(blocks.get(tree.rank_at(at)), part(at..at + 1)));
         }
         let sends = tree.children().rev().map(|(child, subtree)| (child, part(subtree)));
-        self.exchange_all(sends, None).await;
+        all.exchange_all(sends, None).await;
         if let Some(own) = own {
-            self.copy(if self.rank == root { blocks.get(root) } else { packed.part(0..len) }, own);
+            all.copy(if self.rank == root { blocks.get(root) } else { packed.part(0..len) }, own);
         }
     }
 
@@ -117,21 +140,31 @@ impl Circle<'_> {
         if let Some(own) = own {
             self.copy(own, blocks.get(self.rank));
         }
-        let total = || (0..size).map(|rank| blocks.get(rank).len()).sum::<usize>();
+        let lens = || (0..size).map(|rank| blocks.get(rank).len());
+        let (all, total) = match blocks {
+            Blocks::Even(first) => (self.agreeing_on(first.len()), size * first.len()),
+            Blocks::Each(_) => (lens().fold(self, Self::agreeing_on), lens().sum()),
+        };
         // With three ranks or fewer, a ring has no more steps.
-        let short = size > 3 && total() <= size * SHORT_BLOCK;
-        let fitting = if short { Allgather::Bruck } else { Allgather::Ring };
-        match self.forced().allgather.unwrap_or(fitting) {
-            Allgather::Bruck => self.allgather_by_doubling(blocks).await,
-            Allgather::Ring => self.allgather_by_ring(|rank| blocks.get(rank)).await,
+        let short = size > 3 && total <= size * SHORT_BLOCK;
+        if self.forced().allgather.map_or(short, |forced| forced == Allgather::Bruck) {
+            return all.allgather_by_doubling(blocks).await;
         }
-    }
-
-    /// The caller's own block is already in place.
-    pub(super) async fn allgather_by_ring<'b>(self, block: impl Fn(Rank) -> Buffer<'b>) {
-        for step in 1..self.size() {
-            let (data, room) = (block(self.before(step - 1)), block(self.before(step)));
-            self.exchange(self.after(1), data, self.before(1), room).await;
+        // Meeting Bruck's partners first shows any mismatch to every rank. In a small group those
+        // steps carry blocks, and replace as many of the ring's.
+        let is_small = size <= FEW_RANKS;
+        let block =
+            |distance| if is_small { blocks.get(self.after(distance)) } else { Buffer::EMPTY };
+        for distance in powers_below(size) {
+            all.exchange(self.before(distance), block(0), self.after(distance), block(distance))
+                .await;
+        }
+        if !all.has_failed() {
+            let steps = (1..size).filter(|step| !(is_small && step.is_power_of_two()));
+            for step in steps {
+                let [data, room] = [step - 1, step].map(|it| blocks.get(self.after(it)));
+                all.exchange(self.before(1), data, self.after(1), room).await;
+            }
         }
     }
 

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use farside_core::{Group, Rank};
-use farside_rma::raw::Endpoint;
+use farside_rma::one_sided::Endpoint;
 
-use super::reduce::Fold;
-use super::step::{Circle, Run};
+use super::reduce::Operands;
+use super::step::Subgroup;
 use crate::Buffer;
 use crate::buffer::Scratch;
 
@@ -45,23 +45,24 @@ impl Nodes {
         helps.then_some(Self { neighbours, rank_on_node, leaders, numbers })
     }
 
-    pub(super) fn stages<'a>(&'a self, run: &'a Run, endpoint: &'a Endpoint) -> Staged<'a> {
+    pub(super) fn stages<'a>(&'a self, all: Subgroup<'a>) -> Staged<'a> {
+        let endpoint = all.endpoint();
         let leader = self.leaders.index_of(endpoint.job().rank);
         Staged {
-            within: run.among(&self.neighbours, self.rank_on_node),
-            between: leader.map(|rank| run.among(&self.leaders, rank)),
+            within: all.among(&self.neighbours, self.rank_on_node),
+            between: leader.map(|rank| all.among(&self.leaders, rank)),
             nodes: self,
             endpoint,
         }
     }
 }
 
-/// The stages of one run. Roots are job ranks.
+/// The stages of one collective. Roots are job ranks.
 #[derive(Clone, Copy)]
 pub(super) struct Staged<'a> {
-    within: Circle<'a>,
+    within: Subgroup<'a>,
     /// `None` unless the caller leads its node.
-    between: Option<Circle<'a>>,
+    between: Option<Subgroup<'a>>,
     nodes: &'a Nodes,
     endpoint: &'a Endpoint,
 }
@@ -73,11 +74,11 @@ impl Staged<'_> {
     }
 
     pub async fn barrier(self) {
-        self.within.arrive().await;
+        self.within.fan_in().await;
         if let Some(leaders) = self.between {
             leaders.barrier().await;
         }
-        self.within.release().await;
+        self.within.fan_out().await;
     }
 
     pub async fn broadcast(self, buffer: Buffer<'_>, root: Rank) {
@@ -95,31 +96,31 @@ impl Staged<'_> {
     }
 
     /// The operation is commutative.
-    pub async fn reduce(self, fold: Fold<'_>, root: Rank) {
+    pub async fn reduce(self, operands: Operands<'_>, root: Rank) {
         let root_here = self.nodes.neighbours.index_of(root);
         let is_root = root_here == Some(self.within.rank);
         let Some(leaders) = self.between else {
-            self.within.reduce(fold, 0).await;
+            self.within.reduce(operands, 0).await;
             if is_root {
-                self.within.receive(0, fold.output).await;
+                self.within.receive(0, operands.output).await;
             }
             return;
         };
         let mut scratch = Scratch::new();
-        let output = if is_root { fold.output } else { scratch.like(fold.input) };
-        self.within.reduce(Fold { output, ..fold }, 0).await;
-        leaders.reduce(Fold { input: output, output, ..fold }, self.leader_of(root)).await;
+        let output = if is_root { operands.output } else { scratch.like(operands.input) };
+        self.within.reduce(Operands { output, ..operands }, 0).await;
+        leaders.reduce(Operands { input: output, output, ..operands }, self.leader_of(root)).await;
         if let Some(root) = root_here.filter(|_| !is_root) {
             self.within.send(root, output).await;
         }
     }
 
     /// The operation is commutative.
-    pub async fn allreduce(self, fold: Fold<'_>) {
-        self.within.reduce(fold, 0).await;
+    pub async fn allreduce(self, operands: Operands<'_>) {
+        self.within.reduce(operands, 0).await;
         if let Some(leaders) = self.between {
-            leaders.allreduce(Fold { input: fold.output, ..fold }).await;
+            leaders.allreduce(Operands { input: operands.output, ..operands }).await;
         }
-        self.within.broadcast(fold.output, 0).await;
+        self.within.broadcast(operands.output, 0).await;
     }
 }

@@ -4,9 +4,11 @@ use std::ops::Range;
 
 use farside_core::Rank;
 
-use super::choice::{Reduce, ReduceScatter};
-use super::shape::{partition, powers_below};
-use super::step::Circle;
+use super::Shares;
+use super::choices::Choices;
+use super::step::Subgroup;
+use super::topology::{partition, powers_below};
+use crate::algorithms::{Reduce, ReduceScatter};
 use crate::buffer::Scratch;
 use crate::{Buffer, Operator};
 
@@ -15,73 +17,92 @@ pub(super) const LONG_SHARE: usize = 16 << 10;
 
 /// One rank's operand and where its result goes. They may be the same memory.
 #[derive(Clone, Copy)]
-pub(crate) struct Fold<'a> {
+pub(crate) struct Operands<'a> {
     pub input: Buffer<'a>,
     pub output: Buffer<'a>,
     pub operator: &'a Operator,
 }
 
-impl Fold<'_> {
+impl Operands<'_> {
     pub(super) fn is_in_place(self) -> bool {
         self.input.base == self.output.base
     }
 }
 
-impl Circle<'_> {
+impl Subgroup<'_> {
     /// Copies the items unless they are already there.
     #[inline]
-    pub(super) fn settle(self, from: Buffer, to: Buffer) {
+    pub(super) fn copy_if_distinct(self, from: Buffer, to: Buffer) {
         if from.base != to.base {
             self.copy(from, to);
         }
     }
 
-    /// The output matters only at the root.
-    pub async fn reduce(self, fold: Fold<'_>, root: Rank) {
+    #[inline]
+    pub(super) fn agreeing_on_operands(self, Operands { input, .. }: Operands) -> Self {
+        self.agreeing_on(input.len().wrapping_add(input.count.rotate_left(24)))
+    }
+
+    /// The output matters only at the root. A rank that chooses the ring first reports that up the
+    /// tree, and the root then tells it whether all did.
+    pub async fn reduce(mut self, operands: Operands<'_>, root: Rank) {
         let size = self.size();
-        let long = size > 2 && fold.input.len() >= size * LONG_SHARE;
+        let long = size > 2 && operands.input.len() >= size * LONG_SHARE;
         let by_ring = self.forced().reduce.map_or(long, |forced| forced == Reduce::Ring);
-        if !(by_ring && fold.operator.is_commutative()) {
-            return self.reduce_by_tree(fold, root).await;
+        self = self
+            .agreeing_on_operands(operands)
+            .choosing(by_ring && operands.operator.is_commutative());
+        // Only a tree from rank 0 meets the operands in rank order.
+        let mut choices =
+            Choices::new(self, if operands.operator.is_commutative() { root } else { 0 });
+        match self.is_long() {
+            true => choices.report().await,
+            false => self.reduce_by_tree(operands, root, &mut choices).await,
         }
-        let share = |rank| partition(fold.input.count, size, rank);
+        if choices.tree.position == 0 && (self.is_long() || self.has_failed()) {
+            self.exchange_all(choices.long_ranks().map(|rank| (rank, Buffer::EMPTY)), None).await;
+        } else if self.is_long() {
+            self.receive(root, Buffer::EMPTY).await;
+        }
+        if !self.is_long() || self.has_failed() {
+            return;
+        }
+        let share = |rank| partition(operands.input.count, size, rank);
         let (at_root, mut scratch) = (self.rank == root, Scratch::new());
-        let own = fold.output.part(share(self.rank));
+        let own = operands.output.part(share(self.rank));
         let own = if at_root { own } else { scratch.like(own) };
-        let in_place = at_root && fold.is_in_place();
-        self.reduce_by_ring(Fold { output: own, ..fold }, in_place, share).await;
-        let block = |rank| fold.output.part(share(rank));
+        let in_place = at_root && operands.is_in_place();
+        self.reduce_by_ring(Operands { output: own, ..operands }, in_place, share).await;
+        let block = |rank| operands.output.part(share(rank));
         self.gather_directly((!at_root).then_some(own), block, root).await;
     }
 
-    async fn reduce_by_tree(self, fold: Fold<'_>, root: Rank) {
-        // Only a tree from rank 0 meets the operands in rank order.
-        let top = if fold.operator.is_commutative() { root } else { 0 };
-        let tree = self.tree(top);
+    async fn reduce_by_tree(self, operands: Operands<'_>, root: Rank, choices: &mut Choices<'_>) {
+        let (tree, top) = (choices.tree, choices.tree.rank_at(0));
         let (mut first, mut second) = (Scratch::new(), Scratch::new());
-        let mut partial = fold.input;
+        let mut partial = operands.input;
         let mut usual = None;
-        for (child, _) in tree.children() {
+        for child in tree.children() {
             let usual = *usual.get_or_insert_with(|| match self.rank == root {
-                true => fold.output,
-                false => first.like(fold.input),
+                true => operands.output,
+                false => first.like(operands.input),
             });
-            let room = if partial.base == usual.base { second.like(fold.input) } else { usual };
-            self.receive(child, room).await;
-            if partial.base == usual.base && fold.operator.is_commutative() {
-                self.combine(fold.operator, room, partial);
+            let room = if partial.base == usual.base { second.like(operands.input) } else { usual };
+            choices.receive(child, room).await;
+            if partial.base == usual.base && operands.operator.is_commutative() {
+                self.combine(operands.operator, room, partial);
             } else {
-                self.combine(fold.operator, partial, room);
+                self.combine(operands.operator, partial, room);
                 partial = room;
             }
         }
         match tree.parent() {
-            Some(parent) => self.send(parent, partial).await,
-            None if top == root => self.settle(partial, fold.output),
+            Some(parent) => choices.send(parent, partial).await,
+            None if top == root => self.copy_if_distinct(partial, operands.output),
             None => self.send(root, partial).await,
         }
         if self.rank == root && top != root {
-            self.receive(top, fold.output).await;
+            self.receive(top, operands.output).await;
         }
     }
 
@@ -89,47 +110,62 @@ impl Circle<'_> {
     /// overlaps the input only if `in_place`. The operation is commutative.
     pub(super) async fn reduce_by_ring(
         self,
-        fold: Fold<'_>,
+        operands: Operands<'_>,
         in_place: bool,
         share: impl Fn(Rank) -> Range<usize>,
     ) {
-        let operand = |distance| fold.input.part(share(self.before(distance)));
+        let operand = |distance| operands.input.part(share(self.before(distance)));
         let mut scratch = [Scratch::new(), Scratch::new()];
         let mut partial = operand(1);
         for distance in 2..=self.size() {
             let own = operand(distance);
             let last = distance == self.size();
             let room =
-                if last && !in_place { fold.output } else { scratch[distance % 2].like(own) };
+                if last && !in_place { operands.output } else { scratch[distance % 2].like(own) };
             self.exchange(self.after(1), partial, self.before(1), room).await;
-            if last && in_place && own.base == fold.output.base {
-                return self.combine(fold.operator, room, own);
+            if last && in_place && own.base == operands.output.base {
+                return self.combine(operands.operator, room, own);
             }
-            self.combine(fold.operator, own, room);
+            self.combine(operands.operator, own, room);
             partial = room;
         }
-        self.settle(partial, fold.output);
+        self.copy_if_distinct(partial, operands.output);
     }
 
-    /// The input holds every rank's share, and the output the caller's.
-    pub async fn reduce_scatter(self, fold: Fold<'_>, share: impl Fn(Rank) -> Range<usize>) {
+    /// The input holds every rank's share, and the output the caller's. Where ranks could choose
+    /// differently, those that choose the ring first run the tree with no data.
+    pub(super) async fn reduce_scatter(mut self, operands: Operands<'_>, shares: &Shares) {
+        let (size, share) = (self.size(), |rank| shares.of(rank));
         // Two ranks need one step by ring, and two by tree.
-        let long = self.size() <= 2 || fold.input.len() >= self.size() * LONG_SHARE / 4;
+        let long = size <= 2 || operands.input.len() >= size * LONG_SHARE / 4;
         let by_ring = self.forced().reduce_scatter.map_or(long, |it| it == ReduceScatter::Ring);
-        if by_ring && fold.operator.is_commutative() {
-            return self.reduce_by_ring(fold, fold.is_in_place(), share).await;
+        let by_ring = by_ring && operands.operator.is_commutative();
+        if let Shares::Listed(starts) = shares {
+            self = starts.iter().copied().fold(self, Self::agreeing_on);
         }
-        let mut scratch = Scratch::new();
-        let whole = if self.rank == 0 { scratch.like(fold.input) } else { fold.input };
-        self.reduce_by_tree(Fold { output: whole, ..fold }, 0).await;
-        self.scatter_directly(|rank| whole.part(share(rank)), Some(fold.output), 0).await;
+        self = self.agreeing_on_operands(operands);
+        let (mut choices, mut scratch) = (Choices::new(self, 0), Scratch::new());
+        if !by_ring {
+            let whole = if self.rank == 0 { scratch.like(operands.input) } else { operands.input };
+            self.reduce_by_tree(Operands { output: whole, ..operands }, 0, &mut choices).await;
+            return self
+                .scatter_directly(|it| whole.part(share(it)), Some(operands.output), 0)
+                .await;
+        }
+        if size > 2 {
+            choices.report().await;
+            self.scatter_directly(|_| Buffer::EMPTY, Some(Buffer::EMPTY), 0).await;
+        }
+        if !self.has_failed() {
+            self.reduce_by_ring(operands, operands.is_in_place(), share).await;
+        }
     }
 
     /// Each step doubles the run of ranks, ending with the caller, that its partial result covers.
-    pub async fn scan(self, Fold { input, output, operator }: Fold<'_>, inclusive: bool) {
+    pub async fn scan(self, Operands { input, output, operator }: Operands<'_>, inclusive: bool) {
         let (mut first, mut second) = (Scratch::new(), Scratch::new());
         let partial = if inclusive { output } else { first.like(input) };
-        self.settle(input, partial);
+        self.copy_if_distinct(input, partial);
         for distance in powers_below(self.size()) {
             let to = Some(self.rank + distance).filter(|&to| to < self.size());
             let Some(from) = self.rank.checked_sub(distance) else {

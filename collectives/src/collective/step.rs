@@ -4,46 +4,83 @@
 //! A blocking collective polls that on the stack and a nonblocking one in the progress hook. No
 //! waker is used.
 //!
-//! A step that fails records its error and the schedule goes on, so that no other rank is left
-//! waiting and no transfer is left pointing into a finished schedule.
+//! Every message of a collective must fill its receive exactly, and carry the receiver's own
+//! [`Digest`]. Once a step has failed, the schedule goes on so that no other rank is left waiting,
+//! but touches no data: it sends empty messages that are marked as failed, and discards what it
+//! receives. So the failure reaches each rank whose result depends on it, and no byte that nobody
+//! sent is copied, combined or forwarded.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::OnceCell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use farside_core::{Error, Group, Rank, Result, ensure, error};
+use farside_core::{Error, ErrorClass, Group, Rank, Result, error};
+use farside_rma::one_sided::Endpoint;
 
-use super::choice::Forced;
-use super::shape::{Tree, wrap};
-use crate::message::{Context, Key, Manner, Transfer};
+use super::topology::{Tree, wrap};
+use crate::algorithms::Forced;
+use crate::message::{Context, Key, Transfer};
 use crate::task::until;
 use crate::{Buffer, Engine, Operator, Tag};
 
+/// Whether the caller waits for a collective.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum CallMode {
+    Blocking,
+    Nonblocking,
+}
+
+/// What a message says of its sender: two flags, and a hash of the arguments that all ranks must
+/// pass alike.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Digest(u32);
+
+impl Digest {
+    const FAILED: u32 = 1;
+    const LONG: u32 = 2;
+
+    pub fn has_failed(self) -> bool {
+        self.0 & Self::FAILED != 0
+    }
+
+    /// Whether the sender runs the collective's algorithm for long data.
+    #[inline]
+    pub fn is_long(self) -> bool {
+        self.0 & Self::LONG != 0
+    }
+}
+
+/// Scrambles a word, so that each bit of it changes about half of the result's high bits.
+#[inline]
+pub(super) fn mix(word: u64) -> u64 {
+    let word = word.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    (word ^ word >> 32).wrapping_mul(0xd6e8_feb8_6659_fd93)
+}
+
 /// One execution of a schedule on one rank.
-pub(crate) struct Run<'a> {
+pub(crate) struct Execution<'a> {
     engine: &'a Engine,
     context: Context,
     tag: Tag,
-    manner: Manner,
+    call_mode: CallMode,
     failure: OnceCell<Error>,
-    /// Whether a receive has left part of its room unwritten.
-    short: Cell<bool>,
 }
 
-impl<'a> Run<'a> {
-    /// A run whose messages carry `context` and `tag`.
+impl<'a> Execution<'a> {
+    /// An execution whose messages carry `context` and `tag`.
     ///
     /// # Safety
     /// Every buffer that is given to a step is valid until that step ends, and a step that has been
     /// polled is polled to its end.
     #[inline]
-    pub unsafe fn new(engine: &'a Engine, context: Context, tag: Tag, manner: Manner) -> Self {
-        Self { engine, context, tag, manner, failure: OnceCell::new(), short: Cell::new(false) }
+    pub unsafe fn new(engine: &'a Engine, context: Context, tag: Tag, call_mode: CallMode) -> Self {
+        Self { engine, context, tag, call_mode, failure: OnceCell::new() }
     }
 
     /// The members of `group`, among whom the caller is `rank`.
     #[inline]
-    pub fn among(&'a self, group: &'a Group, rank: Rank) -> Circle<'a> {
-        Circle { run: self, group, rank }
+    pub fn among(&'a self, group: &'a Group, rank: Rank) -> Subgroup<'a> {
+        Subgroup { execution: self, group, rank, digest: Digest(0) }
     }
 
     /// The first error of any step.
@@ -52,35 +89,15 @@ impl<'a> Run<'a> {
         self.failure.get().cloned().map_or(Ok(()), Err)
     }
 
-    /// [`Self::result`], or an error if a message was shorter than its room.
-    pub fn exact_result(&self) -> Result<()> {
-        self.result()?;
-        ensure!(!self.short.get(), Count, "the ranks are in different collective calls");
-        Ok(())
-    }
-
-    #[inline]
-    fn note(&self, error: Option<Error>) {
-        if let Some(error) = error {
-            self.failure.get_or_init(|| error);
-        }
-    }
-
-    #[inline]
-    fn note_shortfall(&self, short: bool) {
-        self.short.set(self.short.get() | short);
+    #[cold]
+    fn fail(&self, error: Error) {
+        self.failure.get_or_init(|| error);
     }
 
     /// Sources are job ranks, so that any subgroup can use the same context and tag.
     #[inline]
     fn key(&self, source: Rank) -> Key {
         Key::new(self.context, source, self.tag)
-    }
-
-    async fn end_of(&self, transfer: &Transfer) {
-        until(|| transfer.is_done()).await;
-        self.note(transfer.error());
-        self.note_shortfall(transfer.fell_short());
     }
 }
 
@@ -93,14 +110,15 @@ pub(crate) struct Exchange<'a> {
 
 /// The ranks that take part in one stage of a schedule.
 #[derive(Clone, Copy)]
-pub(crate) struct Circle<'a> {
-    run: &'a Run<'a>,
-    group: &'a Group,
+pub(crate) struct Subgroup<'a> {
+    execution: &'a Execution<'a>,
+    pub(super) group: &'a Group,
     /// The caller.
     pub rank: Rank,
+    digest: Digest,
 }
 
-impl<'a> Circle<'a> {
+impl<'a> Subgroup<'a> {
     #[inline]
     pub fn size(self) -> usize {
         self.group.size()
@@ -125,29 +143,84 @@ impl<'a> Circle<'a> {
 
     #[inline]
     pub(super) fn forced(self) -> &'a Forced {
-        &self.run.engine.forced
+        &self.execution.engine.forced
+    }
+
+    #[inline]
+    pub(super) fn endpoint(self) -> &'a Endpoint {
+        self.execution.engine.endpoint()
+    }
+
+    /// Another stage of the same collective, in which the caller is `rank` of `group`.
+    #[inline]
+    pub(super) fn among(self, group: &'a Group, rank: Rank) -> Self {
+        Self { group, rank, ..self }
+    }
+
+    /// The same ranks, whose messages are errors unless their sender gave the same `value`.
+    #[inline]
+    pub fn agreeing_on(self, value: usize) -> Self {
+        let hash = mix((value as u64).wrapping_add(u64::from(self.digest.0) << 32)) >> 32;
+        Self { digest: Digest(hash as u32 & !(Digest::FAILED | Digest::LONG)), ..self }
+    }
+
+    /// The same ranks, with messages that say whether the caller runs the `long` algorithm.
+    #[inline]
+    pub(super) fn choosing(self, long: bool) -> Self {
+        let flag = if long { Digest::LONG } else { 0 };
+        Self { digest: Digest(self.digest.0 & !Digest::LONG | flag), ..self }
+    }
+
+    #[inline]
+    pub(super) fn is_long(self) -> bool {
+        self.digest.is_long()
+    }
+
+    #[inline]
+    pub(super) fn has_failed(self) -> bool {
+        self.execution.failure.get().is_some()
+    }
+
+    /// Runs `steps`, which move the library's own data, even though the collective has failed.
+    pub(super) async fn despite_failure(self, steps: impl AsyncFnOnce(Subgroup)) {
+        let execution = Execution { failure: OnceCell::new(), ..*self.execution };
+        // Boxed, to keep the state of every schedule that might come here small.
+        Box::pin(steps(execution.among(self.group, self.rank))).await;
     }
 
     pub async fn send(self, to: Rank, data: Buffer<'_>) {
         if !self.try_send(to, data) {
-            let send = self.new_send(self.run.manner, to, data);
-            // SAFETY: the run's maker vouches for the buffer, and for polling until this is done.
-            unsafe { self.run.engine.post.send(send.lend()) };
-            self.run.end_of(&send).await;
+            let send = self.new_send(to, data);
+            // SAFETY: `Execution::new` demands valid buffers, and polling until this is done.
+            unsafe { self.execution.engine.messaging.send(send.lend()) };
+            self.end_of(&send).await;
         }
     }
 
     pub async fn receive(self, from: Rank, room: Buffer<'_>) {
-        if !self.try_receive(from, room) {
-            self.await_message(from, room).await;
+        self.receive_digest(from, room).await;
+    }
+
+    /// [`Self::receive`], which returns the message's digest.
+    pub(super) async fn receive_digest(self, from: Rank, room: Buffer<'_>) -> Digest {
+        match self.try_receive(from, room) {
+            Some(digest) => digest,
+            None => self.await_message(self.new_receive(from, room)).await,
         }
     }
 
-    async fn await_message(self, from: Rank, room: Buffer<'_>) {
-        let receive = self.new_receive(from, room);
-        // SAFETY: the run's maker vouches for the buffer, and for polling until this is done.
-        unsafe { self.run.engine.post.receive(receive.lend()) };
-        self.run.end_of(&receive).await;
+    /// [`Self::receive_digest`] for a message that another rank than `from` may send in its place.
+    pub(super) async fn receive_from_any(self, from: Rank, room: Buffer<'_>) -> Digest {
+        let mut receive = self.new_receive(from, room);
+        receive.key = Key::pattern(self.execution.context, None, Some(self.execution.tag));
+        self.await_message(receive).await
+    }
+
+    async fn await_message(self, receive: Transfer) -> Digest {
+        // SAFETY: `Execution::new` demands valid buffers, and polling until this is done.
+        unsafe { self.execution.engine.messaging.receive(receive.lend()) };
+        self.end_of(&receive).await;
+        Digest(receive.digest())
     }
 
     /// Sends and receives at once.
@@ -169,25 +242,24 @@ impl<'a> Circle<'a> {
     ) -> Option<Exchange<'b>> {
         // Sending first takes the posting of the receive off the other rank's critical path.
         let unsent = (!self.try_send(to, data)).then_some((to, data));
-        (unsent.is_some() || !self.try_receive(from, room)).then_some(Exchange {
-            unsent,
-            from,
-            room,
-        })
+        let is_done = unsent.is_none() && self.try_receive(from, room).is_some();
+        (!is_done).then_some(Exchange { unsent, from, room })
     }
 
     pub async fn finish_exchange(self, Exchange { unsent, from, room }: Exchange<'_>) {
-        let Some((to, data)) = unsent else { return self.await_message(from, room).await };
-        let post = &self.run.engine.post;
-        let (send, receive) =
-            (self.new_send(Manner::Detached, to, data), self.new_receive(from, room));
-        // SAFETY: the run's maker vouches for the buffers, and for polling until both are done.
+        let Some((to, data)) = unsent else {
+            self.await_message(self.new_receive(from, room)).await;
+            return;
+        };
+        let messaging = &self.execution.engine.messaging;
+        let (send, receive) = (self.new_send(to, data), self.new_receive(from, room));
+        // SAFETY: `Execution::new` demands valid buffers, and polling until both are done.
         unsafe {
-            post.send(send.lend());
-            post.receive(receive.lend());
+            messaging.send(send.lend());
+            messaging.receive(receive.lend());
         }
-        self.run.end_of(&send).await;
-        self.run.end_of(&receive).await;
+        self.end_of(&send).await;
+        self.end_of(&receive).await;
     }
 
     /// Sends and receives any number of messages at once.
@@ -196,74 +268,133 @@ impl<'a> Circle<'a> {
         sends: impl IntoIterator<Item = (Rank, Buffer<'b>)>,
         receives: impl IntoIterator<Item = (Rank, Buffer<'b>)>,
     ) {
-        let post = &self.run.engine.post;
+        let messaging = &self.execution.engine.messaging;
         let mut pending = Vec::new();
         for (to, data) in sends.into_iter().filter(|&(to, data)| !self.try_send(to, data)) {
-            let send = Arc::new(self.new_send(Manner::Detached, to, data));
-            // SAFETY: the run's maker vouches for the buffer.
-            unsafe { post.send(send.share()) };
+            let send = Arc::new(self.new_send(to, data));
+            // SAFETY: `Execution::new` demands valid buffers.
+            unsafe { messaging.send(send.share()) };
             pending.push(send);
         }
         for (from, room) in receives {
             let receive = Arc::new(self.new_receive(from, room));
-            // SAFETY: the run's maker vouches for the buffer.
-            unsafe { post.receive(receive.share()) };
+            // SAFETY: `Execution::new` demands valid buffers.
+            unsafe { messaging.receive(receive.share()) };
             pending.push(receive);
         }
         for transfer in &pending {
-            self.run.end_of(transfer).await;
+            self.end_of(transfer).await;
         }
     }
 
     /// Copies within this rank, as a message to itself would.
     #[inline]
     pub fn copy(self, from: Buffer, to: Buffer) {
-        let (len, room) = (from.len(), to.len());
-        if len > room {
-            self.run.note(Some(error!(Truncate, "{len} bytes do not fit in a block of {room}")));
+        if from.len() != to.len() {
+            self.refuse(self.execution.engine.messaging.rank(), from.len(), to.len(), self.digest);
+        } else if !self.has_failed() {
+            // SAFETY: `Execution::new` demands valid buffers.
+            unsafe { to.fill_from(from) };
         }
-        // SAFETY: the run's maker vouches for both buffers.
-        unsafe { to.fill_from(from) };
     }
 
     /// Computes `inout = input op inout`.
     #[inline]
     pub fn combine(self, operator: &Operator, input: Buffer, inout: Buffer) {
         debug_assert_eq!(input.count, inout.count);
-        if self.run.short.get() {
-            // An operand may be uninitialised.
-            return self
-                .run
-                .note(Some(error!(Count, "the ranks reduce different amounts of data")));
+        if self.has_failed() {
+            return;
         }
-        // SAFETY: the run's maker vouches for both buffers, which hold the same items.
-        self.run.note(unsafe { operator.apply(input.base, inout) }.err());
+        // SAFETY: `Execution::new` demands valid buffers, which hold the same items.
+        let apply = AssertUnwindSafe(|| unsafe { operator.apply(input.base, inout) });
+        let panicked = |_| Err(error!(Op, "the reduction's function panicked"));
+        if let Err(error) = catch_unwind(apply).unwrap_or_else(panicked) {
+            self.execution.fail(error);
+        }
+    }
+
+    async fn end_of(self, transfer: &Transfer) {
+        until(|| transfer.is_done()).await;
+        let status = transfer.status().expect("the transfer is done");
+        match (&status.error, status.source) {
+            (Some(error), _) => {
+                if error.class() != ErrorClass::Truncate {
+                    // Only a mismatch is sure to reach every rank that must change course for it.
+                    self.endpoint().fail_waits(error.clone());
+                }
+                self.execution.fail(error.clone());
+            }
+            (None, crate::Source::Rank(from)) => {
+                self.check(from, status.bytes, transfer.buffer().len(), Digest(transfer.digest()));
+            }
+            _ => {}
+        }
+    }
+
+    /// Fails the collective unless the message from the job rank `from` is the expected one.
+    #[inline]
+    fn check(self, from: Rank, len: usize, room: usize, digest: Digest) {
+        if len != room || digest != self.digest {
+            self.refuse(from, len, room, digest);
+        }
+    }
+
+    #[cold]
+    fn refuse(self, from: Rank, len: usize, room: usize, digest: Digest) {
+        self.execution.fail(if digest.has_failed() {
+            error!(Count, "the collective has failed on rank {from}, whose data this rank needs")
+        } else if len == room || digest.is_long() != self.is_long() {
+            error!(Count, "rank {from} and this rank pass different counts, roots or operations")
+        } else {
+            let class = if len > room { ErrorClass::Truncate } else { ErrorClass::Count };
+            Error::new(
+                class,
+                format_args!("rank {from} sent {len} bytes where {room} were expected"),
+            )
+        });
+    }
+
+    /// The buffer and the digest to use in place of `buffer` and the caller's own.
+    #[inline]
+    fn unless_failed<'b>(self, buffer: Buffer<'b>) -> (Buffer<'b>, u32) {
+        match self.has_failed() {
+            false => (buffer, self.digest.0),
+            true => (Buffer::EMPTY, self.digest.0 | Digest::FAILED),
+        }
     }
 
     #[inline]
     fn try_send(self, to: Rank, data: Buffer) -> bool {
-        let post = &self.run.engine.post;
-        // SAFETY: the run's maker vouches for the buffer.
-        unsafe { post.try_send(self.group.job_rank(to), self.run.key(post.rank()), data) }.is_some()
+        let (messaging, (data, digest)) =
+            (&self.execution.engine.messaging, self.unless_failed(data));
+        let (to, key) = (self.group.job_rank(to), self.execution.key(messaging.rank()));
+        // SAFETY: `Execution::new` demands valid buffers.
+        unsafe { messaging.try_send(to, key, digest, data) }.is_some()
     }
 
     #[inline]
-    fn try_receive(self, from: Rank, room: Buffer) -> bool {
-        let (run, from) = (self.run, self.group.job_rank(from));
-        // SAFETY: the run's maker vouches for the buffer.
-        let receive = || unsafe { run.engine.post.try_receive(from, run.key(from), room) };
-        let status = (run.manner == Manner::Waiting).then(receive).flatten();
-        status.map(|status| run.note_shortfall(status.bytes < room.len())).is_some()
+    fn try_receive(self, from: Rank, room: Buffer) -> Option<Digest> {
+        let (execution, from) = (self.execution, self.group.job_rank(from));
+        if execution.call_mode != CallMode::Blocking || self.has_failed() {
+            return None;
+        }
+        // SAFETY: `Execution::new` demands valid buffers.
+        let (status, digest) =
+            unsafe { execution.engine.messaging.try_receive(from, execution.key(from), room) }?;
+        self.check(from, status.bytes, room.len(), Digest(digest));
+        Some(Digest(digest))
     }
 
     #[inline]
-    fn new_send(self, manner: Manner, to: Rank, data: Buffer) -> Transfer {
-        let key = self.run.key(self.run.engine.post.rank());
-        Transfer::send(data, self.group.job_rank(to), key, manner)
+    fn new_send(self, to: Rank, data: Buffer) -> Transfer {
+        let (key, (data, digest)) =
+            (self.execution.key(self.execution.engine.messaging.rank()), self.unless_failed(data));
+        Transfer::send(data, self.group.job_rank(to), key).with_digest(digest)
     }
 
     #[inline]
     fn new_receive(self, from: Rank, room: Buffer) -> Transfer {
-        Transfer::receive(room, self.run.key(self.group.job_rank(from)))
+        let from = self.group.job_rank(from);
+        Transfer::receive(self.unless_failed(room).0, self.execution.key(from)).expecting(from)
     }
 }

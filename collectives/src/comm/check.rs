@@ -1,9 +1,9 @@
 //! What `FARSIDE_CHECK` compares of a collective call.
 
 use farside_core::Result;
-use farside_rma::{Checker, Gathering, Inside, Series};
+use farside_rma::{Checker, CollectiveCall, InCollective, Series};
 
-use super::{Comm, Occasion};
+use super::{CollectiveId, Comm};
 use crate::{Collective, Operator, Root};
 
 impl Comm {
@@ -11,32 +11,32 @@ impl Comm {
     #[inline]
     pub(crate) fn check_blocking(
         &self,
-        occasion: Occasion,
+        id: CollectiveId,
         collective: Option<&Collective>,
-    ) -> Result<Option<Inside<'_>>> {
+    ) -> Result<Option<InCollective<'_>>> {
         let checker = self.engine().runtime().checker();
-        checker.map(|checker| self.compare(checker, occasion, collective, true)).transpose()
+        checker.map(|checker| self.compare(checker, id, collective, true)).transpose()
     }
 
     /// Comes before a call that only starts or prepares a collective.
     #[inline]
-    pub(crate) fn check_detached(
+    pub(crate) fn check_nonblocking(
         &self,
-        occasion: Occasion,
+        id: CollectiveId,
         collective: Option<&Collective>,
     ) -> Result<()> {
         let checker = self.engine().runtime().checker();
-        checker.map_or(Ok(()), |it| self.compare(it, occasion, collective, false).map(drop))
+        checker.map_or(Ok(()), |it| self.compare(it, id, collective, false).map(drop))
     }
 
     #[cold]
     fn compare<'a>(
         &self,
         checker: &'a Checker,
-        Occasion { name, lane, tag }: Occasion,
+        CollectiveId { name, traffic, tag }: CollectiveId,
         collective: Option<&Collective>,
         blocks: bool,
-    ) -> Result<Inside<'a>> {
+    ) -> Result<InCollective<'a>> {
         use Collective::*;
         let root = collective.and_then(|collective| match *collective {
             Broadcast { root, .. } | Reduce { root, .. } => Some(root),
@@ -51,8 +51,8 @@ impl Comm {
             _ => None,
         });
         let name = if matches!(collective, Some(Exscan(_))) { "an exclusive scan" } else { name };
-        checker.enter(Gathering {
-            series: Series::context(bytemuck::cast(self.context(lane))),
+        checker.enter(CollectiveCall {
+            series: Series::context(bytemuck::cast(self.context(traffic))),
             number: tag as u64,
             groups: [Some(self.group()), self.remote_group()],
             what: match reduction.map(|data| data.operator) {
@@ -61,7 +61,7 @@ impl Comm {
             },
             root: root.and_then(|root| match root {
                 Root::Rank(rank) => Some(self.peers().job_rank(rank)),
-                Root::Here => Some(self.group().job_rank(self.rank())),
+                Root::Caller => Some(self.group().job_rank(self.rank())),
                 Root::Null => None,
             }),
             blocks,

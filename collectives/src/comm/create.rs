@@ -4,41 +4,49 @@
 //! lesser of the two first ranks' ids is taken.
 
 use farside_core::{Group, Rank, Result, ensure, error};
-use farside_rma::raw::Stall;
+use farside_rma::wait::Stall;
 
-use super::{Comm, Occasion, check_tag};
-use crate::collective::{Circle, Run};
-use crate::message::{Context, Lane, Manner};
+use super::{Awaited, CollectiveId, Comm, check_tag};
+use crate::collective::{CallMode, Execution, Subgroup};
+use crate::message::{Context, Traffic};
+use crate::task::poll;
 use crate::{Blocks, Buffer, Engine, Request, Tag};
 
 const CREATION: &str = "the creation of a communicator";
 
-fn creation(tag: Tag) -> Occasion {
-    Occasion { name: CREATION, lane: Lane::Collective, tag }
+fn creation(tag: Tag) -> CollectiveId {
+    CollectiveId { name: CREATION, traffic: Traffic::Collective, tag }
 }
 
-/// Runs a schedule whose buffers are its own locals. With a `parent`, it is a collective of that.
+/// Runs a schedule whose buffers are its own locals. With a `parent`, it is a collective of that
+/// communicator, with that kind of traffic.
 pub(super) fn agree<T>(
     engine: &Engine,
-    parent: Option<&Comm>,
+    parent: Option<(&Comm, Traffic)>,
     context: Context,
     tag: Tag,
-    schedule: impl AsyncFnOnce(&Run) -> T,
+    schedule: impl AsyncFnOnce(&Execution) -> T,
 ) -> Result<T> {
     // SAFETY: the schedule keeps its locals until their steps end, and is polled to its own end.
-    let run = unsafe { Run::new(engine, context, tag, Manner::Waiting) };
+    let run = unsafe { Execution::new(engine, context, tag, CallMode::Blocking) };
     let mut value = None;
-    engine.block_on(std::pin::pin!(async { value = Some(schedule(&run).await) }), || {
-        let among_some = || Stall::new(format!("the other members to begin {CREATION}"));
-        parent.map_or_else(among_some, |parent| parent.stalled_collective(creation(tag)))
-    });
-    run.exact_result().map(|()| value.expect("the schedule ended"))
+    {
+        let mut schedule = std::pin::pin!(async { value = Some(schedule(&run).await) });
+        let has_ended = || poll(schedule.as_mut()).is_ready();
+        match parent {
+            Some((parent, traffic)) => parent
+                .wait(has_ended, Awaited::Collective(CollectiveId { traffic, ..creation(tag) })),
+            None => engine
+                .wait(has_ended, || Stall::new(format!("the other members to begin {CREATION}"))),
+        }
+    }
+    run.result().map(|()| value.expect("the schedule ended"))
 }
 
-/// The id that the circle's first rank makes up.
-pub(super) async fn first_ranks_id(engine: &Engine, circle: Circle<'_>) -> u64 {
+/// The id that the subgroup's first rank makes up.
+pub(super) async fn first_ranks_id(engine: &Engine, subgroup: Subgroup<'_>) -> u64 {
     let mut id = [engine.fresh_id()];
-    circle.broadcast(Buffer::words(&mut id), 0).await;
+    subgroup.broadcast(Buffer::words(&mut id), 0).await;
     id[0]
 }
 
@@ -49,10 +57,10 @@ pub(super) struct Leaders {
     pub bridge: Option<Result<(Context, Tag, Rank)>>,
 }
 
-/// One rank's wishes in a split.
+/// One rank's arguments to a split, and the id that it proposes.
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
-struct Wish {
+struct SplitArgs {
     colour: u64,
     key: i64,
     id: u64,
@@ -61,34 +69,37 @@ struct Wish {
 impl Comm {
     /// The same groups, with traffic of their own. Collective.
     pub fn duplicate(&self) -> Result<Self> {
-        self.duplicate_in(Lane::Creation)
+        self.duplicate_in(Traffic::Creation)
     }
 
     /// A [`Self::duplicate`] that matches only its like, so that no rank's application gets a part
     /// in the result. Collective.
     pub fn duplicate_privately(&self) -> Result<Self> {
-        self.duplicate_in(Lane::PrivateCreation)
+        self.duplicate_in(Traffic::PrivateCreation)
     }
 
-    fn duplicate_in(&self, lane: Lane) -> Result<Self> {
-        let id = self.collectively(lane, async |run| self.common_id(run).await)?;
+    fn duplicate_in(&self, traffic: Traffic) -> Result<Self> {
+        let id = self.collectively(traffic, async |run| self.common_id(run).await)?;
         Ok(self.derive(id, self.group().clone(), self.remote_group().cloned()))
     }
 
     /// Begins a [`Self::duplicate`], whose result may be used once the request is complete.
     pub fn start_duplicate(&self) -> Result<(Self, Request)> {
         let copy = self.derive(0, self.group().clone(), self.remote_group().cloned());
-        let (parent, child, tag) = (self.clone(), copy.clone(), self.next_tag(Lane::Collective));
-        self.check_detached(creation(tag), None)?;
+        let (parent, child, tag) = (self.clone(), copy.clone(), self.next_tag(Traffic::Collective));
+        self.check_nonblocking(creation(tag), None)?;
         let schedule = async move {
-            let context = parent.context(Lane::Creation);
+            let context = parent.context(Traffic::Creation);
             // SAFETY: the buffers are the schedule's own, and a task is polled to its end.
-            let run = unsafe { Run::new(parent.engine(), context, tag, Manner::Detached) };
+            let run =
+                unsafe { Execution::new(parent.engine(), context, tag, CallMode::Nonblocking) };
             child.set_id(parent.common_id(&run).await);
-            run.exact_result().into()
+            run.result().into()
         };
         // SAFETY: what the schedule captures is `Send`, and what it makes stays inside it.
-        Ok((copy, unsafe { self.spawn(creation(tag), schedule) }))
+        Ok((copy, unsafe {
+            self.spawn(CollectiveId { traffic: Traffic::Creation, ..creation(tag) }, schedule)
+        }))
     }
 
     /// One communicator for each colour, ordered by key and then by rank. There is none for a rank
@@ -96,23 +107,23 @@ impl Comm {
     pub fn split(&self, colour: Option<u32>, key: i32) -> Result<Option<Self>> {
         const NONE: u64 = u64::MAX;
         let colour = colour.map_or(NONE, u64::from);
-        let own = Wish { colour, key: key.into(), id: self.engine().fresh_id() };
+        let own = SplitArgs { colour, key: key.into(), id: self.engine().fresh_id() };
         let (mut ours, mut theirs) = (vec![own; self.size()], Vec::new());
-        let bytes = |wishes: &mut [Wish]| Buffer::words(bytemuck::cast_slice_mut(wishes));
-        self.collectively(Lane::Creation, async |run| {
+        let bytes = |args: &mut [SplitArgs]| Buffer::words(bytemuck::cast_slice_mut(args));
+        self.collectively(Traffic::Creation, async |run| {
             let all = bytes(&mut ours);
             let blocks = Blocks::Even(Buffer { count: all.count / self.size(), ..all });
             run.among(self.group(), self.rank()).allgather(None, blocks).await;
-            if let Some(sides) = self.sides(run) {
+            if let Some(intergroup) = self.intergroup(run) {
                 theirs.resize(self.peer_count(), own);
-                sides.swap(all, bytes(&mut theirs)).await;
+                intergroup.swap(all, bytes(&mut theirs)).await;
             }
         })?;
-        let choose = |wishes: &[Wish], from: &Group| {
-            let mut ranks: Vec<Rank> = (0..wishes.len()).collect();
-            ranks.retain(|&rank| wishes[rank].colour == colour && colour != NONE);
-            ranks.sort_by_key(|&rank| wishes[rank].key);
-            let id = wishes[*ranks.first()?].id;
+        let choose = |args: &[SplitArgs], from: &Group| {
+            let mut ranks: Vec<Rank> = (0..args.len()).collect();
+            ranks.retain(|&rank| args[rank].colour == colour && colour != NONE);
+            ranks.sort_by_key(|&rank| args[rank].key);
+            let id = args[*ranks.first()?].id;
             Some((id, Group::from_ranks(ranks.iter().map(|&rank| from.job_rank(rank)).collect())))
         };
         Ok(choose(&ours, self.group()).and_then(|(id, group)| match self.remote_group() {
@@ -133,12 +144,12 @@ impl Comm {
     pub fn create(&self, group: &Group) -> Result<Option<Self>> {
         self.check_subgroup(group)?;
         if self.remote_group().is_some() {
-            let index = group.index_of(self.engine().post.rank());
+            let index = group.index_of(self.engine().messaging.rank());
             return self.split(index.map(|_| 0), index.unwrap_or(0) as i32);
         }
-        let tag = self.next_tag(Lane::Collective);
+        let tag = self.next_tag(Traffic::Collective);
         let _inside = self.check_blocking(creation(tag), None)?;
-        self.create_among(group, Lane::Creation, tag)
+        self.create_among(group, Traffic::Creation, tag)
     }
 
     /// A communicator for the members of `group`, and collective over them alone. Calls that
@@ -146,7 +157,7 @@ impl Comm {
     pub fn create_group(&self, group: &Group, tag: Tag) -> Result<Option<Self>> {
         ensure!(self.remote_group().is_none(), Comm, "this needs an intracommunicator");
         check_tag(tag).and(self.check_subgroup(group))?;
-        self.create_among(group, Lane::Subgroup, tag)
+        self.create_among(group, Traffic::CreateGroup, tag)
     }
 
     /// Joins this group to a disjoint one. The `leader` passes a `bridge`: a communicator that the
@@ -162,7 +173,7 @@ impl Comm {
         let bridge = (self.rank() == leader).then(|| {
             let (comm, rank) = bridge.ok_or_else(|| error!(Comm, "the leader needs a bridge"))?;
             check_tag(tag).and(comm.check_peer(rank))?;
-            Ok((comm.context(Lane::Bridge), tag, comm.peers().job_rank(rank)))
+            Ok((comm.context(Traffic::Bridge), tag, comm.peers().job_rank(rank)))
         });
         self.join(Leaders { local: leader, bridge })
     }
@@ -173,11 +184,11 @@ impl Comm {
         let remote = self.remote_group();
         let remote =
             remote.ok_or_else(|| error!(Comm, "only an intercommunicator can be merged"))?;
-        let (ours, theirs) = self.collectively(Lane::Creation, async |run| {
-            let sides = self.sides(run).expect("there is a remote group");
+        let (ours, theirs) = self.collectively(Traffic::Creation, async |run| {
+            let intergroup = self.intergroup(run).expect("there is a remote group");
             let (mut ours, mut theirs) = ([high.into(), self.engine().fresh_id()], [0; 2]);
-            sides.local.broadcast(Buffer::words(&mut ours), 0).await;
-            sides.swap(Buffer::words(&mut ours), Buffer::words(&mut theirs)).await;
+            intergroup.local.broadcast(Buffer::words(&mut ours), 0).await;
+            intergroup.swap(Buffer::words(&mut ours), Buffer::words(&mut theirs)).await;
             (ours, theirs)
         })?;
         // Ids begin with job ranks, so a tie puts the group with the lower first rank first.
@@ -186,18 +197,18 @@ impl Comm {
     }
 
     pub(super) fn join(&self, leaders: Leaders) -> Result<Self> {
-        let meeting = leaders.bridge.map(|bridge| self.meet(bridge?));
+        let exchanged = leaders.bridge.map(|bridge| self.exchange_groups(bridge?));
         // The id, then the remote group's job ranks. Nothing, if the leader failed.
-        let mut news = meeting.clone().and_then(Result::ok).unwrap_or_default();
-        self.collectively(Lane::Creation, async |run| {
+        let mut outcome = exchanged.clone().and_then(Result::ok).unwrap_or_default();
+        self.collectively(Traffic::Creation, async |run| {
             let all = run.among(self.group(), self.rank());
-            let mut len = [news.len() as u64];
+            let mut len = [outcome.len() as u64];
             all.broadcast(Buffer::words(&mut len), leaders.local).await;
-            news.resize(len[0] as usize, 0);
-            all.broadcast(Buffer::words(&mut news), leaders.local).await;
+            outcome.resize(len[0] as usize, 0);
+            all.broadcast(Buffer::words(&mut outcome), leaders.local).await;
         })?;
-        meeting.transpose()?;
-        let (&id, ranks) = news
+        exchanged.transpose()?;
+        let (&id, ranks) = outcome
             .split_first()
             .ok_or_else(|| error!(Arg, "the leader could not reach the other"))?;
         let remote = Group::from_ranks(ranks.iter().map(|&rank| rank as Rank).collect());
@@ -209,13 +220,13 @@ impl Comm {
     }
 
     /// The leaders' exchange: gives the common id, followed by the other group's job ranks.
-    fn meet(&self, (context, tag, other): (Context, Tag, Rank)) -> Result<Vec<u64>> {
+    fn exchange_groups(&self, (context, tag, other): (Context, Tag, Rank)) -> Result<Vec<u64>> {
         let engine = self.engine();
         ensure!(!self.group().contains(other), Rank, "the remote leader is in the local group");
         let id = engine.fresh_id();
         let mut ours: Vec<u64> =
             [id].into_iter().chain(self.group().iter().map(|it| it as _)).collect();
-        let pair = Group::from_ranks(vec![engine.post.rank(), other]);
+        let pair = Group::from_ranks(vec![engine.messaging.rank(), other]);
         agree(engine, None, context, tag, async |run| {
             let (leaders, mut lens) = (run.among(&pair, 0), [ours.len() as u64, 1]);
             let words = Buffer::words(&mut lens);
@@ -227,29 +238,33 @@ impl Comm {
         })
     }
 
-    fn create_among(&self, group: &Group, lane: Lane, tag: Tag) -> Result<Option<Self>> {
+    fn create_among(&self, group: &Group, traffic: Traffic, tag: Tag) -> Result<Option<Self>> {
         let engine = self.engine();
-        let Some(rank) = group.index_of(engine.post.rank()) else { return Ok(None) };
-        let schedule = async |run: &Run| first_ranks_id(engine, run.among(group, rank)).await;
-        let id = agree(engine, None, self.context(lane), tag, schedule)?;
+        let Some(rank) = group.index_of(engine.messaging.rank()) else { return Ok(None) };
+        let schedule = async |run: &Execution| first_ranks_id(engine, run.among(group, rank)).await;
+        let id = agree(engine, None, self.context(traffic), tag, schedule)?;
         Ok(Some(self.derive(id, group.clone(), None)))
     }
 
-    async fn common_id(&self, run: &Run<'_>) -> u64 {
+    async fn common_id(&self, run: &Execution<'_>) -> u64 {
         let ours = first_ranks_id(self.engine(), run.among(self.group(), self.rank())).await;
         let mut ids = [ours; 2];
-        if let Some(sides) = self.sides(run) {
+        if let Some(intergroup) = self.intergroup(run) {
             let words = Buffer::words(&mut ids);
-            sides.swap(words.part(0..1), words.part(1..2)).await;
+            intergroup.swap(words.part(0..1), words.part(1..2)).await;
         }
         ids[0].min(ids[1])
     }
 
-    /// Runs a schedule in `lane`, as this communicator's next collective.
-    fn collectively<T>(&self, lane: Lane, schedule: impl AsyncFnOnce(&Run) -> T) -> Result<T> {
-        let tag = self.next_tag(Lane::Collective);
+    /// Runs a schedule in `traffic`, as this communicator's next collective.
+    fn collectively<T>(
+        &self,
+        traffic: Traffic,
+        schedule: impl AsyncFnOnce(&Execution) -> T,
+    ) -> Result<T> {
+        let tag = self.next_tag(Traffic::Collective);
         let _inside = self.check_blocking(creation(tag), None)?;
-        agree(self.engine(), Some(self), self.context(lane), tag, schedule)
+        agree(self.engine(), Some((self, traffic)), self.context(traffic), tag, schedule)
     }
 
     fn check_subgroup(&self, group: &Group) -> Result<()> {

@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use farside_core::{Rank, Result};
 
-use super::{Comm, check_tag};
-use crate::buffer::Items;
-use crate::message::{Claimed, Key, Lane, Manner, Sent, Transfer};
-use crate::request::Work;
+use super::{Awaited, Comm, Watchdog, Work, check_tag};
+use crate::buffer::OwnedBuffer;
+use crate::message::{Claimed, Key, Sent, Traffic, Transfer};
 use crate::{Address, Buffer, Pattern, Persistent, Request, Source, Status};
 
 /// When a send is complete. A ready send is a standard one.
@@ -48,10 +47,10 @@ impl Message {
         let Some(claimed) = claimed else { return Request::new(&comm, Work::Done(&Status::NULL)) };
         // A buffer that cannot exist has room for nothing.
         let buffer = buffer.check().map_or(Buffer::EMPTY, |()| buffer);
-        let pattern = Key::pattern(comm.context(Lane::Messages), None, None);
+        let pattern = Key::pattern(comm.context(Traffic::Messages), None, None);
         let receive = Arc::new(Transfer::receive(buffer, pattern));
         // SAFETY: the transfer is new, and the caller vouches for the buffer.
-        unsafe { comm.engine().post.receive_claimed(receive.share(), claimed) };
+        unsafe { comm.engine().messaging.receive_claimed(receive.share(), claimed) };
         Request::new(&comm, Work::Receive(receive))
     }
 }
@@ -66,10 +65,12 @@ impl Comm {
         let Some((peer, key)) = self.route(buffer, to)? else { return Ok(()) };
         // SAFETY: the caller vouches for the buffer.
         unsafe {
-            if mode == Mode::Standard && self.engine().post.try_send(peer, key, buffer).is_some() {
+            if mode == Mode::Standard
+                && self.engine().messaging.try_send(peer, key, 0, buffer).is_some()
+            {
                 return Ok(());
             }
-            self.send_and_wait(Transfer::send(buffer, peer, key, Manner::Waiting), mode)
+            self.send_and_wait(Transfer::send(buffer, peer, key), mode)
         }
     }
 
@@ -82,8 +83,8 @@ impl Comm {
         }
         let send = send.with_handshake(mode == Mode::Synchronous);
         // SAFETY: the caller vouches for the buffer, and the transfer outlasts the wait.
-        unsafe { self.engine().post.send(send.lend()) };
-        self.engine().wait(|| send.is_done(), || self.stalled_transfer(&send));
+        unsafe { self.engine().messaging.send(send.lend()) };
+        self.wait(|| send.is_done(), Awaited::Transfer(&send));
         send.error().map_or(Ok(()), Err)
     }
 
@@ -96,13 +97,14 @@ impl Comm {
         let Some((peer, key)) = self.route(buffer, to)? else {
             return Ok(Request::new(self, Work::NOTHING));
         };
-        let post = &self.engine().post;
+        let messaging = &self.engine().messaging;
         // SAFETY: the caller vouches for the buffer.
-        let at_once = (mode == Mode::Standard).then(|| unsafe { post.try_send(peer, key, buffer) });
+        let at_once =
+            (mode == Mode::Standard).then(|| unsafe { messaging.try_send(peer, key, 0, buffer) });
         if let Some(sent) = at_once.flatten() {
             return Ok(Request::new(self, Work::send(sent, None)));
         }
-        let send = Transfer::send(buffer, peer, key, Manner::Detached);
+        let send = Transfer::send(buffer, peer, key);
         // SAFETY: the caller vouches for the buffer.
         let transfer = unsafe {
             match mode {
@@ -117,7 +119,7 @@ impl Comm {
     /// Describes a send that can be started many times.
     pub fn prepare_send(&self, buffer: Buffer, to: Address, mode: Mode) -> Result<Persistent> {
         self.route(buffer, to)?;
-        let items = Items::new(buffer);
+        let items = OwnedBuffer::new(buffer);
         // SAFETY: whoever starts it vouches for the buffer.
         Ok(Persistent::new(self, move |comm| unsafe { comm.start_send(items.buffer(), to, mode) }))
     }
@@ -133,14 +135,14 @@ impl Comm {
         if let Source::Rank(rank) = from.source
             && let peer = self.peers().job_rank(rank)
             // SAFETY: the caller vouches for the buffer.
-            && let Some(status) = unsafe { self.engine().post.try_receive(peer, pattern, buffer) }
+            && let Some((status, _)) = unsafe { self.engine().messaging.try_receive(peer, pattern, buffer) }
         {
             return Ok(status);
         }
         let receive = Transfer::receive(buffer, pattern);
         // SAFETY: the caller vouches for the buffer, and the transfer outlasts the wait.
-        unsafe { self.engine().post.receive(receive.lend()) };
-        self.engine().wait(|| receive.is_done(), || self.stalled_receive(from));
+        unsafe { self.engine().messaging.receive(receive.lend()) };
+        self.wait(|| receive.is_done(), Awaited::Transfer(&receive));
         Ok(receive.status().expect("the wait ended").clone())
     }
 
@@ -159,7 +161,7 @@ impl Comm {
     /// Describes a receive that can be started many times.
     pub fn prepare_receive(&self, buffer: Buffer, from: Pattern) -> Result<Persistent> {
         buffer.check().and(self.pattern(from))?;
-        let items = Items::new(buffer);
+        let items = OwnedBuffer::new(buffer);
         // SAFETY: whoever starts it vouches for the buffer.
         Ok(Persistent::new(self, move |comm| unsafe { comm.start_receive(items.buffer(), from) }))
     }
@@ -177,11 +179,11 @@ impl Comm {
     ) -> Result<Status> {
         receive.check().and(self.pattern(from))?;
         let data = send.unwrap_or(receive);
-        let post = &self.engine().post;
+        let messaging = &self.engine().messaging;
         // SAFETY: the caller vouches for both buffers.
         unsafe {
             match self.route(data, to)? {
-                Some((peer, key)) if post.try_send(peer, key, data).is_none() => {
+                Some((peer, key)) if messaging.try_send(peer, key, 0, data).is_none() => {
                     Ok(self.start_send_receive(send, to, receive, from)?.wait())
                 }
                 _ => self.receive(receive, from),
@@ -204,7 +206,7 @@ impl Comm {
         let data = send.unwrap_or(receive);
         let route = self.route(data, to)?;
         let sent = route.map(|(peer, key)| {
-            let transfer = Transfer::send(data, peer, key, Manner::Detached);
+            let transfer = Transfer::send(data, peer, key);
             // SAFETY: the caller vouches for the data.
             unsafe { self.post_send(if send.is_some() { transfer } else { transfer.copied() }) }
         });
@@ -236,14 +238,14 @@ impl Comm {
         self.look_twice(|| self.take(from))
     }
 
-    fn peek(&self, from: Pattern) -> Result<Option<Status>> {
-        Ok(self.pattern(from)?.map_or(Some(Status::NULL), |key| self.engine().post.peek(key)))
+    pub(super) fn peek(&self, from: Pattern) -> Result<Option<Status>> {
+        Ok(self.pattern(from)?.map_or(Some(Status::NULL), |key| self.engine().messaging.peek(key)))
     }
 
     fn take(&self, from: Pattern) -> Result<Option<Message>> {
         let message = |claimed| Message { comm: self.clone(), claimed };
         Ok(match self.pattern(from)? {
-            Some(pattern) => self.engine().post.claim(pattern).map(Some).map(message),
+            Some(pattern) => self.engine().messaging.claim(pattern).map(Some).map(message),
             None => Some(message(None)),
         })
     }
@@ -261,9 +263,12 @@ impl Comm {
         from: Pattern,
         look: impl Fn() -> Result<Option<T>>,
     ) -> Result<T> {
-        let mut found = None;
+        let (mut found, mut watchdog) = (None, Watchdog::default());
         let is_found = || {
             found = look().transpose();
+            if found.is_none() && watchdog.is_due() {
+                self.check_departures(Awaited::Probe(from));
+            }
             found.is_some()
         };
         self.engine().endpoint().wait(is_found, || self.stalled_receive(from))?;
@@ -277,7 +282,7 @@ impl Comm {
         check_tag(to.tag)?;
         let Some(rank) = to.rank else { return Ok(None) };
         self.check_peer(rank)?;
-        let key = Key::new(self.context(Lane::Messages), self.rank(), to.tag);
+        let key = Key::new(self.context(Traffic::Messages), self.rank(), to.tag);
         Ok(Some((self.peers().job_rank(rank), key)))
     }
 
@@ -290,7 +295,7 @@ impl Comm {
             Source::Any => None,
             Source::Null => return Ok(None),
         };
-        Ok(Some(Key::pattern(self.context(Lane::Messages), source, from.tag)))
+        Ok(Some(Key::pattern(self.context(Traffic::Messages), source, from.tag)))
     }
 
     /// # Safety
@@ -299,7 +304,7 @@ impl Comm {
     unsafe fn post_send(&self, send: Transfer) -> Arc<Transfer> {
         let send = Arc::new(send);
         // SAFETY: the transfer is new, and the caller vouches for its data.
-        unsafe { self.engine().post.send(send.share()) };
+        unsafe { self.engine().messaging.send(send.share()) };
         send
     }
 
@@ -307,9 +312,9 @@ impl Comm {
     /// As for [`Self::receive`].
     #[inline]
     unsafe fn post_receive(&self, buffer: Buffer, pattern: Key) -> Arc<Transfer> {
-        let receive = self.engine().post.spares.house(Transfer::receive(buffer, pattern));
+        let receive = self.engine().messaging.pool.allocate(Transfer::receive(buffer, pattern));
         // SAFETY: the transfer is new, and the caller vouches for the buffer.
-        unsafe { self.engine().post.receive(receive.share()) };
+        unsafe { self.engine().messaging.receive(receive.share()) };
         receive
     }
 
@@ -330,10 +335,10 @@ impl Comm {
             buffer.admit(&send)
         })?;
         // SAFETY: the transfer is new, and owns its data.
-        unsafe { engine.post.send(send.share()) };
+        unsafe { engine.messaging.send(send.share()) };
         if !send.is_done() {
-            self.adopt(Work::All(vec![send.clone()]));
+            self.track_freed(Work::All(vec![send.clone()]));
         }
-        Ok(send)
+        send.error().map_or(Ok(send), Err)
     }
 }

@@ -1,8 +1,14 @@
 //! Communicators.
 
 mod check;
+mod collective;
 mod create;
+mod departure;
+mod lifecycle;
 mod messages;
+mod partitioned;
+mod report;
+mod request;
 mod session;
 mod stall;
 mod team;
@@ -12,16 +18,19 @@ use std::sync::{Arc, OnceLock};
 
 use farside_core::{Group, Rank, Result, ensure};
 
+use departure::Awaited;
+pub use departure::Watchdog;
 pub use messages::{Message, Mode};
+pub use partitioned::Partitions;
+use request::{FreedRequests, Work};
+pub use request::{Persistent, Request};
 pub use session::Session;
-use stall::Attendance;
-pub(crate) use stall::{Occasion, Roster};
 
 use crate::collective::Nodes;
-use crate::message::{Context, Lane};
-use crate::request::{Orphans, Work};
+use crate::engine::CommState;
+use crate::message::{Context, Traffic};
 use crate::task::Task;
-use crate::{Engine, Request, SendBuffer, Status, Tag};
+use crate::{Engine, SendBuffer, Status, Tag};
 
 /// A group of ranks, or two, whose messages match no others'. Clones are the same communicator,
 /// and operations under way keep it alive.
@@ -34,16 +43,24 @@ struct Inner {
     rank: Rank,
     group: Group,
     remote_group: Option<Group>,
-    attendance: Arc<Attendance>,
+    state: Arc<CommState>,
     /// How many persistent collectives have been prepared.
     persistents: AtomicU32,
     purpose: OnceLock<String>,
     nodes: OnceLock<Option<Box<Nodes>>>,
     buffer: SendBuffer,
-    orphans: Orphans,
+    freed: FreedRequests,
     connected: AtomicBool,
     session: Option<Session>,
     engine: Arc<Engine>,
+}
+
+/// One collective on a communicator.
+#[derive(Clone, Copy)]
+pub(crate) struct CollectiveId {
+    name: &'static str,
+    traffic: Traffic,
+    tag: Tag,
 }
 
 impl Comm {
@@ -57,15 +74,15 @@ impl Comm {
     ) -> Self {
         Self(Arc::new(Inner {
             id: AtomicU64::new(id),
-            rank: group.index_of(engine.post.rank()).expect("the caller is a member"),
+            rank: group.index_of(engine.messaging.rank()).expect("the caller is a member"),
             group,
             remote_group,
-            attendance: engine.roster.enrol(id),
+            state: engine.registry.add(id),
             persistents: AtomicU32::new(0),
             purpose: OnceLock::new(),
             nodes: OnceLock::new(),
             buffer: SendBuffer::new(Arc::downgrade(engine)),
-            orphans: Orphans::default(),
+            freed: FreedRequests::default(),
             connected: AtomicBool::new(true),
             session: session.cloned(),
             engine: engine.clone(),
@@ -123,7 +140,7 @@ impl Comm {
     pub fn disconnect(&self) -> Result<()> {
         // Relaxed, here and where it is read: the flag guards no other memory.
         self.0.connected.store(false, Ordering::Relaxed);
-        self.0.orphans.complete(self.engine());
+        self.0.freed.complete(self.engine())?;
         self.barrier()
     }
 
@@ -133,13 +150,13 @@ impl Comm {
         is_open && self.0.connected.load(Ordering::Relaxed)
     }
 
-    /// Takes charge of work that no request waits for.
-    pub(crate) fn adopt(&self, work: Work) {
+    /// Keeps track of work that no request waits for.
+    fn track_freed(&self, work: Work) {
         let work = Arc::new(work);
         if let Some(session) = &self.0.session {
-            session.orphans().add(work.clone());
+            session.freed().add(work.clone());
         }
-        self.0.orphans.add(work);
+        self.0.freed.add(work);
     }
 
     #[inline]
@@ -151,21 +168,21 @@ impl Comm {
     fn set_id(&self, id: u64) {
         // Relaxed: see `id`.
         self.0.id.store(id, Ordering::Relaxed);
-        self.0.attendance.id.store(id, Ordering::Relaxed);
+        self.0.state.id.store(id, Ordering::Relaxed);
     }
 
     #[inline]
-    pub(crate) fn context(&self, lane: Lane) -> Context {
-        Context::new(self.id(), lane)
+    pub(crate) fn context(&self, traffic: Traffic) -> Context {
+        Context::new(self.id(), traffic)
     }
 
-    /// The tag of the next collective in `lane`.
+    /// The tag of the next collective in `traffic`.
     #[inline]
-    pub(crate) fn next_tag(&self, lane: Lane) -> Tag {
-        let count = if lane == Lane::Persistent {
+    pub(crate) fn next_tag(&self, traffic: Traffic) -> Tag {
+        let count = if traffic == Traffic::Persistent {
             &self.0.persistents
         } else {
-            &self.0.attendance.collectives
+            &self.0.state.collectives
         };
         // Relaxed, and no read-modify-write: collectives on one communicator begin in an order.
         let tag = count.load(Ordering::Relaxed);
@@ -197,12 +214,12 @@ impl Comm {
     /// As for [`Task::new`].
     pub(crate) unsafe fn spawn(
         &self,
-        occasion: Occasion,
+        id: CollectiveId,
         schedule: impl Future<Output = Status> + 'static,
     ) -> Request {
         // SAFETY: passed on from the caller.
         let task = unsafe { Task::new(schedule) };
-        let request = Request::new(self, Work::Task(task.outcome(), occasion));
+        let request = Request::new(self, Work::Task(task.outcome(), id));
         self.engine().launch(task);
         request
     }

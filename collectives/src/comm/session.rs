@@ -5,12 +5,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use farside_core::{Group, Rank, Result, ensure, error};
 
-use super::Comm;
 use super::create::{Leaders, agree, first_ranks_id};
-use crate::collective::Run;
+use super::{Comm, FreedRequests};
+use crate::collective::Execution;
 use crate::engine::HASHED_ID;
-use crate::message::{Context, Lane};
-use crate::request::Orphans;
+use crate::message::{Context, Traffic};
 use crate::{Engine, SendBuffer};
 
 /// The owner of some communicators, and of all that are made from them. Clones are the same session.
@@ -19,7 +18,7 @@ pub struct Session(Arc<Inner>);
 
 struct Inner {
     buffer: SendBuffer,
-    orphans: Orphans,
+    freed: FreedRequests,
     /// Relaxed throughout: the flag guards no other memory.
     open: AtomicBool,
     engine: Arc<Engine>,
@@ -29,7 +28,7 @@ impl Session {
     pub(crate) fn new(engine: &Arc<Engine>) -> Self {
         Self(Arc::new(Inner {
             buffer: SendBuffer::new(Arc::downgrade(engine)),
-            orphans: Orphans::default(),
+            freed: FreedRequests::default(),
             open: AtomicBool::new(true),
             engine: engine.clone(),
         }))
@@ -44,10 +43,11 @@ impl Session {
     /// in time need different tags.
     pub fn comm_from_group(&self, group: &Group, tag: &str) -> Result<Comm> {
         let engine = &self.0.engine;
-        let rank = group.index_of(engine.post.rank());
+        let rank = group.index_of(engine.messaging.rank());
         let rank = rank.ok_or_else(|| error!(Group, "the caller is not in the group"))?;
-        let schedule = async |run: &Run| first_ranks_id(engine, run.among(group, rank)).await;
-        let id = agree(engine, None, Context::new(hashed_id(tag), Lane::Subgroup), 0, schedule)?;
+        let schedule = async |run: &Execution| first_ranks_id(engine, run.among(group, rank)).await;
+        let id =
+            agree(engine, None, Context::new(hashed_id(tag), Traffic::CreateGroup), 0, schedule)?;
         Ok(Comm::new(engine, Some(self), id, group.clone(), None))
     }
 
@@ -70,7 +70,7 @@ impl Session {
                 Rank,
                 "the leader {remote_leader} is not in a group of {size}"
             );
-            Ok((Context::new(hashed_id(tag), Lane::Bridge), 0, remote.job_rank(remote_leader)))
+            Ok((Context::new(hashed_id(tag), Traffic::Bridge), 0, remote.job_rank(remote_leader)))
         });
         comm.join(Leaders { local: local_leader, bridge })
     }
@@ -79,16 +79,15 @@ impl Session {
     /// requests can no longer be started.
     pub fn finish(&self) -> Result<()> {
         self.0.open.store(false, Ordering::Relaxed);
-        self.0.orphans.complete(&self.0.engine);
-        self.0.buffer.detach().map(drop)
+        self.0.freed.complete(&self.0.engine).and(self.0.buffer.detach().map(drop))
     }
 
     pub(super) fn is_open(&self) -> bool {
         self.0.open.load(Ordering::Relaxed)
     }
 
-    pub(super) fn orphans(&self) -> &Orphans {
-        &self.0.orphans
+    pub(super) fn freed(&self) -> &FreedRequests {
+        &self.0.freed
     }
 }
 

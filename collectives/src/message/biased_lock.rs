@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering, compiler_fence};
 
 use farside_core::arch::thread_token;
 use farside_core::progress::Backoff;
-use farside_rma::raw::remote_fence;
+use farside_rma::one_sided::remote_fence;
 
 /// Values of [`BiasedLock::owner`] that are no thread's token.
 const UNUSED: usize = 0;
@@ -75,7 +75,7 @@ impl<T> BiasedLock<T> {
             return None;
         }
         let owner = self.owner.load(Ordering::Relaxed);
-        if owner == UNUSED && remote_fence::enrol() {
+        if owner == UNUSED && remote_fence::register() {
             self.owner.store(thread_token(), Ordering::Relaxed);
             self.entered.store(true, Ordering::Relaxed);
             self.taken.store(false, Ordering::Release);

@@ -78,7 +78,7 @@ impl From<Result<()>> for Status {
 
 /// The kinds of traffic on a communicator. No two match each other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Lane {
+pub(crate) enum Traffic {
     /// The application's messages.
     Messages,
     /// Collectives, tagged in the order they begin.
@@ -91,23 +91,35 @@ pub(crate) enum Lane {
     /// Persistent collectives, tagged in the order they are prepared.
     Persistent,
     /// The creation of a communicator by some of the ranks, under the application's tag.
-    Subgroup,
+    CreateGroup,
     /// The leaders of two groups that form an intercommunicator, under the application's tag.
     Bridge,
+    /// The epochs of the window that the communicator was made for. No message has this kind: it
+    /// only names them in questions to ranks that may have left.
+    Window,
+    /// A partitioned receive's buffer, under the application's tag.
+    PartitionOffer,
+    /// The start of a partitioned receive, under a tag that its offer gave.
+    PartitionStart,
 }
 
-/// One lane of one communicator.
+/// One kind of traffic on one communicator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
 #[repr(transparent)]
 pub(crate) struct Context(u64);
 
 impl Context {
     /// How many of the low bits of a communicator's id count.
-    pub const ID_BITS: u32 = 61;
+    pub const ID_BITS: u32 = 60;
 
     #[inline]
-    pub fn new(id: u64, lane: Lane) -> Self {
-        Self(id << (u64::BITS - Self::ID_BITS) | lane as u64)
+    pub fn new(id: u64, traffic: Traffic) -> Self {
+        Self(id << (u64::BITS - Self::ID_BITS) | traffic as u64)
+    }
+
+    /// The communicator's id.
+    pub fn id(self) -> u64 {
+        self.0 >> (u64::BITS - Self::ID_BITS)
     }
 
     /// Spreads contexts evenly over `0..count`.
@@ -124,7 +136,7 @@ impl Context {
 pub(crate) struct Key {
     pub(super) context: Context,
     source: u32,
-    tag: Tag,
+    pub(super) tag: Tag,
 }
 
 impl Key {

@@ -1,30 +1,30 @@
 //! The receiving side: matching what arrives, and bringing in its data.
+//!
+//! A short message arrives *whole*. A long one is *announced*, and once it is matched its data is
+//! either *fetched* by get or *streamed* through the channel. A rank is *congested* while its
+//! unexpected messages take more memory than `FARSIDE_UNEXPECTED_BUDGET`; senders then only announce.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytemuck::bytes_of;
 use farside_core::{Error, Rank, Result, error};
-use farside_rma::raw::{Audience, Completion, Descriptor, Exposure, Remote, Ticket};
+use farside_rma::one_sided::{Completion, Descriptor, Remote};
 use smallvec::SmallVec;
 
 use super::biased_lock::BiasedLock;
 use super::matching::{Posted, Unexpected};
 use super::transfer::Active;
 use super::wire::{Extent, Kind};
-use super::{Key, Post, Status, Transfer};
+use super::{Key, Messaging, Status, Transfer};
 use crate::Buffer;
 use crate::task::Advance;
-
-/// From this length on, a copy within a node is quicker when both ranks make half of it.
-const SHORTEST_SHARED: usize = 32 << 10;
 
 /// A rank that keeps taking messages straight from a ring sees to its other work this often.
 const BYTES_BETWEEN_POLLS: usize = 4 << 10;
 
-/// The queues of the contexts that share one lock, and no cache line with others.
+/// The queues of the contexts that share one lock.
 #[derive(Default)]
-#[repr(align(64))]
 pub(super) struct Matcher {
     queues: BiasedLock<Queues>,
     /// Whether either queue has an entry.
@@ -34,18 +34,19 @@ pub(super) struct Matcher {
 #[derive(Default)]
 struct Queues {
     posted: Posted<Active>,
-    unexpected: Unexpected<Arrival>,
+    unexpected: Unexpected<UnexpectedMessage>,
 }
 
-/// Which message of which job rank.
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// Which message of which job rank, and the digest that it carries.
+#[derive(Clone, Copy)]
 pub(super) struct Origin {
     pub from: Rank,
     pub id: u64,
+    pub digest: u32,
 }
 
 /// A message that has not met its receive.
-pub(super) struct Arrival {
+pub(super) struct UnexpectedMessage {
     origin: Origin,
     body: Body,
 }
@@ -55,7 +56,7 @@ enum Body {
     Announced(Extent, Option<Box<Descriptor>>),
 }
 
-impl Arrival {
+impl UnexpectedMessage {
     fn len(&self) -> usize {
         match &self.body {
             Body::Whole { bytes, .. } => bytes.len(),
@@ -64,13 +65,13 @@ impl Arrival {
     }
 
     /// What it counts against the budget.
-    fn weight(&self) -> usize {
+    fn footprint(&self) -> usize {
         size_of::<Self>() + if let Body::Whole { bytes, .. } = &self.body { bytes.len() } else { 0 }
     }
 }
 
 /// A message that a probe took out of matching.
-pub(crate) struct Claimed(Key, Arrival);
+pub(crate) struct Claimed(Key, UnexpectedMessage);
 
 impl Claimed {
     pub fn status(&self) -> Status {
@@ -83,8 +84,6 @@ impl Claimed {
 pub(super) struct Incoming {
     /// Receives whose data comes through the channel, with their status and the bytes so far.
     streams: BTreeMap<u64, (Active, Status, usize)>,
-    /// The sender's halves of shared copies.
-    shares: BTreeMap<u64, Ticket>,
 }
 
 /// A receive whose data comes by get.
@@ -92,28 +91,33 @@ pub(super) struct Fetch {
     origin: Origin,
     receive: Option<(Active, Status)>,
     source: Option<Remote>,
-    /// Where the sender writes its half.
-    shared: Option<Exposure>,
     done: Box<Completion>,
 }
 
 /// The status of a receive that has met a message. Its `bytes` are those that fit.
 #[inline]
-fn meet(receive: &Transfer, key: Key, len: usize) -> Status {
+fn match_status(receive: &Transfer, origin: Origin, key: Key, len: usize) -> Status {
+    receive.set_digest(origin.digest);
     let room = receive.buffer().len();
     let error = (len > room)
         .then(|| error!(Truncate, "a message of {len} bytes does not fit in a buffer of {room}"));
     Status { error, ..Status::of(key, len.min(room)) }
 }
 
-impl Post {
+impl Messaging {
     /// Receives a short message straight from the ring of the job rank `from`, if it is the next
     /// there or soon will be, and nothing is queued ahead of it. The caller is about to wait.
+    /// Gives its status and its digest.
     ///
     /// # Safety
     /// The buffer is writable.
     #[inline(always)]
-    pub unsafe fn try_receive(&self, from: Rank, pattern: Key, room: Buffer) -> Option<Status> {
+    pub unsafe fn try_receive(
+        &self,
+        from: Rank,
+        pattern: Key,
+        room: Buffer,
+    ) -> Option<(Status, u32)> {
         let ring = self.peers.get(from)?.ring.get()?;
         // Relaxed: the ring's lock orders what its sender's messages did to the queues, and the
         // application orders the receives that must come first.
@@ -121,21 +125,21 @@ impl Post {
         if is_queue() {
             return None;
         }
-        let mut status = Status::EMPTY;
-        let read = ring.reader.read_one(ring.looks, |header, bytes| {
-            let fits = header.kind == Kind::Eager as u16 && bytes.len() <= room.len();
+        let mut received = (Status::EMPTY, 0);
+        let read = ring.reader.read_one(ring.polls, |header, bytes| {
+            let fits = header.kind() == Some(Kind::Eager) && bytes.len() <= room.len();
             (fits && pattern.accepts(header.key) && !is_queue()).then(|| {
                 // SAFETY: the caller vouches for the buffer, which has room.
                 unsafe { room.unpack(0, bytes.as_ptr(), bytes.len()) };
-                status = Status::of(header.key, bytes.len());
+                received = (Status::of(header.key, bytes.len()), header.digest);
                 self.is_congested()
             })
         })?;
         if super::crosses(&read, BYTES_BETWEEN_POLLS) {
-            self.tell_of_room(ring, &read);
+            self.wake_writer(ring, &read);
             self.endpoint().progress();
         }
-        Some(status)
+        Some(received)
     }
 
     /// Starts a receive.
@@ -152,36 +156,36 @@ impl Post {
             };
             Some((receive, message))
         });
-        if let Some((receive, (key, arrival))) = matched {
-            self.release(&arrival);
-            self.deliver(receive, key, arrival);
+        if let Some((receive, (key, message))) = matched {
+            self.release(&message);
+            self.deliver(receive, key, message);
         }
     }
 
     /// The oldest message that `pattern` would take.
     pub fn peek(&self, pattern: Key) -> Option<Status> {
         self.matcher(pattern).with(|queues| {
-            let (key, arrival) = queues.unexpected.peek(pattern)?;
-            self.note_match(arrival.origin, false);
-            Some(Status::of(key, arrival.len()))
+            let (key, message) = queues.unexpected.peek(pattern)?;
+            self.note_match(message.origin, false);
+            Some(Status::of(key, message.len()))
         })
     }
 
     /// Takes the oldest message that matches `pattern`.
     pub fn claim(&self, pattern: Key) -> Option<Claimed> {
-        let (key, arrival) =
+        let (key, message) =
             self.matcher(pattern).with(|queues| queues.unexpected.take(pattern))?;
-        self.release(&arrival);
-        self.note_match(arrival.origin, false);
-        Some(Claimed(key, arrival))
+        self.release(&message);
+        self.note_match(message.origin, false);
+        Some(Claimed(key, message))
     }
 
     /// Starts to receive a message that was claimed.
     ///
     /// # Safety
     /// As for [`Self::receive`].
-    pub unsafe fn receive_claimed(&self, receive: Active, Claimed(key, arrival): Claimed) {
-        self.deliver(receive, key, arrival);
+    pub unsafe fn receive_claimed(&self, receive: Active, Claimed(key, message): Claimed) {
+        self.deliver(receive, key, message);
     }
 
     /// Cancels a receive, unless it has been matched.
@@ -196,7 +200,9 @@ impl Post {
     #[inline]
     pub(super) fn on_whole(&self, origin: Origin, key: Key, bytes: &[u8], synchronous: bool) {
         let body = || Body::Whole { bytes: SmallVec::from_slice(bytes), synchronous };
-        if let Some(receive) = self.match_or_store(key, || Arrival { origin, body: body() }) {
+        if let Some(receive) =
+            self.match_or_store(key, || UnexpectedMessage { origin, body: body() })
+        {
             self.deliver_whole(receive, origin, key, bytes, synchronous);
         }
     }
@@ -208,13 +214,14 @@ impl Post {
         extent: Extent,
         at: Option<Descriptor>,
     ) {
-        let arrival = || Arrival { origin, body: Body::Announced(extent, at.map(Box::new)) };
-        if let Some(receive) = self.match_or_store(key, arrival) {
+        let message =
+            || UnexpectedMessage { origin, body: Body::Announced(extent, at.map(Box::new)) };
+        if let Some(receive) = self.match_or_store(key, message) {
             self.deliver_announced(receive, origin, key, extent, at.as_ref());
         }
     }
 
-    pub(super) fn on_data(&self, Origin { from, id }: Origin, bytes: &[u8]) {
+    pub(super) fn on_data(&self, Origin { from, id, .. }: Origin, bytes: &[u8]) {
         let mut incoming = self.peer(from).incoming.lock();
         let Some((receive, status, filled)) = incoming.streams.get_mut(&id) else { return };
         let len = bytes.len().min(status.bytes - *filled);
@@ -228,19 +235,13 @@ impl Post {
         }
     }
 
-    pub(super) fn on_share_answered(&self, Origin { from, id }: Origin, written: bool) {
-        let failure = || error!(Buffer, "rank {from} could not write its part of a message");
-        if let Some(ticket) = self.peer(from).incoming.lock().shares.remove(&id) {
-            ticket.finish(written.then_some(()).ok_or_else(failure));
-        }
-    }
-
     pub(super) fn on_recall(&self, origin: Origin, key: Key) {
-        let is_it = |arrival: &Arrival| arrival.origin == origin;
+        let is_it =
+            |it: &UnexpectedMessage| (it.origin.from, it.origin.id) == (origin.from, origin.id);
         let found = self.matcher(key).with(|queues| queues.unexpected.withdraw_if(key, is_it));
-        found.iter().for_each(|arrival| self.release(arrival));
+        found.iter().for_each(|message| self.release(message));
         let answer = if found.is_some() { Kind::Recalled } else { Kind::NotRecalled };
-        self.note(origin.from, answer, origin.id, &[]);
+        self.send_control(origin.from, answer, origin.id, &[]);
     }
 
     /// Whether unexpected messages take more memory than they may.
@@ -251,24 +252,33 @@ impl Post {
     }
 
     #[inline]
-    fn release(&self, arrival: &Arrival) {
-        self.stored.fetch_sub(arrival.weight(), Ordering::Relaxed);
+    fn release(&self, message: &UnexpectedMessage) {
+        self.stored.fetch_sub(message.footprint(), Ordering::Relaxed);
     }
 
     #[inline]
-    fn match_or_store(&self, key: Key, arrival: impl FnOnce() -> Arrival) -> Option<Active> {
+    fn match_or_store(
+        &self,
+        key: Key,
+        message: impl FnOnce() -> UnexpectedMessage,
+    ) -> Option<Active> {
         self.matcher(key).with(|queues| {
             if let Some((_, receive)) = queues.posted.take(key) {
                 return Some(receive);
             }
-            let arrival = arrival();
-            self.stored.fetch_add(arrival.weight(), Ordering::Relaxed);
-            queues.unexpected.push(key, arrival);
+            let message = message();
+            self.stored.fetch_add(message.footprint(), Ordering::Relaxed);
+            queues.unexpected.push(key, message);
             None
         })
     }
 
-    fn deliver(&self, receive: Active, key: Key, Arrival { origin, body }: Arrival) {
+    fn deliver(
+        &self,
+        receive: Active,
+        key: Key,
+        UnexpectedMessage { origin, body }: UnexpectedMessage,
+    ) {
         match body {
             Body::Whole { bytes, synchronous } => {
                 self.deliver_whole(receive, origin, key, &bytes, synchronous);
@@ -282,11 +292,11 @@ impl Post {
     #[inline]
     fn deliver_whole(&self, receive: Active, origin: Origin, key: Key, bytes: &[u8], answer: bool) {
         self.note_match(origin, answer);
-        let status = meet(&receive, key, bytes.len());
+        let status = match_status(&receive, origin, key, bytes.len());
         // SAFETY: an active receive's buffer is writable, and both sides have the status's bytes.
         unsafe { receive.buffer().unpack(0, bytes.as_ptr(), status.bytes) };
         if answer {
-            self.note(origin.from, Kind::Received, origin.id, &[]);
+            self.send_control(origin.from, Kind::Received, origin.id, &[]);
         }
         receive.finish(status);
     }
@@ -294,28 +304,28 @@ impl Post {
     fn deliver_announced(
         &self,
         receive: Active,
-        origin @ Origin { from, id }: Origin,
+        origin @ Origin { from, id, .. }: Origin,
         key: Key,
         extent: Extent,
         source: Option<&Descriptor>,
     ) {
         self.note_match(origin, true);
-        let status = meet(&receive, key, extent.len as usize);
+        let status = match_status(&receive, origin, key, extent.len as usize);
         let len = status.bytes;
         if len == 0 {
-            self.note(from, Kind::Received, id, &[]);
+            self.send_control(from, Kind::Received, id, &[]);
             return receive.finish(status);
         }
         let Some((source, to)) = source.zip(receive.buffer().contiguous()) else {
             self.peer(from).incoming.lock().streams.insert(id, (receive, status, 0));
-            return self.note(from, Kind::Request, id, &[bytes_of(&(len as u64))]);
+            return self.send_control(from, Kind::Request, id, &[bytes_of(&(len as u64))]);
         };
         let receive = Some((receive, status));
-        let mut fetch = Fetch { origin, receive, source: None, shared: None, done: Box::default() };
+        let mut fetch = Fetch { origin, receive, source: None, done: Box::default() };
         // SAFETY: the fetch keeps the completion until it is done.
         let ticket = unsafe { fetch.done.ticket() };
         // SAFETY: the receive is active until the fetch is done, and has room for `len` bytes.
-        ticket.finish(unsafe { self.start_fetch(&mut fetch, source, to, len, extent) });
+        ticket.finish(unsafe { self.start_fetch(&mut fetch, source, to, len) });
         if self.advance_fetch(&mut fetch) != Advance::Finished {
             self.fetches.add(fetch);
         }
@@ -328,28 +338,13 @@ impl Post {
         fetch: &mut Fetch,
         source: &Descriptor,
         to: *mut u8,
-        mut len: usize,
-        extent: Extent,
+        len: usize,
     ) -> Result<()> {
-        let (endpoint, Origin { from, id }) = (self.endpoint(), fetch.origin);
+        let (endpoint, from) = (self.endpoint(), fetch.origin.from);
         let source =
             fetch.source.insert(endpoint.open(from, source, endpoint.domain_with(from))?);
-        let has_helper = extent.sender_waits != 0
-            && endpoint.job().is_neighbour(from)
-            && from != self.rank()
-            && !endpoint.is_crowded();
-        if has_helper && len >= SHORTEST_SHARED {
-            let ours = (len / 2).next_multiple_of(super::wire::CELL);
-            // SAFETY: the fetch keeps the exposure until the sender has answered.
-            let theirs = unsafe { endpoint.expose(to.add(ours), len - ours, Audience::Node) }?;
-            // SAFETY: the fetch keeps the completion until it is done.
-            self.peer(from).incoming.lock().shares.insert(id, unsafe { fetch.done.ticket() });
-            let room = bytes_of(fetch.shared.insert(theirs).descriptor());
-            self.note(from, Kind::Share, id, &[bytes_of(&(ours as u64)), room]);
-            len = ours;
-        }
         // SAFETY: the caller vouches for `to`, and the sender exposes the data until it is told.
-        unsafe { endpoint.get(source, 0, to, len, Some(&fetch.done)) }
+        unsafe { endpoint.at(source).get(0, to, len, Some(&fetch.done)) }
     }
 
     /// Ends a fetch whose data has all arrived.
@@ -357,8 +352,8 @@ impl Post {
         let Some((receive, status)) = fetch.receive.take_if(|_| fetch.done.is_done()) else {
             return Advance::None;
         };
-        (fetch.source, fetch.shared) = (None, None);
-        self.note(fetch.origin.from, Kind::Received, fetch.origin.id, &[]);
+        fetch.source = None;
+        self.send_control(fetch.origin.from, Kind::Received, fetch.origin.id, &[]);
         receive.finish(Status { error: fetch.done.result().err().or(status.error), ..status });
         Advance::Finished
     }
@@ -375,6 +370,11 @@ impl Matcher {
         value
     }
 
+    /// What `pick` makes of the posted receives.
+    pub fn find_posted<T>(&self, pick: impl Fn(&Transfer) -> Option<T>) -> Vec<T> {
+        self.with(|queues| queues.posted.values().filter_map(|it| pick(it)).collect())
+    }
+
     #[cold]
     pub fn fail_all(&self, error: &Error) {
         self.with(|queues| queues.posted.drain().for_each(|receive| receive.fail(error)));
@@ -386,7 +386,6 @@ impl Incoming {
         self.streams.is_empty()
     }
 
-    /// A shared copy is left to end by itself, since the neighbour may be writing.
     #[cold]
     pub fn fail_all(&mut self, error: &Error) {
         while let Some((_, (receive, ..))) = self.streams.pop_first() {

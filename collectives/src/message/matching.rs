@@ -89,6 +89,10 @@ impl<T, const WILD: bool> Queue<T, WILD> {
         self.withdraw(serial)
     }
 
+    pub fn values(&self) -> impl Iterator<Item = &T> {
+        self.older.values().map(|entry| &entry.1).chain(self.recent.iter().map(|entry| &entry.2))
+    }
+
     pub fn drain(&mut self) -> impl Iterator<Item = T> {
         self.index.clear();
         let older = std::mem::take(&mut self.older).into_values().map(|entry| entry.1);
@@ -149,7 +153,7 @@ impl<T, const WILD: bool> Queue<T, WILD> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::message::{Context, Lane};
+    use crate::message::{Context, Traffic};
 
     /// Compares a queue with a plain list while it grows well past the length of a scan, and drains.
     fn matches_like_a_list<const WILD: bool>(seed: u64) {
@@ -158,7 +162,7 @@ mod tests {
         let mut list: Vec<(Key, u64)> = Vec::new();
         let mut was_indexed = false;
         for turn in 0..3000 {
-            let context = Context::new(random.u64(..2), Lane::Messages);
+            let context = Context::new(random.u64(..2), Traffic::Messages);
             let message = Key::new(context, random.usize(..6), random.i32(0..12));
             let pattern = message.patterns()[random.usize(..12).saturating_sub(8)];
             let (entry, query) = if WILD { (pattern, message) } else { (message, pattern) };

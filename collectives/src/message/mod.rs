@@ -1,10 +1,14 @@
 //! Messages between job ranks: channels, flow control and matching.
 //!
+//! A *job rank* is a rank of the whole job, not of a communicator. A *channel* is a circular buffer
+//! of records in its receiver's memory: an *inbox* that senders share, or one busy sender's *ring*.
+//!
 //! No lock covers more than one channel, one peer or a sixteenth of the contexts. They nest in this
 //! order: a channel's reader; the lists of tasks, of fetches and of backlogged peers; and then one
 //! of a matcher, a peer's incoming side or its outgoing side.
 
 mod biased_lock;
+mod departure;
 mod envelope;
 mod incoming;
 mod matching;
@@ -20,41 +24,44 @@ use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use bytemuck::{Pod, bytes_of};
-use farside_core::{Error, Lock, PeerTable, Rank, Result};
+use crossbeam_utils::CachePadded;
+use farside_core::{Error, Lock, PeerTable, Rank, Result, error};
 use farside_rma::Runtime;
-use farside_rma::raw::Endpoint;
+use farside_rma::one_sided::Endpoint;
 
 use biased_lock::BiasedLock;
+use departure::{Departures, Inquiry};
 pub use envelope::{Address, Pattern, Source, Status, Tag};
-pub(crate) use envelope::{Context, Key, Lane};
+pub(crate) use envelope::{Context, Key, Traffic};
 pub(crate) use incoming::Claimed;
 use incoming::{Fetch, Incoming, Matcher, Origin};
 use outgoing::Outgoing;
 pub(crate) use outgoing::Sent;
 use reader::Reader;
 use rings::{Ring, Rings};
-pub(crate) use transfer::{Manner, Spares, Transfer};
+pub(crate) use transfer::{Transfer, TransferPool};
 use wire::{Header, Kind, Shape};
 
-use crate::task::Chores;
+use crate::task::WorkList;
 
-/// The home memory that every rank's runtime must start with.
-pub const HOME_LEN: usize = Shape::FAR_INBOX.end();
+/// The bytes that the inboxes need of the bootstrap segment, which every rank can reach from the start.
+pub const BOOTSTRAP_LEN: usize = Shape::FAR_INBOX.end();
 
 const MATCHERS: usize = 16;
 /// A peer that has sent this many records through the inbox is offered a ring.
 const BUSY: u32 = 16;
 
-/// One rank's post office.
-pub(crate) struct Post {
+/// One rank's channels, matching queues and state for each peer.
+pub(crate) struct Messaging {
     inboxes: [Reader; 2],
     rings: Rings,
     peers: PeerTable<Peer>,
-    matchers: [Matcher; MATCHERS],
+    matchers: [CachePadded<Matcher>; MATCHERS],
     /// The peers to which something waits for room.
-    backlogged: Chores<Rank>,
-    fetches: Chores<Fetch>,
-    pub spares: Spares,
+    backlogged: WorkList<Rank>,
+    fetches: WorkList<Fetch>,
+    pub pool: TransferPool,
+    departures: Departures,
     /// The memory that unexpected messages take, and how much they may.
     stored: AtomicUsize,
     budget: usize,
@@ -65,18 +72,19 @@ pub(crate) struct Post {
 struct Peer {
     outgoing: BiasedLock<Outgoing>,
     incoming: Lock<Incoming>,
+    inquiry: Lock<Inquiry>,
     records_by_inbox: AtomicU32,
     /// Its ring, once its records come that way.
     ring: OnceLock<Arc<Ring>>,
 }
 
-impl Post {
+impl Messaging {
     /// # Safety
-    /// The runtime's home is [`HOME_LEN`] bytes that nothing else on this rank uses.
+    /// The runtime's bootstrap segment is [`BOOTSTRAP_LEN`] bytes that nothing else on this rank uses.
     pub unsafe fn new(runtime: Arc<Runtime>) -> Self {
         let endpoint = runtime.endpoint();
-        // SAFETY: the home starts as zeros, and lives as long as the runtime that we keep.
-        let inbox = |shape| unsafe { Reader::new(endpoint.home(), shape) };
+        // SAFETY: the bootstrap segment starts as zeros, and lives as long as the runtime that we keep.
+        let inbox = |shape| unsafe { Reader::new(endpoint.bootstrap(), shape) };
         let rings = Rings::default();
         if runtime.checker().is_some() {
             // A receive straight from a ring would pass the checker by.
@@ -87,9 +95,10 @@ impl Post {
             rings,
             peers: PeerTable::default(),
             matchers: Default::default(),
-            backlogged: Chores::default(),
-            fetches: Chores::default(),
-            spares: Spares::default(),
+            backlogged: WorkList::default(),
+            fetches: WorkList::default(),
+            pool: TransferPool::default(),
+            departures: Departures::new(),
             stored: AtomicUsize::new(0),
             budget: endpoint.job().settings.unexpected_budget.0,
             runtime,
@@ -114,11 +123,15 @@ impl Post {
     /// Handles what has arrived and sends what was waiting. Says whether anything happened.
     #[inline]
     pub fn poll(&self) -> bool {
+        if let Err(error) = self.endpoint().check_health() {
+            // For callers that only ever test their requests.
+            self.fail_all(&error);
+        }
         let mut active = false;
-        for inbox in self.inboxes.iter().filter(|inbox| inbox.has_news()) {
+        for inbox in self.inboxes.iter().filter(|inbox| inbox.has_record()) {
             active |= self.read_inbox(inbox);
         }
-        for ring in self.rings.with_news() {
+        for ring in self.rings.with_records() {
             active |= self.read_ring(ring);
         }
         active
@@ -143,12 +156,12 @@ impl Post {
         let marks = self.inboxes.each_ref().map(|inbox| (inbox, inbox.mark()));
         move || {
             marks.iter().all(|(inbox, mark)| inbox.has_passed(*mark))
-                && self.rings.with_news().next().is_none()
+                && self.rings.with_records().next().is_none()
         }
     }
 
     /// Offers no more rings.
-    pub fn wind_down(&self) {
+    pub fn stop_offering_rings(&self) {
         self.rings.close();
     }
 
@@ -164,8 +177,11 @@ impl Post {
 
     /// Wakes this rank's other threads, for something that finished outside the hook.
     pub fn wake(&self) {
-        // Ringing one's own bell involves no connection that could fail.
-        let _ = self.endpoint().ring(self.rank());
+        self.ring(self.rank());
+    }
+
+    fn ring(&self, peer: Rank) {
+        self.endpoint().ring(peer).unwrap_or_else(|error| self.endpoint().fail_waits(error));
     }
 
     #[inline]
@@ -173,6 +189,7 @@ impl Post {
         self.peers.get_or_insert(peer, || Peer {
             outgoing: BiasedLock::new(Outgoing::new(self.endpoint(), peer)),
             incoming: Lock::default(),
+            inquiry: Lock::default(),
             records_by_inbox: AtomicU32::new(0),
             ring: OnceLock::new(),
         })
@@ -180,7 +197,7 @@ impl Post {
 
     /// Tells the checker, if there is one, that the application has met this message.
     #[inline]
-    fn note_match(&self, Origin { from, id }: Origin, sender_waits: bool) {
+    fn note_match(&self, Origin { from, id, .. }: Origin, sender_waits: bool) {
         if let Some(checker) = self.runtime.checker() {
             checker.matched(from, id);
             if sender_waits {
@@ -197,7 +214,7 @@ impl Post {
     #[inline(never)]
     fn read_inbox(&self, inbox: &Reader) -> bool {
         let read = inbox.read(|header, payload| {
-            let from = header.from as Rank;
+            let from = header.from();
             if from < self.endpoint().job().size {
                 self.handle(from, header, payload);
                 // Relaxed: the inbox's lock orders the counts of one peer.
@@ -207,7 +224,7 @@ impl Post {
                 if earlier == BUSY
                     && let Some(ring) = self.rings.add(self.endpoint(), from)
                 {
-                    self.note(from, Kind::OfferRing, 0, &[bytes_of(ring)]);
+                    self.send_control(from, Kind::OfferRing, 0, &[bytes_of(ring)]);
                 }
             }
             self.is_congested()
@@ -221,33 +238,36 @@ impl Post {
             self.handle(ring.peer, header, payload);
             self.is_congested()
         });
-        self.tell_of_room(ring, &read);
+        self.wake_writer(ring, &read);
         !read.is_empty()
     }
 
     /// Wakes a ring's writer twice a lap. One that sleeps for want of room is over half a lap ahead.
     #[inline]
-    fn tell_of_room(&self, ring: &Ring, read: &Range<u64>) {
+    fn wake_writer(&self, ring: &Ring, read: &Range<u64>) {
         if crosses(read, Shape::RING.capacity / 2) {
-            // If the bell fails, the endpoint knows of the lost connection.
-            let _ = self.endpoint().ring(ring.peer);
+            self.ring(ring.peer);
         }
     }
 
-    /// Acts on one record. One that is malformed is dropped.
+    /// Acts on one record.
     #[inline]
-    fn handle(&self, from: Rank, &Header { key, id, kind, .. }: &Header, payload: &[u8]) {
-        let origin = Origin { from, id };
-        match Kind::from_code(kind) {
-            Some(Kind::Eager) => self.on_whole(origin, key, payload, false),
-            Some(kind) => drop(self.handle_protocol(kind, origin, key, payload)),
-            None => {}
+    fn handle(&self, from: Rank, header: &Header, payload: &[u8]) {
+        let (origin, key) = (Origin { from, id: header.id(), digest: header.digest }, header.key);
+        if header.kind() == Some(Kind::Eager) {
+            self.on_whole(origin, key, payload, false);
+        } else if header
+            .kind()
+            .and_then(|it| self.handle_protocol(it, origin, key, payload))
+            .is_none()
+        {
+            self.endpoint().fail_waits(error!(Intern, "rank {from} sent a malformed record"));
         }
     }
 
     #[inline(never)]
     fn handle_protocol(&self, kind: Kind, origin: Origin, key: Key, mut rest: &[u8]) -> Option<()> {
-        let (Origin { from, id }, payload) = (origin, &mut rest);
+        let (Origin { from, id, .. }, payload) = (origin, &mut rest);
         match kind {
             Kind::Eager | Kind::EagerSynchronous => {
                 self.on_whole(origin, key, payload, kind == Kind::EagerSynchronous);
@@ -255,13 +275,13 @@ impl Post {
             Kind::Announce => self.on_announce(origin, key, take(payload)?, take(payload)),
             Kind::Request => self.on_request(from, id, take::<u64>(payload)? as usize),
             Kind::Data => self.on_data(origin, payload),
-            Kind::Share => self.on_share(from, id, take::<u64>(payload)? as usize, &take(payload)?),
-            Kind::Shared | Kind::NotShared => self.on_share_answered(origin, kind == Kind::Shared),
             Kind::Received => self.on_received(from, id),
             Kind::Recall => self.on_recall(origin, key),
             Kind::Recalled | Kind::NotRecalled => {
                 self.on_recall_answered(from, id, kind == Kind::Recalled);
             }
+            Kind::Query => self.on_query(from, key),
+            Kind::Left | Kind::NotLeft => self.on_query_answered(from, key, kind == Kind::Left),
             Kind::OfferRing => self.on_ring_offered(from, &take(payload)?),
             Kind::MoveToRing => self.peer(from).ring.set(self.rings.open(from)?).ok()?,
         }

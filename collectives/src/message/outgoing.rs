@@ -1,17 +1,20 @@
 //! The sending side: everything that goes to one peer, in order.
+//!
+//! Records that find the peer's channel full wait in a *backlog*, which the progress hook retries.
+//! To *recall* a message is to cancel its send, which only the receiver can confirm.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, OnceLock};
 
 use bytemuck::{Zeroable, bytes_of};
-use farside_core::{Error, Rank, Result, error};
-use farside_rma::raw::{Audience, Descriptor, Domain, Endpoint, Exposure, Piece, Remote};
+use farside_core::{Error, Rank, Result};
+use farside_rma::one_sided::{Audience, Descriptor, Endpoint, Exposure, Remote};
 use smallvec::SmallVec;
 
 use super::transfer::Active;
-use super::wire::{Extent, Kind};
+use super::wire::{Extent, ID_LIMIT, Kind};
 use super::writer::{Record, Writer};
-use super::{Key, Manner, Post, Status, Transfer};
+use super::{Key, Messaging, Status, Transfer};
 use crate::Buffer;
 use crate::task::Advance;
 
@@ -53,7 +56,7 @@ enum Item {
     Envelope(Active, Option<Box<Exposure>>),
     /// A matched send, and the bytes of it that are still to go.
     Stream(Active, std::ops::Range<usize>),
-    Note {
+    Control {
         kind: Kind,
         key: Key,
         id: u64,
@@ -90,16 +93,16 @@ impl Outgoing {
         }
     }
 
-    fn note(&mut self, kind: Kind, key: Key, id: u64, payload: &[&[u8]]) {
+    fn send_control(&mut self, kind: Kind, key: Key, id: u64, payload: &[&[u8]]) {
         let payload = payload.iter().copied().flatten().copied().collect();
-        self.backlog.push_back(Item::Note { kind, key, id, payload });
+        self.backlog.push_back(Item::Control { kind, key, id, payload });
     }
 
     /// Writes as much of the backlog as there is room for, and says whether there was any.
     fn drain(&mut self, endpoint: &Endpoint) -> bool {
         let mut advanced = false;
         while let Some(mut item) = self.backlog.pop_front() {
-            match self.write(endpoint, &mut item) {
+            match endpoint.check_health().and_then(|()| self.write(endpoint, &mut item)) {
                 Ok(Some(kind)) => self.follow_up(item, kind),
                 Ok(None) => {
                     self.backlog.push_front(item);
@@ -108,6 +111,8 @@ impl Outgoing {
                 Err(error) => {
                     item.fail(&error);
                     self.fail_all(&error);
+                    // The peer will never answer what it has not got, so other waits must end too.
+                    endpoint.fail_waits(error);
                 }
             }
             advanced = true;
@@ -121,7 +126,7 @@ impl Outgoing {
         let record = match item {
             Item::Envelope(send, exposure) => {
                 let data = send.buffer();
-                if self.writer.takes_whole(endpoint, data.len())? {
+                let record = if self.writer.takes_whole(endpoint, data.len())? {
                     let kind = if send.synchronous { Kind::EagerSynchronous } else { Kind::Eager };
                     Record::new(kind, send.key, send.serial(), data)
                 } else {
@@ -133,7 +138,8 @@ impl Outgoing {
                         send.serial(),
                         slice(&announcement[..len]),
                     )
-                }
+                };
+                Record { digest: send.digest(), ..record }
             }
             Item::Stream(send, rest) => {
                 // Several pieces fit in the channel, so that the two ranks copy at the same time.
@@ -145,7 +151,9 @@ impl Outgoing {
                 rest.start += if written { len } else { 0 };
                 return Ok(written.then_some(Kind::Data));
             }
-            Item::Note { kind, key, id, payload } => Record::new(*kind, *key, *id, slice(payload)),
+            Item::Control { kind, key, id, payload } => {
+                Record::new(*kind, *key, *id, slice(payload))
+            }
             Item::MoveTo(_) => Record::new(Kind::MoveToRing, Key::zeroed(), 0, Buffer::EMPTY),
         };
         // SAFETY: the payload is an active send's data that fits, or one of our own short arrays.
@@ -163,7 +171,7 @@ impl Outgoing {
             }
             Item::Stream(send, rest) if rest.is_empty() => send.finish(Status::EMPTY),
             Item::Stream(..) => self.backlog.push_front(item),
-            Item::Note { .. } => {}
+            Item::Control { .. } => {}
             Item::MoveTo(ring) => self.writer = Writer::to_ring(*ring),
         }
     }
@@ -175,6 +183,11 @@ impl Outgoing {
         let audience = if near { Audience::Node } else { Audience::Job };
         // SAFETY: the exposure drops before the send finishes, and the receiver only reads.
         unsafe { endpoint.expose(start, data.len(), audience) }.ok().map(Box::new)
+    }
+
+    /// The keys of the sends that wait for a match.
+    pub fn unmatched_keys(&self) -> impl Iterator<Item = Key> {
+        self.unmatched.values().map(|(send, _)| send.key)
     }
 
     /// Removes a send from those that wait, and hides its data again.
@@ -197,8 +210,7 @@ impl Outgoing {
 
 /// Writes the payload of an envelope, and returns its length.
 fn announce(send: &Transfer, exposure: Option<&Exposure>, payload: &mut [u8]) -> usize {
-    let sender_waits = (send.manner == Manner::Waiting).into();
-    let extent = Extent { len: send.buffer().len() as u64, sender_waits };
+    let extent = Extent { len: send.buffer().len() as u64 };
     let descriptor = exposure.map_or(&[][..], |exposure| bytes_of(exposure.descriptor()));
     let (front, back) = payload.split_at_mut(size_of::<Extent>());
     front.copy_from_slice(bytes_of(&extent));
@@ -206,21 +218,26 @@ fn announce(send: &Transfer, exposure: Option<&Exposure>, payload: &mut [u8]) ->
     front.len() + descriptor.len()
 }
 
-impl Post {
+impl Messaging {
     /// Sends a short message if that can be done at once.
     ///
     /// # Safety
     /// The data is readable.
     #[inline(always)]
-    pub unsafe fn try_send(&self, to: Rank, key: Key, data: Buffer) -> Option<Sent> {
+    pub unsafe fn try_send(&self, to: Rank, key: Key, digest: u32, data: Buffer) -> Option<Sent> {
         let endpoint = self.endpoint();
         let outgoing = &mut *self.peer(to).outgoing.lock();
         let record = Record::new(Kind::Eager, key, self.number_next(outgoing), data);
-        // A failure repeats itself on the general path, which reports it.
+        let record = Record { digest, ..record };
+        // The general path then fails the send, and does not write it a second time.
+        let fail = |error| {
+            endpoint.fail_waits(error);
+            false
+        };
         let sent = outgoing.backlog.is_empty()
-            && outgoing.writer.takes_whole(endpoint, record.len).unwrap_or(false)
+            && outgoing.writer.takes_whole(endpoint, record.len).unwrap_or_else(fail)
             // SAFETY: the caller vouches for the data, which fits.
-            && unsafe { outgoing.writer.write(endpoint, record) }.unwrap_or(false);
+            && unsafe { outgoing.writer.write(endpoint, record) }.unwrap_or_else(fail);
         sent.then_some(Sent { to, key, id: record.id })
     }
 
@@ -239,7 +256,7 @@ impl Post {
     #[inline]
     fn number_next(&self, outgoing: &mut Outgoing) -> u64 {
         let id = outgoing.next_id;
-        outgoing.next_id += 1;
+        outgoing.next_id = (id + 1) % ID_LIMIT;
         if let Some(checker) = self.runtime.checker() {
             checker.sending(outgoing.peer, id);
         }
@@ -250,13 +267,18 @@ impl Post {
     pub fn recall(&self, Sent { to, key, id }: Sent, answer: Arc<OnceLock<Status>>) {
         self.with_outgoing(to, |outgoing| {
             outgoing.recalls.insert(id, answer);
-            outgoing.note(Kind::Recall, key, id, &[]);
+            outgoing.send_control(Kind::Recall, key, id, &[]);
         });
     }
 
     /// Sends a record about message `id`.
-    pub(super) fn note(&self, to: Rank, kind: Kind, id: u64, payload: &[&[u8]]) {
-        self.with_outgoing(to, |outgoing| outgoing.note(kind, Key::zeroed(), id, payload));
+    pub(super) fn send_control(&self, to: Rank, kind: Kind, id: u64, payload: &[&[u8]]) {
+        self.with_outgoing(to, |outgoing| outgoing.send_control(kind, Key::zeroed(), id, payload));
+    }
+
+    /// Sends a record that holds only a key.
+    pub(super) fn send_key(&self, to: Rank, kind: Kind, key: Key) {
+        self.with_outgoing(to, |outgoing| outgoing.send_control(kind, key, 0, &[]));
     }
 
     pub(super) fn on_received(&self, from: Rank, id: u64) {
@@ -271,27 +293,6 @@ impl Post {
                 let len = len.min(send.buffer().len());
                 outgoing.backlog.push_back(Item::Stream(send, 0..len));
             }
-        });
-    }
-
-    pub(super) fn on_share(&self, from: Rank, id: u64, skip: usize, room: &Descriptor) {
-        let endpoint = self.endpoint();
-        self.with_outgoing(from, |outgoing| {
-            let data = outgoing.unmatched.get(&id).map(|(send, _)| send.buffer());
-            let data = data.filter(|data| skip.saturating_add(room.size()) <= data.len());
-            let written =
-                data.and_then(Buffer::contiguous).ok_or_else(|| gone(id)).and_then(|start| {
-                    let piece = Piece { start: start.wrapping_add(skip), len: room.size() };
-                    let room = endpoint.open(from, room, Domain::Cpu)?;
-                    // SAFETY: the piece is part of an active send's data, which the lock keeps active.
-                    // The receiver exposes the room until it has our answer.
-                    endpoint.completing(|done| unsafe {
-                        endpoint.put(&room, 0, &[piece], Some(done))
-                    })?;
-                    endpoint.flush(from)
-                });
-            let answer = if written.is_ok() { Kind::Shared } else { Kind::NotShared };
-            outgoing.note(answer, Key::zeroed(), id, &[]);
         });
     }
 
@@ -336,8 +337,4 @@ impl Post {
             self.wake();
         }
     }
-}
-
-fn gone(id: u64) -> Error {
-    error!(Intern, "message {id} is no longer being sent")
 }

@@ -1,4 +1,6 @@
-//! The owner's end of a channel.
+//! The receiving end of a channel, a circular buffer of records that [`wire`] lays out.
+//!
+//! A *position* counts bytes since the channel was empty, and a *lap* is one pass round the buffer.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -30,13 +32,13 @@ impl Reader {
 
     /// Whether a record has landed.
     #[inline]
-    pub fn has_news(&self) -> bool {
+    pub fn has_record(&self) -> bool {
         self.has_record_at(self.position())
     }
 
     /// Whether every record that had a place when `mark` was taken has been handled.
     pub fn has_passed(&self, mark: u64) -> bool {
-        self.position() >= mark && !self.has_news()
+        self.position() >= mark && !self.has_record()
     }
 
     /// How far the writers of a shared channel have got.
@@ -61,18 +63,18 @@ impl Reader {
         first..position
     }
 
-    /// Looks for the next record up to `looks` times, and offers it to `accept`. That declines it
+    /// Looks for the next record up to `polls` times, and offers it to `accept`. That declines it
     /// with `None`, or else answers as in [`Self::read`]. No other record is handled meanwhile.
     #[inline(always)]
     pub fn read_one(
         &self,
-        looks: u32,
+        polls: u32,
         accept: impl FnOnce(&Header, &[u8]) -> Option<bool>,
     ) -> Option<Range<u64>> {
         let _reading = self.reading.try_lock()?;
         let position = self.position();
         // No pause instruction: one takes a good part of the time that a record needs to arrive.
-        (0..looks).find(|_| self.has_record_at(position))?;
+        (0..polls).find(|_| self.has_record_at(position))?;
         // SAFETY: the record has landed, and we hold the lock.
         let (header, payload) = unsafe { self.record_at(position) };
         let congested = accept(&header, payload)?;
@@ -88,7 +90,7 @@ impl Reader {
         unsafe {
             let record = self.memory.add(self.shape.offset_of(position));
             let header = record.add(STAMP_LEN).cast::<Header>().read();
-            let len = usize::from(header.len).min(self.shape.max_payload);
+            let len = header.len().min(self.shape.max_payload);
             (header, std::slice::from_raw_parts(record.add(wire::payload_offset(len)), len))
         }
     }
@@ -98,7 +100,7 @@ impl Reader {
     fn consume(&self, position: u64, payload: usize, congested: bool) -> u64 {
         let (offset, len) = (self.shape.offset_of(position), wire::record_len(payload));
         if len > CELL {
-            self.spoil_false_stamps(offset + CELL..offset + len);
+            self.clear_false_stamps(offset + CELL..offset + len);
         }
         let next = position + len as u64;
         // Relaxed: only a hint outside the lock.
@@ -112,7 +114,7 @@ impl Reader {
     /// On a later lap a record may start in any of these cells, and until it lands the old payload
     /// must not pass for its stamp. Storing only where need be leaves the lines shared.
     #[inline]
-    fn spoil_false_stamps(&self, cells: Range<usize>) {
+    fn clear_false_stamps(&self, cells: Range<usize>) {
         for word in cells.step_by(CELL).map(|offset| self.word(offset)) {
             // Relaxed: the cells are ours until the head's release.
             if wire::could_be_stamp(word.load(Ordering::Relaxed)) {
@@ -154,11 +156,10 @@ mod tests {
         let store = |offset, word| reader.word(offset).store(word, Ordering::Relaxed);
         let write_and_read = |cell: usize, len: u16| {
             let position = (cell * CELL) as u64;
-            let (offset, header) = (SHAPE.offset_of(position), bytemuck::Zeroable::zeroed());
+            let (offset, key) = (SHAPE.offset_of(position), bytemuck::Zeroable::zeroed());
+            let header = Header::new(wire::Kind::Eager, key, 0, 0, 0, len.into());
             // SAFETY: the header lies inside the channel.
-            unsafe {
-                memory.add(offset + STAMP_LEN).cast::<Header>().write(Header { len, ..header })
-            };
+            unsafe { memory.add(offset + STAMP_LEN).cast::<Header>().write(header) };
             store(offset, wire::stamp(position));
             let read = reader.read(|_, _| false);
             assert_eq!(read, position..position + wire::record_len(len.into()) as u64);
@@ -167,6 +168,6 @@ mod tests {
         store(SHAPE.offset_of(CELL as u64), wire::stamp(5 * CELL as u64));
         write_and_read(0, CELL as u16);
         (2..5).for_each(|cell| write_and_read(cell, 0));
-        assert!(!reader.has_news());
+        assert!(!reader.has_record());
     }
 }

@@ -1,10 +1,13 @@
 //! The private rings that this rank gives to its busiest senders.
+//!
+//! A *ring* is a channel with one writer, which needs no atomics. Other senders share an *inbox*.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use farside_core::Rank;
-use farside_rma::raw::{Audience, Block, Descriptor, Endpoint, Exposure};
+use farside_rma::Block;
+use farside_rma::one_sided::{Audience, Descriptor, Endpoint, Exposure};
 
 use super::reader::Reader;
 use super::wire::Shape;
@@ -12,13 +15,13 @@ use super::wire::Shape;
 /// Every poll looks at every ring, so there is a limit. Other senders stay with the inbox.
 const MOST_RINGS: usize = 32;
 /// About a microsecond: a round trip to a neighbour that has a core of its own.
-const EAGER_LOOKS: u32 = 1500;
+const EAGER_POLLS: u32 = 1500;
 
 pub(super) struct Ring {
     pub reader: Reader,
     pub peer: Rank,
     /// How often a receive looks for the peer's next record before it queues up.
-    pub looks: u32,
+    pub polls: u32,
     /// Whether all that the peer sent through the inbox has been handled.
     open: AtomicBool,
     // The exposure drops before the memory.
@@ -47,14 +50,14 @@ impl Rings {
         let memory = endpoint.allocate_zeroed(len).ok()?;
         let near = endpoint.job().is_neighbour(peer);
         let audience = if near { Audience::Node } else { Audience::Job };
-        let looks = if near && !endpoint.is_crowded() { EAGER_LOOKS } else { 1 };
+        let polls = if near && !endpoint.is_oversubscribed() { EAGER_POLLS } else { 1 };
         // SAFETY: the memory is an empty channel, and the ring keeps it for longer than either user.
         let (exposure, reader) = unsafe {
             let exposure = endpoint.expose(memory.start(), len, audience).ok()?;
             (exposure, Reader::new(memory.start(), Shape::RING))
         };
         let ring =
-            Ring { reader, peer, looks, open: AtomicBool::new(false), exposure, _memory: memory };
+            Ring { reader, peer, polls, open: AtomicBool::new(false), exposure, _memory: memory };
         let slot = self.slots.get(self.taken.fetch_add(1, Ordering::Relaxed))?;
         Some(slot.get_or_init(|| Arc::new(ring)).exposure.descriptor())
     }
@@ -74,9 +77,9 @@ impl Rings {
 
     /// The rings in which a record waits.
     #[inline]
-    pub fn with_news(&self) -> impl Iterator<Item = &Arc<Ring>> {
+    pub fn with_records(&self) -> impl Iterator<Item = &Arc<Ring>> {
         // Acquire: see `open`.
-        self.all().filter(|ring| ring.reader.has_news() && ring.open.load(Ordering::Acquire))
+        self.all().filter(|ring| ring.reader.has_record() && ring.open.load(Ordering::Acquire))
     }
 
     #[inline]

@@ -4,37 +4,31 @@ use std::cell::UnsafeCell;
 use std::ops::Deref;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
 use farside_core::{Error, Rank};
 
 use super::biased_lock::BiasedLock;
 use super::{Key, Pattern, Status};
 use crate::Buffer;
-use crate::buffer::Items;
+use crate::buffer::OwnedBuffer;
 
-/// What a sender does until its send is complete.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Manner {
-    /// It waits for nothing else, so it can share the work of a long copy.
-    Waiting,
-    /// It has other things to do.
-    Detached,
-}
-
-/// One send or receive. Its starter watches it, and hands the [`super::Post`] one [`Active`] for it.
+/// One send or receive. Its starter watches it, and hands the [`super::Messaging`] one [`Active`] for it.
 pub(crate) struct Transfer {
-    items: Items,
+    items: OwnedBuffer,
     /// The envelope of a send, or the pattern of a receive.
-    pub(super) key: Key,
+    pub key: Key,
     /// The job rank that a send goes to.
     pub(super) to: Option<Rank>,
-    pub(super) manner: Manner,
+    /// The job rank that a collective's receive expects its message from, even if it takes any.
+    pub(super) expected_sender: u32,
     /// Whether a send must wait for its match.
     pub(super) synchronous: bool,
     /// A send's number among those to its peer, or a receive's among those that were posted. It is
     /// set before the call that starts the transfer returns, unless a receive is matched at once.
     serial: AtomicU64,
+    /// The digest in the message's header. Relaxed: a receive's is published by `done`.
+    digest: AtomicU32,
     /// The memory behind `items`, if the data was copied.
     _copy: Vec<u8>,
     status: UnsafeCell<Status>,
@@ -48,12 +42,13 @@ impl Transfer {
     #[inline]
     pub fn receive(room: Buffer, pattern: Key) -> Self {
         Self {
-            items: Items::new(room),
+            items: OwnedBuffer::new(room),
             key: pattern,
             to: None,
-            manner: Manner::Detached,
+            expected_sender: 0,
             synchronous: false,
             serial: AtomicU64::new(u64::MAX),
+            digest: AtomicU32::new(0),
             _copy: Vec::new(),
             status: UnsafeCell::new(Status::EMPTY),
             done: AtomicBool::new(false),
@@ -61,8 +56,8 @@ impl Transfer {
     }
 
     #[inline]
-    pub fn send(data: Buffer, to: Rank, key: Key, manner: Manner) -> Self {
-        Self { to: Some(to), manner, ..Self::receive(data, key) }
+    pub fn send(data: Buffer, to: Rank, key: Key) -> Self {
+        Self { to: Some(to), ..Self::receive(data, key) }
     }
 
     /// A transfer that had nothing to do.
@@ -76,6 +71,16 @@ impl Transfer {
         Self { synchronous, ..self }
     }
 
+    #[inline]
+    pub fn with_digest(self, digest: u32) -> Self {
+        Self { digest: digest.into(), ..self }
+    }
+
+    #[inline]
+    pub fn expecting(self, sender: Rank) -> Self {
+        Self { expected_sender: sender as u32, ..self }
+    }
+
     /// The same send, from a copy of its data.
     ///
     /// # Safety
@@ -85,8 +90,8 @@ impl Transfer {
         let mut copy = Vec::with_capacity(len);
         // SAFETY: the caller vouches for the data, and the copy has room for it.
         unsafe { self.buffer().pack(0, copy.as_mut_ptr(), len) };
-        let items = Items::new(Buffer::bytes(copy.as_mut_ptr(), len));
-        Self { items, manner: Manner::Detached, _copy: copy, ..self }
+        let items = OwnedBuffer::new(Buffer::bytes(copy.as_mut_ptr(), len));
+        Self { items, _copy: copy, ..self }
     }
 
     /// # Safety
@@ -136,10 +141,14 @@ impl Transfer {
         self.status()?.error.clone()
     }
 
-    /// Whether it is a receive that has ended without filling its buffer.
     #[inline]
-    pub fn fell_short(&self) -> bool {
-        self.to.is_none() && self.status().is_some_and(|it| it.bytes < self.buffer().len())
+    pub fn digest(&self) -> u32 {
+        self.digest.load(Ordering::Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn set_digest(&self, digest: u32) {
+        self.digest.store(digest, Ordering::Relaxed);
     }
 
     #[inline]
@@ -157,16 +166,16 @@ impl Transfer {
 
 /// The memory of finished receives. They come in bursts, which the C allocator serves slowly.
 #[derive(Default)]
-pub(crate) struct Spares(BiasedLock<Vec<Arc<Transfer>>>);
+pub(crate) struct TransferPool(BiasedLock<Vec<Arc<Transfer>>>);
 
-impl Spares {
+impl TransferPool {
     const MOST: usize = 256;
 
     /// As `Arc::new`.
     #[inline]
-    pub fn house(&self, transfer: Transfer) -> Arc<Transfer> {
+    pub fn allocate(&self, transfer: Transfer) -> Arc<Transfer> {
         // The thread that finished a transfer may not have let go of it yet.
-        if let Some(mut spare) = self.0.try_lock().and_then(|mut spares| spares.pop())
+        if let Some(mut spare) = self.0.try_lock().and_then(|mut pool| pool.pop())
             && let Some(room) = Arc::get_mut(&mut spare)
         {
             *room = transfer;
@@ -177,16 +186,16 @@ impl Spares {
 
     /// Keeps the memory, unless that would keep an intricate datatype alive too.
     #[inline]
-    pub fn keep(&self, finished: Arc<Transfer>) {
+    pub fn recycle(&self, finished: Arc<Transfer>) {
         if finished.buffer().contiguous().is_some()
-            && let Some(mut spares) = self.0.try_lock().filter(|spares| spares.len() < Self::MOST)
+            && let Some(mut pool) = self.0.try_lock().filter(|pool| pool.len() < Self::MOST)
         {
-            spares.push(finished);
+            pool.push(finished);
         }
     }
 }
 
-/// The right to use a transfer's buffer, and the duty to finish it.
+/// The right to use a transfer's buffer, until [`Self::finish`] gives it up.
 pub(crate) struct Active {
     transfer: NonNull<Transfer>,
     _owner: Option<Arc<Transfer>>,

@@ -13,6 +13,7 @@
 //! is an empty channel.
 
 use bytemuck::{Pod, Zeroable};
+use farside_core::Rank;
 
 use super::Key;
 
@@ -83,7 +84,7 @@ pub(super) const fn record_len(payload: usize) -> usize {
 
 /// What a record is. `id` is the sender's number for the message that it is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u16)]
+#[repr(u8)]
 pub(super) enum Kind {
     /// A whole message.
     Eager,
@@ -95,13 +96,6 @@ pub(super) enum Kind {
     Request,
     /// The next bytes of a message.
     Data,
-    /// To the sender: write the end of the message yourself. The payload is a `u64` that says from
-    /// which byte on, then the descriptor of where to.
-    Share,
-    /// The sender has written its share.
-    Shared,
-    /// The sender could not write its share.
-    NotShared,
     /// To the sender: the data is no longer needed.
     Received,
     /// Forget the message unless it has been matched.
@@ -114,31 +108,64 @@ pub(super) enum Kind {
     OfferRing,
     /// The sender's next record is in that ring.
     MoveToRing,
+    /// Has your program ended without the operation that the key names?
+    Query,
+    /// The answer yes, with the same key.
+    Left,
+    /// The answer no.
+    NotLeft,
 }
 
-impl Kind {
-    #[inline]
-    pub fn from_code(code: u16) -> Option<Self> {
-        use Kind::*;
-        #[rustfmt::skip]
-        const ALL: [Kind; 14] = [
-            Eager, EagerSynchronous, Announce, Request, Data, Share, Shared, NotShared, Received,
-            Recall, Recalled, NotRecalled, OfferRing, MoveToRing,
-        ];
-        ALL.get(usize::from(code)).copied()
-    }
-}
+/// Message numbers wrap at this.
+pub(super) const ID_LIMIT: u64 = 1 << 48;
 
+/// It is packed so that a stamp, a header and 24 bytes fit in one cell.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Header {
     pub key: Key,
-    pub id: u64,
-    /// The writer's job rank.
-    pub from: u32,
+    /// 48 bits and 16.
+    id_and_len: u64,
+    /// 24 bits and 8.
+    from_and_kind: u32,
+    /// What a collective's message says of its sender's arguments. It plays no part in matching.
+    pub digest: u32,
+}
+
+impl Header {
+    #[inline]
+    pub fn new(kind: Kind, key: Key, digest: u32, from: Rank, id: u64, len: usize) -> Self {
+        let from_and_kind = (from as u32) << 8 | kind as u32;
+        Self { key, id_and_len: id << 16 | len as u64, from_and_kind, digest }
+    }
+
+    #[inline]
+    pub fn id(&self) -> u64 {
+        self.id_and_len >> 16
+    }
+
     /// The length of the payload.
-    pub len: u16,
-    pub kind: u16,
+    #[inline]
+    pub fn len(&self) -> usize {
+        usize::from(self.id_and_len as u16)
+    }
+
+    /// The writer's job rank.
+    #[inline]
+    pub fn from(&self) -> Rank {
+        (self.from_and_kind >> 8) as Rank
+    }
+
+    #[inline]
+    pub fn kind(&self) -> Option<Kind> {
+        use Kind::*;
+        #[rustfmt::skip]
+        const ALL: [Kind; 14] = [
+            Eager, EagerSynchronous, Announce, Request, Data, Received,
+            Recall, Recalled, NotRecalled, OfferRing, MoveToRing, Query, Left, NotLeft,
+        ];
+        ALL.get(usize::from(self.from_and_kind as u8)).copied()
+    }
 }
 
 /// What an envelope says of its data.
@@ -146,6 +173,4 @@ pub(super) struct Header {
 #[repr(C)]
 pub(super) struct Extent {
     pub len: u64,
-    /// Not 0 if the sender will answer a [`Kind::Share`] at once.
-    pub sender_waits: u64,
 }

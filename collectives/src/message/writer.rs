@@ -1,10 +1,11 @@
-//! A peer's end of a channel.
+//! The sending end of a channel, a circular buffer in the peer's memory that [`wire`] lays out.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytemuck::bytes_of;
 use farside_core::{Rank, Result};
-use farside_rma::raw::{Atomic, Endpoint, Piece, Remote, Signal, SignalOp};
+use farside_rma::one_sided::{Atomic, Endpoint, Remote, Signal};
+use farside_rma::{Piece, SignalOp};
 
 use super::Key;
 use super::wire::{self, CELL, Header, Kind, STAMP_LEN, Shape};
@@ -16,6 +17,7 @@ pub(super) struct Record<'a> {
     pub kind: Kind,
     pub key: Key,
     pub id: u64,
+    pub digest: u32,
     /// The payload is `len` bytes of this, from its byte `skip` on.
     pub data: Buffer<'a>,
     pub skip: usize,
@@ -25,7 +27,7 @@ pub(super) struct Record<'a> {
 impl<'a> Record<'a> {
     #[inline]
     pub fn new(kind: Kind, key: Key, id: u64, data: Buffer<'a>) -> Self {
-        Self { kind, key, id, data, skip: 0, len: data.len() }
+        Self { kind, key, id, digest: 0, data, skip: 0, len: data.len() }
     }
 }
 
@@ -80,12 +82,11 @@ impl Writer {
     /// The payload is readable, and no longer than [`Self::max_payload`].
     #[inline(always)]
     pub unsafe fn write(&mut self, endpoint: &Endpoint, record: Record) -> Result<bool> {
-        let Record { kind, key, id, data, skip, len } = record;
+        let Record { kind, key, id, digest, data, skip, len } = record;
         let Some(position) = self.reserve(endpoint, wire::record_len(len) as u64)? else {
             return Ok(false);
         };
-        let from = endpoint.job().rank as u32;
-        let header = Header { key, id, from, len: len as u16, kind: kind as u16 };
+        let header = Header::new(kind, key, digest, endpoint.job().rank, id, len);
         let Some(memory) = self.remote(endpoint)?.mapped() else {
             // SAFETY: passed on from the caller.
             return unsafe { self.put(endpoint, position, &header, record) }.map(|()| true);
@@ -127,7 +128,7 @@ impl Writer {
         let stamp = Signal { at, offset, op: SignalOp::Set, value, ring: true };
         // SAFETY: the pieces outlive `completing`, and channels stay exposed until all have finished.
         endpoint.completing(|done| unsafe {
-            endpoint.put_signal(at, offset + STAMP_LEN, &pieces, stamp, Some(done))
+            endpoint.at(at).put_signal(offset + STAMP_LEN, &pieces, stamp, Some(done))
         })
     }
 
@@ -148,9 +149,9 @@ impl Writer {
     /// has its bytes admitted, which it can undo, and takes a place only if they fit.
     #[inline(never)]
     fn reserve_in_inbox(&mut self, endpoint: &Endpoint, len: u64) -> Result<Option<u64>> {
-        let (home, start) = (endpoint.home_of(self.peer)?, self.shape.start);
-        // SAFETY: a home is exposed for as long as the job runs.
-        let fetch = |word: usize, atomic| unsafe { endpoint.fetch(home, start + word, atomic) };
+        let (inbox, start) = (endpoint.bootstrap_of(self.peer)?, self.shape.start);
+        // SAFETY: a bootstrap segment is exposed for as long as the job runs.
+        let fetch = |word: usize, atomic| unsafe { endpoint.at(inbox).fetch(start + word, atomic) };
         // Writers that all kept asking would keep the count too high for any of them.
         if self.refused && !self.reaches(endpoint, fetch(wire::ADMITTED, Atomic::READ)? + len)? {
             return Ok(None);
@@ -185,7 +186,7 @@ impl Writer {
             None => {
                 let mut word = [0; 8];
                 // SAFETY: channels stay exposed until all ranks have finished.
-                unsafe { endpoint.read(remote, offset, &mut word) }?;
+                unsafe { endpoint.at(remote).read(offset, &mut word) }?;
                 u64::from_ne_bytes(word)
             }
         };
@@ -195,6 +196,6 @@ impl Writer {
 
     #[inline]
     fn remote<'a>(&'a self, endpoint: &'a Endpoint) -> Result<&'a Remote> {
-        self.ring.as_ref().map_or_else(|| endpoint.home_of(self.peer), Ok)
+        self.ring.as_ref().map_or_else(|| endpoint.bootstrap_of(self.peer), Ok)
     }
 }

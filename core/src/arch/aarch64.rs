@@ -3,35 +3,24 @@
 use std::arch::asm;
 use std::sync::atomic::{Ordering, fence};
 
-use super::DenseLoop;
+use super::{DenseLoop, racy};
 
-/// Copies `N` bytes, a power of two up to 16, with one load and one store at any alignment.
-#[inline(always)]
-pub(crate) unsafe fn copy_fixed<const N: usize>(to: *mut u8, from: *const u8) {
-    macro_rules! through {
-        ($class:ident, $load:literal, $store:literal) => {
-            asm!($load, $store, from = in(reg) from, to = in(reg) to, value = out($class) _,
-                 options(nostack, preserves_flags))
-        };
-    }
-    // SAFETY: the instructions touch only the `N` bytes at each pointer, which the caller vouches
-    // for, and need no alignment in normal memory.
-    unsafe {
-        match N {
-            1 => through!(reg, "ldrb {value:w}, [{from}]", "strb {value:w}, [{to}]"),
-            2 => through!(reg, "ldrh {value:w}, [{from}]", "strh {value:w}, [{to}]"),
-            4 => through!(reg, "ldr {value:w}, [{from}]", "str {value:w}, [{to}]"),
-            8 => through!(reg, "ldr {value:x}, [{from}]", "str {value:x}, [{to}]"),
-            16 => through!(vreg, "ldr {value:q}, [{from}]", "str {value:q}, [{to}]"),
-            _ => unreachable!(),
-        }
-    }
+pub(crate) type Vector128 = std::arch::aarch64::uint8x16_t;
+
+racy! {
+    u8: reg, "ldrb {value:w}, [{at}]", "strb {value:w}, [{at}]";
+    u16: reg, "ldrh {value:w}, [{at}]", "strh {value:w}, [{at}]";
+    u32: reg, "ldr {value:w}, [{at}]", "str {value:w}, [{at}]";
+    u64: reg, "ldr {value:x}, [{at}]", "str {value:x}, [{at}]";
+    f32: vreg, "ldr {value:s}, [{at}]", "str {value:s}, [{at}]";
+    f64: vreg, "ldr {value:d}, [{at}]", "str {value:d}, [{at}]";
+    Vector128: vreg, "ldr {value:q}, [{at}]", "str {value:q}, [{at}]";
 }
 
 /// Runs the loop. NEON is part of the baseline, so there is nothing to choose.
 pub(crate) unsafe fn vectorised<L: DenseLoop>(target: *mut u8, operand: *const u8, count: usize) {
     // SAFETY: the caller meets the loop's conditions.
-    unsafe { L::run(target, operand, count) }
+    unsafe { L::run::<Vector128>(target, operand, count) }
 }
 
 /// The bytes of a `long double` that are not padding.
@@ -68,4 +57,16 @@ impl LazyFence {
 #[inline(always)]
 pub(super) fn copies_slowly(_to: *mut u8, _from: *const u8, _len: usize) -> bool {
     false
+}
+
+/// Makes a client request of Valgrind, and returns its answer. Outside Valgrind that is 0.
+#[inline(always)]
+pub(crate) fn valgrind_request(request: &[usize; 6]) -> usize {
+    let mut answer = 0;
+    // SAFETY: the rotations add up to two whole turns, so natively this changes nothing.
+    unsafe {
+        asm!("ror x12, x12, 3", "ror x12, x12, 13", "ror x12, x12, 51", "ror x12, x12, 61",
+             "orr x10, x10, x10", in("x4") request, inout("x3") answer, options(nostack))
+    };
+    answer
 }

@@ -1,18 +1,76 @@
 //! Everything that depends on the processor.
 
 use std::ffi::c_void;
+use std::sync::atomic::fence;
 
+mod acquire;
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 mod native;
 
+pub use acquire::acquiring;
 pub use native::{LONG_DOUBLE_BYTES, LazyFence, thread_token};
-pub(crate) use native::{copy_fixed, vectorised};
+pub(crate) use native::{Vector128, valgrind_request, vectorised};
+
+/// A register's worth of memory that another process, thread or NIC may be writing at the same time.
+///
+/// Both accesses are assembly, so a race yields stale or mixed bytes rather than undefined
+/// behaviour. They work at any alignment, and order nothing.
+pub(crate) trait Racy: Copy {
+    unsafe fn load(from: *const u8) -> Self;
+    unsafe fn store(self, to: *mut u8);
+}
+
+/// Implements [`Racy`] for each type, from its class of register and its two instructions.
+macro_rules! racy {
+    ($($(#[$attribute:meta])* $type:ty: $class:ident, $load:literal, $store:literal;)*) => {$(
+        impl super::Racy for $type {
+            $(#[$attribute])*
+            #[inline]
+            unsafe fn load(from: *const u8) -> Self {
+                let value;
+                // SAFETY: it reads only the value's bytes, which the caller vouches for.
+                unsafe {
+                    asm!($load, at = in(reg) from, value = lateout($class) value,
+                         options(nostack, preserves_flags, readonly))
+                };
+                value
+            }
+
+            $(#[$attribute])*
+            #[inline]
+            unsafe fn store(self, to: *mut u8) {
+                // SAFETY: it writes only the value's bytes, which the caller vouches for.
+                unsafe {
+                    asm!($store, at = in(reg) to, value = in($class) self,
+                         options(nostack, preserves_flags))
+                };
+            }
+        }
+    )*};
+}
+use racy;
 
 /// A loop over two arrays that is worth compiling once for each width of SIMD register.
 pub(crate) trait DenseLoop {
     /// Must be `#[inline(always)]`, to take on the instruction set of its caller.
-    unsafe fn run(target: *mut u8, operand: *const u8, count: usize);
+    unsafe fn run<Vector: Racy>(target: *mut u8, operand: *const u8, count: usize);
+}
+
+/// Copies `N` bytes, a power of two up to 16, with one load and one store.
+#[inline(always)]
+pub(crate) unsafe fn copy_fixed<const N: usize>(to: *mut u8, from: *const u8) {
+    // SAFETY: each arm moves `N` bytes, which the caller vouches for.
+    unsafe {
+        match N {
+            1 => u8::load(from).store(to),
+            2 => u16::load(from).store(to),
+            4 => u32::load(from).store(to),
+            8 => u64::load(from).store(to),
+            16 => Vector128::load(from).store(to),
+            _ => unreachable!(),
+        }
+    }
 }
 
 /// Copies `len` bytes that another process, thread or NIC may be writing at the same time.
@@ -30,44 +88,47 @@ pub unsafe fn copy_racy(to: *mut u8, from: *const u8, len: usize) {
     unsafe {
         // The commonest length skips the jump table.
         if len == 8 {
-            return copy_fixed::<8>(to, from);
+            return u64::load(from).store(to);
         }
+        std::hint::cold_path();
         match len {
             0 => {}
-            1 => copy_fixed::<1>(to, from),
-            2 => copy_fixed::<2>(to, from),
-            4 => copy_fixed::<4>(to, from),
-            16 => copy_fixed::<16>(to, from),
+            1 => u8::load(from).store(to),
+            2 => u16::load(from).store(to),
+            3 => copy_ends::<u16>(to, from, len),
+            4 => u32::load(from).store(to),
+            5..8 => copy_ends::<u32>(to, from, len),
+            8..=16 => copy_ends::<u64>(to, from, len),
+            17..=32 => copy_ends::<Vector128>(to, from, len),
             _ => copy_any(to, from, len),
         }
     }
 }
 
-/// [`copy_racy`] for lengths that vary and are mostly short, between ranges that do not overlap.
+/// [`copy_racy`] out of memory that other ranks write, which the caller's later loads and stores
+/// cannot overtake.
 ///
 /// # Safety
 ///
 /// As for [`copy_racy`].
 #[inline(always)]
-pub unsafe fn copy_short(to: *mut u8, from: *const u8, len: usize) {
-    // SAFETY: each move lies within the `len` bytes, which the caller vouches for.
-    unsafe {
-        match len {
-            4..8 => copy_ends::<4>(to, from, len),
-            8..16 => copy_ends::<8>(to, from, len),
-            16..=32 => copy_ends::<16>(to, from, len),
-            _ => copy_any(to, from, len),
-        }
-    }
+pub unsafe fn copy_acquire(to: *mut u8, from: *const u8, len: usize) {
+    acquiring(
+        #[inline(always)]
+        // SAFETY: passed on from the caller.
+        || unsafe { copy_racy(to, from, len) },
+    )
 }
 
-/// Copies from `N` to twice as many bytes with two moves that overlap: far faster than a call.
+/// Copies from one to two `T`s' worth of bytes with two moves that overlap: far faster than a call.
 #[inline(always)]
-pub(crate) unsafe fn copy_ends<const N: usize>(to: *mut u8, from: *const u8, len: usize) {
+pub(crate) unsafe fn copy_ends<T: Racy>(to: *mut u8, from: *const u8, len: usize) {
+    let last = len - size_of::<T>();
     // SAFETY: both moves lie within the `len` bytes, which the caller vouches for.
     unsafe {
-        copy_fixed::<N>(to, from);
-        copy_fixed::<N>(to.add(len - N), from.add(len - N));
+        let (head, tail) = (T::load(from), T::load(from.add(last)));
+        head.store(to);
+        tail.store(to.add(last));
     }
 }
 

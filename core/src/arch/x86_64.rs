@@ -1,31 +1,23 @@
 //! x86-64.
 
 use std::arch::asm;
+use std::arch::x86_64::{__m128i, __m256i};
 use std::sync::atomic::{AtomicBool, Ordering, compiler_fence, fence};
 
-use super::DenseLoop;
+use super::{DenseLoop, racy};
 
-/// Copies `N` bytes, a power of two up to 16, with one load and one store at any alignment.
-#[inline(always)]
-pub(crate) unsafe fn copy_fixed<const N: usize>(to: *mut u8, from: *const u8) {
-    macro_rules! through {
-        ($class:ident, $load:literal, $store:literal) => {
-            asm!($load, $store, from = in(reg) from, to = in(reg) to, value = out($class) _,
-                 options(nostack, preserves_flags))
-        };
-    }
-    // SAFETY: the instructions touch only the `N` bytes at each pointer, which the caller vouches
-    // for, and need no alignment.
-    unsafe {
-        match N {
-            1 => through!(reg, "movzx {value:e}, byte ptr [{from}]", "mov [{to}], {value:l}"),
-            2 => through!(reg, "movzx {value:e}, word ptr [{from}]", "mov [{to}], {value:x}"),
-            4 => through!(reg, "mov {value:e}, [{from}]", "mov [{to}], {value:e}"),
-            8 => through!(reg, "mov {value}, [{from}]", "mov [{to}], {value}"),
-            16 => through!(xmm_reg, "movups {value}, [{from}]", "movups [{to}], {value}"),
-            _ => unreachable!(),
-        }
-    }
+pub(crate) type Vector128 = __m128i;
+
+racy! {
+    u8: reg_byte, "mov {value}, [{at}]", "mov [{at}], {value}";
+    u16: reg, "movzx {value:e}, word ptr [{at}]", "mov [{at}], {value:x}";
+    u32: reg, "mov {value:e}, [{at}]", "mov [{at}], {value:e}";
+    u64: reg, "mov {value}, [{at}]", "mov [{at}], {value}";
+    f32: xmm_reg, "movss {value}, [{at}]", "movss [{at}], {value}";
+    f64: xmm_reg, "movsd {value}, [{at}]", "movsd [{at}], {value}";
+    __m128i: xmm_reg, "movups {value}, [{at}]", "movups [{at}], {value}";
+    #[target_feature(enable = "avx2")]
+    __m256i: ymm_reg, "vmovups {value}, [{at}]", "vmovups [{at}], {value}";
 }
 
 /// Whether the C library may copy these ranges far more slowly than others. Before 2.40 glibc uses
@@ -42,14 +34,14 @@ pub(crate) unsafe fn vectorised<L: DenseLoop>(target: *mut u8, operand: *const u
     #[target_feature(enable = "avx2")]
     unsafe fn with_avx2<L: DenseLoop>(target: *mut u8, operand: *const u8, count: usize) {
         // SAFETY: the caller meets the loop's conditions.
-        unsafe { L::run(target, operand, count) }
+        unsafe { L::run::<__m256i>(target, operand, count) }
     }
     // SAFETY: the caller meets the loop's conditions, and AVX2 is used only where it is present.
     unsafe {
         if is_x86_feature_detected!("avx2") {
             with_avx2::<L>(target, operand, count)
         } else {
-            L::run(target, operand, count)
+            L::run::<__m128i>(target, operand, count)
         }
     }
 }
@@ -94,4 +86,16 @@ impl LazyFence {
             fence(Ordering::SeqCst);
         }
     }
+}
+
+/// Makes a client request of Valgrind, and returns its answer. Outside Valgrind that is 0.
+#[inline(always)]
+pub(crate) fn valgrind_request(request: &[usize; 6]) -> usize {
+    let mut answer = 0;
+    // SAFETY: the rotations add up to two whole turns, so natively this changes only the flags.
+    unsafe {
+        asm!("rol rdi, 3", "rol rdi, 13", "rol rdi, 61", "rol rdi, 51", "xchg rbx, rbx",
+             in("rax") request, inout("rdx") answer, options(nostack))
+    };
+    answer
 }

@@ -23,7 +23,7 @@ pub struct SubarrayAxis {
     pub len: usize,
 }
 
-/// How one axis of an array is dealt out to processes.
+/// How one axis of an array is distributed over processes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Distribution {
     /// Not at all.
@@ -41,7 +41,7 @@ pub struct ProcessAxis {
     pub size: usize,
     /// The length of the process grid.
     pub processes: usize,
-    /// How the array is dealt out.
+    /// How the array is distributed.
     pub distribution: Distribution,
 }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::layout::{Joiner, Part};
+use super::part::{Joiner, Part};
 use super::run::sweep;
 use super::{BoundsKind, Datatype, Definition, Element, Layout, Signature, Storage};
 use crate::{Error, Result, error};

@@ -2,11 +2,10 @@
 
 use smallvec::SmallVec;
 
-use super::layout::Part;
-use super::run::{copy_blocks, copy_field};
-use super::{Layout, Run};
+use super::part::Part;
+use super::run::{Run, copy_blocks, copy_field};
 
-/// A position in the stream of bytes that some items of a [`Layout`] make.
+/// A position in the stream of bytes that some items of a [`super::Layout`] make.
 #[derive(Clone)]
 pub struct Cursor<'a> {
     /// The blocks in hand. When their count is 0, the stack has the next.
@@ -87,16 +86,15 @@ impl<'a> Cursor<'a> {
     }
 
     #[inline]
-    pub(super) fn new(layout: &'a Layout, count: usize) -> Self {
+    pub(super) fn new(root: &'a Part, extent: isize, count: usize) -> Self {
         let mut cursor = Self::over(Run::default());
-        cursor.remaining = layout.size().saturating_mul(count);
+        cursor.remaining = root.run.bytes().saturating_mul(count);
         if cursor.remaining > 0 {
-            let root = &layout.root;
-            match (root.run.repeated(count, layout.extent), &root.inner) {
+            match (root.run.repeated(count, extent), &root.inner) {
                 (Some(run), None) => cursor.run = run.fused(),
                 (Some(run), Some(parts)) => cursor.descend(parts, run),
                 (None, _) => {
-                    let items = Run { offset: 0, len: layout.size(), stride: layout.extent, count };
+                    let items = Run { offset: 0, len: root.run.bytes(), stride: extent, count };
                     cursor.descend(std::slice::from_ref(root), items);
                 }
             }

@@ -11,8 +11,7 @@ mod construct;
 mod cursor;
 mod element;
 mod layout;
-#[cfg(feature = "model")]
-pub mod model;
+mod part;
 mod run;
 mod signature;
 
@@ -25,7 +24,7 @@ use children::Children;
 pub use cursor::{Cursor, copy};
 pub use element::{Element, Scalar};
 pub use layout::Layout;
-use layout::Part;
+use part::Part;
 pub use run::Run;
 pub use signature::Leaf;
 use signature::Signature;

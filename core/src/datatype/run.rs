@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::arch::{copy_any, copy_ends, copy_fixed, copy_racy};
+use crate::arch::{Vector128, copy_any, copy_ends, copy_fixed, copy_racy};
 
 /// `count` blocks of `len` bytes. The first is at `offset`, and each is `stride` past the last.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
@@ -157,14 +157,24 @@ unsafe fn copy_many(
     len: usize,
     count: usize,
 ) {
-    macro_rules! each_block {
+    macro_rules! step {
         ($copy:expr) => {
-            for _ in 0..count {
-                $copy;
-                to = to.wrapping_offset(to_stride);
-                from = from.wrapping_offset(from_stride);
-            }
+            $copy;
+            to = to.wrapping_offset(to_stride);
+            from = from.wrapping_offset(from_stride);
         };
+    }
+    // A loop of one short copy runs at half speed if it happens to cross a cache line.
+    macro_rules! each_block {
+        ($copy:expr) => {{
+            for _ in 0..count / 2 {
+                step!($copy);
+                step!($copy);
+            }
+            if count % 2 == 1 {
+                $copy;
+            }
+        }};
     }
     // SAFETY: each arm stays within the `len` bytes of each block, which the caller vouches for.
     unsafe {
@@ -175,10 +185,10 @@ unsafe fn copy_many(
             4 => each_block!(copy_fixed::<4>(to, from)),
             8 => each_block!(copy_fixed::<8>(to, from)),
             16 => each_block!(copy_fixed::<16>(to, from)),
-            3 => each_block!(copy_ends::<2>(to, from, len)),
-            5..8 => each_block!(copy_ends::<4>(to, from, len)),
-            9..16 => each_block!(copy_ends::<8>(to, from, len)),
-            17..=32 => each_block!(copy_ends::<16>(to, from, len)),
+            3 => each_block!(copy_ends::<u16>(to, from, len)),
+            5..8 => each_block!(copy_ends::<u32>(to, from, len)),
+            9..16 => each_block!(copy_ends::<u64>(to, from, len)),
+            17..=32 => each_block!(copy_ends::<Vector128>(to, from, len)),
             _ => each_block!(copy_any(to, from, len)),
         }
     }

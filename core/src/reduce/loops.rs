@@ -1,6 +1,14 @@
 //! Turns a rule for one element into the loops of a kernel.
 
-use crate::arch::{self, DenseLoop};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
+
+use super::stored::Stored;
+use crate::arch::{self, DenseLoop, Racy};
+
+/// Updates an aligned word atomically: `(word, operand, result)`. Unless `result` is null, it gets
+/// the former value. Only the word needs to be aligned.
+pub type WordUpdate = unsafe fn(*mut u8, *const u8, *mut u8);
 
 /// How to update one element.
 pub(super) trait Rule {
@@ -8,6 +16,42 @@ pub(super) trait Rule {
 
     /// Touches only `WIDTH` bytes at each pointer, at any alignment. Must be `#[inline(always)]`.
     unsafe fn update(target: *mut u8, operand: *const u8);
+
+    /// The same for a target that no other thread can reach.
+    #[inline(always)]
+    unsafe fn update_private(target: *mut u8, operand: *const u8) {
+        // SAFETY: passed on from the caller.
+        unsafe { Self::update(target, operand) }
+    }
+}
+
+/// A rule that computes a whole new element from the two.
+pub(super) trait Elementwise {
+    type Value: Stored;
+
+    fn combine(old: Self::Value, operand: Self::Value) -> Self::Value;
+}
+
+impl<E: Elementwise> Rule for E {
+    const WIDTH: usize = size_of::<E::Value>();
+
+    #[inline(always)]
+    unsafe fn update(target: *mut u8, operand: *const u8) {
+        // SAFETY: the caller vouches for one element at each pointer.
+        unsafe {
+            let operand = operand.cast::<E::Value>().read_unaligned();
+            E::combine(Stored::load(target), operand).store(target);
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn update_private(target: *mut u8, operand: *const u8) {
+        let (target, operand) = (target.cast::<E::Value>(), operand.cast::<E::Value>());
+        // SAFETY: the caller vouches for one element at each pointer.
+        unsafe {
+            target.write_unaligned(E::combine(target.read_unaligned(), operand.read_unaligned()))
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -15,36 +59,87 @@ pub(super) struct Loops {
     pub dense: unsafe fn(*mut u8, *const u8, usize),
     pub strided: unsafe fn(*mut u8, isize, *const u8, isize, usize),
     pub word: fn(u64, u64) -> u64,
+    pub cas_loop: Option<WordUpdate>,
 }
 
 impl Loops {
-    pub const NOTHING: Self =
-        Self { dense: |_, _, _| {}, strided: |_, _, _, _, _| {}, word: |old, _| old };
+    pub const NOTHING: Self = Self {
+        dense: |_, _, _| {},
+        strided: |_, _, _, _, _| {},
+        word: |old, _| old,
+        cas_loop: None,
+    };
 
-    /// For a rule that SIMD speeds up.
+    /// For a rule that SIMD speeds up. Its elements have no padding.
     pub const fn vector<R: Rule>() -> Option<Self> {
-        Some(Self { dense: arch::vectorised::<R>, strided: strided::<R>, word: word::<R> })
+        Some(Self { dense: arch::vectorised::<R>, ..Self::of::<R>() })
     }
 
     /// For a rule that is not worth compiling again for SIMD.
     pub const fn scalar<R: Rule>() -> Option<Self> {
-        Some(Self { dense: adjacent::<R>, strided: strided::<R>, word: word::<R> })
+        Some(Self::of::<R>())
     }
 
-    /// For replacing elements of `N` bytes with no hole.
+    /// For a rule that replaces `N` bytes with no hole.
     pub const fn copy<const N: usize>() -> Option<Self> {
-        type Whole<const N: usize> = super::rules::Replace<N>;
-        Some(Self { dense: copy::<N>, strided: strided::<Whole<N>>, word: |_, operand| operand })
+        Some(Self { dense: copy::<N>, ..Self::of::<Replace<N>>() })
+    }
+
+    const fn of<R: Rule>() -> Self {
+        let cas_loop = if R::WIDTH <= 8 { Some(cas_loop::<R> as WordUpdate) } else { None };
+        Self { dense: adjacent::<R>, strided: strided::<R>, word: word::<R>, cas_loop }
+    }
+}
+
+struct Replace<const N: usize>;
+
+impl<const N: usize> Rule for Replace<N> {
+    const WIDTH: usize = N;
+
+    #[inline(always)]
+    unsafe fn update(target: *mut u8, operand: *const u8) {
+        // SAFETY: the caller vouches for one element at each pointer.
+        unsafe { arch::copy_racy(target, operand, N) }
     }
 }
 
 impl<R: Rule> DenseLoop for R {
+    /// The target passes through registers, so that only assembly touches it. The compiler turns
+    /// the loop over a register's lanes back into one instruction.
     #[inline(always)]
-    unsafe fn run(target: *mut u8, operand: *const u8, count: usize) {
-        for index in 0..count {
-            // SAFETY: the caller vouches for `count` elements on each side.
-            unsafe { R::update(target.add(index * R::WIDTH), operand.add(index * R::WIDTH)) };
+    unsafe fn run<Vector: Racy>(target: *mut u8, operand: *const u8, count: usize) {
+        let (size, len, mut at) = (size_of::<Vector>(), count * R::WIDTH, 0);
+        // SAFETY: the caller vouches for `len` bytes on each side, and a vector holds whole lanes.
+        unsafe {
+            while len - at >= 4 * size {
+                // Unrolled by hand, since the compiler leaves a loop over loops of narrow lanes.
+                let (target, operand) = (target.add(at), operand.add(at));
+                update_vector::<R, Vector>(target, operand);
+                update_vector::<R, Vector>(target.add(size), operand.add(size));
+                update_vector::<R, Vector>(target.add(2 * size), operand.add(2 * size));
+                update_vector::<R, Vector>(target.add(3 * size), operand.add(3 * size));
+                at += 4 * size;
+            }
+            while len - at >= size {
+                update_vector::<R, Vector>(target.add(at), operand.add(at));
+                at += size;
+            }
+            if at != len {
+                adjacent::<R>(target.add(at), operand.add(at), (len - at) / R::WIDTH);
+            }
         }
+    }
+}
+
+#[inline(always)]
+unsafe fn update_vector<R: Rule, Vector: Racy>(target: *mut u8, operand: *const u8) {
+    // SAFETY: the caller vouches for a vector's worth of whole elements on each side.
+    unsafe {
+        let mut lanes = Vector::load(target);
+        for at in (0..size_of::<Vector>() / R::WIDTH).map(|lane| lane * R::WIDTH) {
+            R::update_private((&raw mut lanes).cast::<u8>().add(at), operand.add(at));
+        }
+        lanes.store(target);
     }
 }
 
@@ -66,18 +161,50 @@ unsafe fn strided<R: Rule>(
     operand_stride: isize,
     count: usize,
 ) {
-    for _ in 0..count {
-        // SAFETY: the caller vouches for `count` elements at these strides.
-        unsafe { R::update(target, operand) };
-        target = target.wrapping_offset(target_stride);
-        operand = operand.wrapping_offset(operand_stride);
+    // SAFETY: the caller vouches for `count` elements at these strides.
+    unsafe {
+        // The compiler unrolls no loop of unknown length round assembly.
+        for _ in 0..count / 2 {
+            R::update(target, operand);
+            R::update(target.offset(target_stride), operand.offset(operand_stride));
+            target = target.wrapping_offset(target_stride.wrapping_mul(2));
+            operand = operand.wrapping_offset(operand_stride.wrapping_mul(2));
+        }
+        if count % 2 == 1 {
+            R::update(target, operand);
+        }
     }
 }
 
+#[inline(always)]
 fn word<R: Rule>(old: u64, operand: u64) -> u64 {
     assert!(R::WIDTH <= 8, "the element is wider than a word");
     let (mut target, operand) = (old.to_le_bytes(), operand.to_le_bytes());
     // SAFETY: the element fits in the eight bytes of each array.
-    unsafe { R::update(target.as_mut_ptr(), operand.as_ptr()) };
+    unsafe { R::update_private(target.as_mut_ptr(), operand.as_ptr()) };
     u64::from_le_bytes(target)
+}
+
+/// A [`WordUpdate`]. It compares bits and not values, since a NaN is not equal to itself.
+unsafe fn cas_loop<R: Rule>(target: *mut u8, operand: *const u8, result: *mut u8) {
+    macro_rules! on {
+        ($atomic:ty, $bits:ty) => {
+            // SAFETY: the caller vouches for an aligned word, an operand, and a result or null.
+            unsafe {
+                let operand = operand.cast::<$bits>().read_unaligned().into();
+                let combine = |old: $bits| word::<R>(old.into(), operand) as $bits;
+                // SeqCst: programs build locks and flags from these, across words and processes.
+                let old = <$atomic>::from_ptr(target.cast()).update(SeqCst, SeqCst, combine);
+                if !result.is_null() {
+                    result.cast::<$bits>().write_unaligned(old);
+                }
+            }
+        };
+    }
+    match R::WIDTH {
+        1 => on!(AtomicU8, u8),
+        2 => on!(AtomicU16, u16),
+        4 => on!(AtomicU32, u32),
+        _ => on!(AtomicU64, u64),
+    }
 }

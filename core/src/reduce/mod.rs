@@ -1,8 +1,8 @@
 //! The predefined reduction operations, and a kernel for each on each element that it fits.
 
-mod half;
 mod loops;
 mod rules;
+mod stored;
 mod table;
 mod wide;
 
@@ -11,6 +11,7 @@ use std::fmt;
 use crate::datatype::{Datatype, Element, Run};
 use crate::{Result, error};
 use loops::Loops;
+pub use loops::WordUpdate;
 
 /// A predefined operation. Each computes `target = target op operand`; integers wrap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -79,16 +80,18 @@ impl Kernel {
     /// The kernel, or an error of class `Op` if the operation is not defined for the element.
     #[inline]
     pub fn find(op: Op, element: Element) -> Result<&'static Self> {
-        #[cold]
-        fn undefined(op: Op, element: Element) -> crate::Error {
-            error!(Op, "the operation {op:?} is not defined for elements of type {element:?}")
-        }
-        Self::get(op, element).ok_or_else(|| undefined(op, element))
+        Self::get(op, element).ok_or_else(|| Self::undefined(op, element))
+    }
+
+    /// The error of [`Self::find`].
+    #[cold]
+    pub fn undefined(op: Op, element: Element) -> crate::Error {
+        error!(Op, "the operation {op:?} is not defined for elements of type {element:?}")
     }
 
     /// The kernel, if the operation is defined for the element.
     #[inline]
-    pub fn get(op: Op, element: Element) -> Option<&'static Self> {
+    pub const fn get(op: Op, element: Element) -> Option<&'static Self> {
         table::KERNELS[element as usize][op as usize].as_ref()
     }
 
@@ -118,7 +121,8 @@ impl Kernel {
     /// # Safety
     ///
     /// `target` must be readable and writable for the array and, unless the operation is `NoOp`,
-    /// `operand` readable. Nothing else may write either meanwhile.
+    /// `operand` readable and unchanged. A racy copy may write the target meanwhile, which leaves
+    /// mixed bytes.
     #[inline]
     pub unsafe fn apply(&self, target: *mut u8, operand: *const u8, count: usize) {
         // SAFETY: the caller vouches for both arrays.
@@ -168,6 +172,11 @@ impl Kernel {
     #[inline]
     pub fn combine_word(&self, old: u64, operand: u64) -> u64 {
         (self.loops.word)(old, operand)
+    }
+
+    /// The operation as a loop of compare-and-swap, for an element of up to 8 bytes. `NoOp` has none.
+    pub const fn cas_loop(&self) -> Option<WordUpdate> {
+        self.loops.cas_loop
     }
 
     #[inline]

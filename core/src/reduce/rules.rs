@@ -2,23 +2,10 @@
 
 use std::marker::PhantomData;
 
-use super::loops::Rule;
-use crate::arch::copy_racy;
+use half::f16;
 
-/// A value that fills `size_of::<Self>()` bytes of memory, any pattern of which is valid.
-pub(super) trait Stored: Copy {
-    #[inline(always)]
-    unsafe fn load(from: *const u8) -> Self {
-        // SAFETY: the caller vouches for the bytes, and any pattern is valid.
-        unsafe { from.cast::<Self>().read_unaligned() }
-    }
-
-    #[inline(always)]
-    unsafe fn store(self, to: *mut u8) {
-        // SAFETY: the caller vouches for the bytes.
-        unsafe { to.cast::<Self>().write_unaligned(self) }
-    }
-}
+use super::loops::{Elementwise, Rule};
+use super::stored::Stored;
 
 pub(super) trait Arithmetic: Stored {
     fn plus(self, other: Self) -> Self;
@@ -34,18 +21,12 @@ pub(super) trait Real: Arithmetic + PartialOrd {
     }
 }
 
-pub(super) trait Float: Real {
-    fn minus(self, other: Self) -> Self;
-}
-
 macro_rules! primitives {
     ($plus:path, $times:path: $($type:ty),*) => {$(
-        impl Stored for $type {}
-
         impl Real for $type {
             #[inline(always)]
             fn from_bool(truth: bool) -> Self {
-                u8::from(truth) as Self
+                truth.into()
             }
         }
 
@@ -67,15 +48,19 @@ primitives!(Self::wrapping_add, Self::wrapping_mul: i8, i16, i32, i64, i128);
 primitives!(Self::wrapping_add, Self::wrapping_mul: u8, u16, u32, u64, u128);
 primitives!(std::ops::Add::add, std::ops::Mul::mul: f32, f64);
 
-impl Float for f32 {
-    fn minus(self, other: Self) -> Self {
-        self - other
+impl Real for f16 {
+    fn from_bool(truth: bool) -> Self {
+        u8::from(truth).into()
     }
 }
 
-impl Float for f64 {
-    fn minus(self, other: Self) -> Self {
-        self - other
+impl Arithmetic for f16 {
+    fn plus(self, other: Self) -> Self {
+        self + other
+    }
+
+    fn times(self, other: Self) -> Self {
+        self * other
     }
 }
 
@@ -84,6 +69,12 @@ impl Float for f64 {
 pub(super) struct Complex<T>(T, T);
 
 impl<T: Stored> Stored for Complex<T> {
+    #[inline(always)]
+    unsafe fn load(from: *const u8) -> Self {
+        // SAFETY: the caller vouches for both halves.
+        unsafe { Self(T::load(from), T::load(from.add(size_of::<T>()))) }
+    }
+
     #[inline(always)]
     unsafe fn store(self, to: *mut u8) {
         // SAFETY: the caller vouches for both halves. Each knows its own padding.
@@ -94,7 +85,7 @@ impl<T: Stored> Stored for Complex<T> {
     }
 }
 
-impl<T: Float> Arithmetic for Complex<T> {
+impl<T: Real + std::ops::Sub<Output = T>> Arithmetic for Complex<T> {
     #[inline(always)]
     fn plus(self, other: Self) -> Self {
         Self(self.0.plus(other.0), self.1.plus(other.1))
@@ -103,7 +94,7 @@ impl<T: Float> Arithmetic for Complex<T> {
     #[inline(always)]
     fn times(self, other: Self) -> Self {
         let (Self(a, b), Self(c, d)) = (self, other);
-        Self(a.times(c).minus(b.times(d)), a.times(d).plus(b.times(c)))
+        Self(a.times(c) - b.times(d), a.times(d).plus(b.times(c)))
     }
 }
 
@@ -111,16 +102,12 @@ macro_rules! rules {
     ($($name:ident<T: $bound:path> = |$old:ident, $operand:ident| $new:expr;)*) => {$(
         pub(super) struct $name<T>(PhantomData<T>);
 
-        impl<T: Stored + $bound> Rule for $name<T> {
-            const WIDTH: usize = size_of::<T>();
+        impl<T: Stored + $bound> Elementwise for $name<T> {
+            type Value = T;
 
             #[inline(always)]
-            unsafe fn update(target: *mut u8, operand: *const u8) {
-                // SAFETY: the caller vouches for one element at each pointer.
-                unsafe {
-                    let ($old, $operand) = (T::load(target), T::load(operand));
-                    T::store($new, target);
-                }
+            fn combine($old: T, $operand: T) -> T {
+                $new
             }
         }
     )*};
@@ -158,18 +145,6 @@ impl<V: Real, I: Real, const MAX: bool> Rule for Locate<V, I, MAX> {
                 new_index.store(target.add(index_at));
             }
         }
-    }
-}
-
-pub(super) struct Replace<const N: usize>;
-
-impl<const N: usize> Rule for Replace<N> {
-    const WIDTH: usize = N;
-
-    #[inline(always)]
-    unsafe fn update(target: *mut u8, operand: *const u8) {
-        // SAFETY: the caller vouches for one element at each pointer.
-        unsafe { copy_racy(target, operand, N) }
     }
 }
 

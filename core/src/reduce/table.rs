@@ -4,7 +4,8 @@
 
 use std::ops;
 
-use super::half::Half;
+use half::f16;
+
 use super::loops::Loops;
 use super::rules::*;
 use super::wide::{LongDouble, Quad};
@@ -106,12 +107,12 @@ const fn loops(op: Op, element: Element) -> Option<Loops> {
         Element::U32 => unsigned::<u32>(op),
         Element::U64 => unsigned::<u64>(op),
         Element::U128 => unsigned::<u128>(op),
-        Element::F16 => emulated::<Half>(op),
+        Element::F16 => emulated::<f16>(op),
         Element::F32 => float::<f32>(op),
         Element::F64 => float::<f64>(op),
         Element::LongDouble => emulated::<LongDouble>(op),
         Element::F128 => emulated::<Quad>(op),
-        Element::ComplexF16 => emulated_complex::<Complex<Half>>(op),
+        Element::ComplexF16 => emulated_complex::<Complex<f16>>(op),
         Element::ComplexF32 => complex::<Complex<f32>>(op),
         Element::ComplexF64 => complex::<Complex<f64>>(op),
         Element::ComplexLongDouble => emulated_complex::<Complex<LongDouble>>(op),

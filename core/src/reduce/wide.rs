@@ -3,8 +3,9 @@
 use std::cmp::Ordering;
 use std::ffi::c_int;
 
-use super::rules::{Arithmetic, Float, Real, Stored};
-use crate::arch::LONG_DOUBLE_BYTES;
+use super::rules::{Arithmetic, Real};
+use super::stored::Stored;
+use crate::arch::{LONG_DOUBLE_BYTES, copy_racy};
 
 macro_rules! wide_float {
     ($name:ident, $prefix:literal, $significant_bytes:expr) => {
@@ -31,7 +32,7 @@ macro_rules! wide_float {
                 #[inline(always)]
                 unsafe fn store(self, to: *mut u8) {
                     // SAFETY: the caller vouches for 16 bytes, and this writes no more.
-                    unsafe { to.copy_from_nonoverlapping(self.0.as_ptr(), $significant_bytes) }
+                    unsafe { copy_racy(to, self.0.as_ptr(), $significant_bytes) }
                 }
             }
 
@@ -68,8 +69,10 @@ macro_rules! wide_float {
                 }
             }
 
-            impl Float for $name {
-                fn minus(mut self, other: Self) -> Self {
+            impl std::ops::Sub for $name {
+                type Output = Self;
+
+                fn sub(mut self, other: Self) -> Self {
                     subtract(&mut self, &other);
                     self
                 }

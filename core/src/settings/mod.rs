@@ -133,7 +133,7 @@ impl Settings {
         Ok(settings)
     }
 
-    /// Whether something watches every operation, so that none may take an express lane.
+    /// Whether the checker or the recorder sees every operation, so that none may take the fast path.
     pub fn is_observed(&self) -> bool {
         self.check || self.stats || self.trace.is_some()
     }

@@ -1,8 +1,8 @@
 //! Random nested datatypes behave as their type maps say.
 
-use farside_core::datatype::model::Model;
 use farside_core::datatype::{Cursor, Element, copy};
 use farside_core::reduce::{Op, reduce};
+use farside_model::Model;
 use fastrand::Rng;
 use proptest::prelude::*;
 

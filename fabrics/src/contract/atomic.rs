@@ -2,6 +2,15 @@
 
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering};
 
+/// Who executes the atomics on a piece of memory. All who update one word must agree.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Domain {
+    /// CPUs of the owner's node: the origin's where the memory is mapped, else the owner's agent.
+    Cpu,
+    /// The owner's NIC, for the owner itself and its neighbours too.
+    Nic,
+}
+
 /// What an atomic does to its word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
@@ -151,7 +160,7 @@ impl AtomicSet {
     }
 
     /// The pairs in both sets.
-    pub const fn meet(self, other: Self) -> Self {
+    pub const fn intersect(self, other: Self) -> Self {
         Self(self.0 & other.0)
     }
 

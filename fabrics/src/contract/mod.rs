@@ -1,12 +1,12 @@
 //! What every fabric offers, written for the least that an RDMA network promises.
 //!
-//! - Operations are asynchronous, and **unordered** unless [`Abilities`] says otherwise.
+//! - Operations are asynchronous, and **unordered** unless [`Capabilities`] says otherwise.
 //! - A put of one aligned 8-byte word lands whole. Any other may land in pieces, in any order.
 //! - Atomics are atomic with each other, but not with the target's CPU.
 //! - Remote memory must be registered. Local buffers need not be: the fabric stages them, or
 //!   registers them for the transfer.
 //! - Any thread may call any method, and none waits for another rank. One that would have to
-//!   returns [`Posted::Busy`]; the caller polls and tries again.
+//!   returns [`Posted::Again`]; the caller polls and tries again.
 //! - Connections are made on first use, without the target's application calling in. A rank may be
 //!   its own peer.
 //! - What was accepted finishes without the application's help. A thread of the library calls
@@ -20,7 +20,7 @@ use std::time::Duration;
 use bytemuck::{Pod, Zeroable};
 use farside_core::{Rank, Result};
 
-pub use atomic::{Atomic, AtomicOp, AtomicSet};
+pub use atomic::{Atomic, AtomicOp, AtomicSet, Domain};
 pub use completion::{Completion, Ticket};
 
 /// Every fabric copies a put of up to this many bytes before it returns.
@@ -28,7 +28,7 @@ pub const ALWAYS_COPIED: usize = 64;
 
 /// What a fabric can do beyond the least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Abilities {
+pub struct Capabilities {
     /// Puts, gets and atomics all run without the target's CPU.
     pub hardware: bool,
     /// The atomics it has.
@@ -47,12 +47,12 @@ pub struct Abilities {
     pub max_request: usize,
 }
 
-impl Abilities {
+impl Capabilities {
     /// What both can do.
-    pub fn meet(self, other: Self) -> Self {
+    pub fn intersect(self, other: Self) -> Self {
         Self {
             hardware: self.hardware && other.hardware,
-            atomics: self.atomics.meet(other.atomics),
+            atomics: self.atomics.intersect(other.atomics),
             writes_in_order: self.writes_in_order && other.writes_in_order,
             atomics_in_order: self.atomics_in_order && other.atomics_in_order,
             checks_keys: self.checks_keys && other.checks_keys,
@@ -72,7 +72,7 @@ pub struct PackedKey(pub [u64; 16]);
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Key(pub [u64; 2]);
 
-/// Registered memory. Dropping it revokes the key if the fabric [`Abilities::checks_keys`], though
+/// Registered memory. Dropping it revokes the key if the fabric [`Capabilities::checks_keys`], though
 /// a put that has begun to land may go on. So drop it only once peers have flushed.
 pub struct Registration {
     /// What a peer needs to reach the memory.
@@ -83,7 +83,7 @@ pub struct Registration {
 
 /// A byte in a peer's registered memory.
 #[derive(Clone, Copy, Debug)]
-pub struct Place {
+pub struct RemoteAddress {
     /// The owner.
     pub peer: Rank,
     /// The key to the registration.
@@ -113,12 +113,12 @@ impl From<&[u8]> for Piece {
 #[must_use]
 pub enum Posted {
     /// It is under way or done.
-    Yes,
+    Accepted,
     /// A queue is full or the connection is not up yet: poll and try again.
-    Busy,
+    Again,
     /// Ask the target's agent to do it instead. Never the answer to a send or a flush, nor a
-    /// network's answer to an atomic that its abilities list.
-    Unable,
+    /// network's answer to an atomic that its capabilities list.
+    Unsupported,
 }
 
 /// Whether a request must be served while the target computes.
@@ -126,7 +126,7 @@ pub enum Posted {
 pub enum Urgency {
     /// Wake the target's agent if nobody else is polling.
     Now,
-    /// It may lie until the target next polls. A fabric may treat this as `Now`.
+    /// It may wait until the target next polls. A fabric may treat this as `Now`.
     WhenPolled,
 }
 
@@ -134,13 +134,14 @@ pub enum Urgency {
 ///
 /// An accepted operation that was given a [`Completion`] draws one [`Ticket`] from it and always
 /// finishes that ticket, with an error if the connection fails. After a failure, calls that
-/// concern that peer return an error that names it.
+/// concern that peer return an error that names it. A network reports a peer that it cannot reach
+/// within 30 s, even with nothing in flight, but not one that is only slow or stopped.
 pub trait Fabric: Send + Sync {
     /// The name, with the provider or device: `verbs (mlx5_0:1)`.
     fn name(&self) -> &str;
 
     /// What this rank's device can do.
-    fn abilities(&self) -> Abilities;
+    fn capabilities(&self) -> Capabilities;
 
     /// Lets peers reach `len` bytes, more than 0, at any alignment. Registrations may overlap.
     /// Memory that is mapped read-only is registered for gets alone, or refused as unsupported.
@@ -161,7 +162,12 @@ pub trait Fabric: Send + Sync {
     ///
     /// # Safety
     /// The pieces stay readable, and `done` alive, until the ticket or a later flush finishes.
-    unsafe fn put(&self, to: Place, from: &[Piece], done: Option<&Completion>) -> Result<Posted>;
+    unsafe fn put(
+        &self,
+        to: RemoteAddress,
+        from: &[Piece],
+        done: Option<&Completion>,
+    ) -> Result<Posted>;
 
     /// Reads `len` bytes, more than 0. The ticket finishes when they are at `to`.
     ///
@@ -169,7 +175,7 @@ pub trait Fabric: Send + Sync {
     /// `to` stays writable, and `done` alive, until the ticket or a later flush finishes.
     unsafe fn get(
         &self,
-        from: Place,
+        from: RemoteAddress,
         to: *mut u8,
         len: usize,
         done: Option<&Completion>,
@@ -183,7 +189,7 @@ pub trait Fabric: Send + Sync {
     /// `old` stays writable, and `done` alive, until the ticket or a later flush finishes.
     unsafe fn atomic(
         &self,
-        at: Place,
+        at: RemoteAddress,
         atomic: Atomic,
         old: *mut u8,
         done: Option<&Completion>,

@@ -1,5 +1,5 @@
-//! The threads that serve peers while the application computes: one for each fabric, since shared
-//! memory sleeps on a futex and a network on descriptors.
+//! The agents: threads that serve peers while the application computes. Each fabric has one, since
+//! shared memory sleeps on a futex and a network on descriptors.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -7,11 +7,13 @@ use std::time::Duration;
 
 use farside_core::Result;
 use farside_core::host::{self, Thread};
-use farside_core::progress::Bell;
+use farside_core::progress::Doorbell;
 use parking_lot::Mutex;
 
 use super::Endpoint;
-use super::port::Port;
+use super::peers::Peers;
+use super::poller::Poller;
+use super::transport::Transport;
 
 /// How long after the application's last poll the network's agent takes over. Until then it stays
 /// off the descriptors, where every packet would wake it for nothing.
@@ -22,10 +24,10 @@ const RETRY: Duration = Duration::from_micros(100);
 #[derive(Default)]
 pub(super) struct Agents {
     threads: Mutex<Vec<Thread>>,
-    // Relaxed, both: the flags guard no data, and a bell or a wake orders them before a sleep.
+    // Relaxed, both: the flags guard no data, and a doorbell or a wake orders them before a sleep.
     stopping: AtomicBool,
     application_polls: AtomicBool,
-    standby: Bell,
+    standby: Doorbell,
 }
 
 impl Agents {
@@ -43,73 +45,70 @@ impl Agents {
         self.standby.ring();
     }
 
-    fn is_stopping(&self) -> bool {
-        self.stopping.load(Ordering::Relaxed)
-    }
-}
-
-impl Endpoint {
-    pub(super) fn start_agents(self: &Arc<Self>) -> Result<()> {
-        let start = |name, run: fn(&Self)| {
-            let endpoint = Arc::clone(self);
-            let thread = without_signals(|| host::spawn(name, move || run(&endpoint)))?;
-            self.agents.threads.lock().push(thread);
-            Result::Ok(())
+    pub(super) fn start(&self, endpoint: &Arc<Endpoint>) -> Result<()> {
+        let start = |name, run: fn(&Self, &Endpoint)| {
+            let endpoint = Arc::clone(endpoint);
+            let work = move || run(&endpoint.agents, &endpoint);
+            self.threads.lock().push(without_signals(|| host::spawn(name, work))?);
+            Ok(())
         };
         start("farside-node", Self::serve_node)?;
-        if self.far.is_some() { start("farside-network", Self::serve_network) } else { Ok(()) }
+        endpoint.network().map_or(Ok(()), |_| start("farside-network", Self::serve_network))
     }
 
-    /// Stops the agents without leaving the job. They keep the endpoint alive until then.
-    pub fn stop_agents(&self) {
-        self.agents.stopping.store(true, Ordering::Relaxed);
-        self.agents.take_over();
-        self.ports().for_each(|port| port.fabric.wake());
-        let threads = std::mem::take(&mut *self.agents.threads.lock());
+    pub(super) fn stop(&self, peers: &Peers) {
+        self.stopping.store(true, Ordering::Relaxed);
+        self.take_over();
+        std::iter::once(&peers.node).chain(&peers.network).for_each(|it| it.fabric.wake());
+        let threads = std::mem::take(&mut *self.threads.lock());
         threads.into_iter().for_each(Thread::join);
     }
 
-    fn serve_node(&self) {
-        while !self.agents.is_stopping() {
-            self.serve_or_sleep(&self.near);
+    fn is_stopping(&self) -> bool {
+        self.stopping.load(Ordering::Relaxed)
+    }
+
+    fn serve_node(&self, endpoint: &Endpoint) {
+        while !self.is_stopping() {
+            serve_or_sleep(endpoint, &endpoint.node_poller, &endpoint.peers.node);
         }
     }
 
-    fn serve_network(&self) {
-        let Some(port) = &self.far else { return };
-        let Agents { application_polls, standby, .. } = &self.agents;
-        while !self.agents.is_stopping() {
-            if application_polls.swap(false, Ordering::Relaxed) {
-                let needed = || self.shm.bell().has_sleepers() || self.agents.is_stopping();
-                if !standby.sleep_unless(STANDBY, needed) {
-                    continue;
-                }
+    fn serve_network(&self, endpoint: &Endpoint) {
+        let Some(network) = &endpoint.peers.network else { return };
+        let needed = || endpoint.shm.header().application.has_sleepers() || self.is_stopping();
+        while !self.is_stopping() {
+            if !self.application_polls.swap(false, Ordering::Relaxed)
+                || self.standby.sleep_unless(STANDBY, needed)
+            {
+                serve_or_sleep(endpoint, &endpoint.network_poller, network);
             }
-            self.serve_or_sleep(port);
         }
     }
+}
 
-    fn serve_or_sleep(&self, port: &Port) {
-        if self.announce(port.poll(self) | self.resume_parked_work()) {
-            return;
+fn serve_or_sleep(endpoint: &Endpoint, poller: &Poller, transport: &Transport) {
+    let Endpoint { server, peers, network_poller, .. } = endpoint;
+    if endpoint.wake_waiters_if(poller.poll(endpoint, transport) | server.resume(endpoint)) {
+        return;
+    }
+    if poller.has_backlog() || server.has_parked_work() {
+        // Parked work waits for the network, whichever agent it was that woke up for it.
+        let poll = |network| endpoint.wake_waiters_if(network_poller.poll(endpoint, network));
+        if !peers.network.as_ref().is_some_and(poll) {
+            host::sleep_while(&0.into(), 0, RETRY);
         }
-        if port.has_backlog() || self.has_parked_work() {
-            // Parked work waits for the network, whichever agent it was that woke up for it.
-            if !self.far.as_ref().is_some_and(|far| self.announce(far.poll(self))) {
-                host::sleep_while(&0.into(), 0, RETRY);
-            }
-        } else if port.is_being_served() {
-            // What that thread has yet to take would end a sleep at once, and it may need our core.
-            host::yield_now();
-        } else {
-            port.fabric.sleep(Duration::MAX);
-        }
+    } else if poller.is_busy() {
+        // What that thread has yet to take would end a sleep at once, and it may need our core.
+        host::yield_now();
+    } else {
+        transport.fabric.sleep(Duration::MAX);
     }
 }
 
 /// Runs `start` with signals blocked. A thread that it starts inherits that, so the application's
 /// handlers run on the application's threads.
-fn without_signals<T>(start: impl FnOnce() -> T) -> T {
+pub(super) fn without_signals<T>(start: impl FnOnce() -> T) -> T {
     // SAFETY: both sets are plain data, and each is initialised before it is read.
     unsafe {
         let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());

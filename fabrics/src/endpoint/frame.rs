@@ -3,24 +3,24 @@
 use bytemuck::{Pod, Zeroable};
 use farside_core::{Rank, Result, error};
 
-use super::Remote;
 use crate::contract::{Atomic, AtomicOp};
 
 /// The most bytes in a packet, so that a frame's length fits its field.
 pub(super) const MAX_PACKET: usize = 1 << 16;
 
-/// Starts every packet. Frames follow it, end to end, or else the body of one errand.
+/// Starts every packet. Frames follow it, end to end, or else the body of one synchronous request.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Header {
     pub(super) from: u32,
-    /// Counts the packets from this sender to this receiver, or the sender's errands, wrapping.
+    /// Counts the packets from this sender to this receiver, or the sender's synchronous requests,
+    /// wrapping.
     pub(super) sequence: u16,
     /// How many packets in the other direction the sender has served, wrapping.
     pub(super) served: u16,
     /// A [`Purpose`].
     pub(super) purpose: u16,
-    /// An errand's [`Kind`].
+    /// A synchronous request's [`Kind`].
     pub(super) kind: u16,
 }
 
@@ -28,17 +28,17 @@ pub(super) struct Header {
 #[derive(Clone, Copy)]
 pub(super) enum Purpose {
     Frames,
-    /// The receiver sends a receipt when it has served these frames.
-    FramesForReceipt,
+    /// The receiver acknowledges these frames when it has served them.
+    FramesToAcknowledge,
     /// It returns credit. It has no frames, and no place in the sequence.
-    Receipt,
+    Acknowledgement,
     /// It has no place in the sequence either.
-    Errand,
+    Synchronous,
 }
 
 impl Header {
-    pub(super) fn of_errand(from: Rank, serial: u16, kind: Kind) -> Self {
-        let (purpose, kind) = (Purpose::Errand as u16, kind as u16);
+    pub(super) fn synchronous(from: Rank, serial: u16, kind: Kind) -> Self {
+        let (purpose, kind) = (Purpose::Synchronous as u16, kind as u16);
         Self { from: from as u32, sequence: serial, served: 0, purpose, kind }
     }
 
@@ -46,7 +46,7 @@ impl Header {
         self.purpose == purpose as u16
     }
 
-    pub(super) fn errand_kind(self) -> Option<Kind> {
+    pub(super) fn synchronous_kind(self) -> Option<Kind> {
         Kind::from_code(self.kind.try_into().ok()?)
     }
 }
@@ -104,7 +104,7 @@ pub(super) enum Kind {
     Reply,
     /// In place of a reply, why this or an earlier request failed.
     Refusal,
-    /// Does nothing. Awaited, it confirms all earlier requests; otherwise it rings the bell.
+    /// Does nothing. Awaited, it confirms all earlier requests; otherwise it rings the doorbell.
     Nothing,
     /// A [`Span`] and its bytes.
     Put,
@@ -114,21 +114,22 @@ pub(super) enum Kind {
     Atomic,
     /// A [`WordUpdate`] to apply after the [`Kind::Put`] that follows it.
     PutSignal,
-    /// An invitation to share in a long copy.
-    Help,
+    /// A request to share in a long copy.
+    SharedCopy,
     /// Bytes for the [`super::Service`].
     Service,
     /// A stalled rank's question. Nothing waits for it to be served.
-    Inquiry,
+    StallQuery,
     /// The answer to one.
-    Testimony,
+    StallReply,
 }
 
 impl Kind {
     fn from_code(code: u8) -> Option<Self> {
         use Kind::*;
         let all = [
-            Reply, Refusal, Nothing, Put, Get, Atomic, PutSignal, Help, Service, Inquiry, Testimony,
+            Reply, Refusal, Nothing, Put, Get, Atomic, PutSignal, SharedCopy, Service, StallQuery,
+            StallReply,
         ];
         all.get(usize::from(code)).copied()
     }
@@ -141,13 +142,6 @@ pub(super) struct Span {
     pub(super) exposure: u64,
     pub(super) offset: u64,
     pub(super) len: u64,
-}
-
-impl Span {
-    #[inline]
-    pub(super) fn of(memory: &Remote, offset: usize, len: usize) -> Self {
-        Self { exposure: memory.id(), offset: offset as u64, len: len as u64 }
-    }
 }
 
 /// An atomic on a word of an exposure.

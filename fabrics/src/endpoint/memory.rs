@@ -5,21 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytemuck::{Pod, Zeroable};
-use farside_core::{ErrorClass, Rank, Result, ensure, error};
+use farside_core::{ErrorClass, Rank, Result, ensure, error, memcheck};
 use parking_lot::RwLock;
 
-use super::{Awaiting, Endpoint, Stall};
-use crate::contract::{Fabric, Key, PackedKey, Place};
-use crate::shm::{Block, Shm};
-
-/// Who executes the atomics on a piece of memory. All who update one word must agree.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Domain {
-    /// CPUs of the owner's node: the origin's where the memory is mapped, else the owner's agent.
-    Cpu,
-    /// The owner's NIC, for the owner itself and its neighbours too.
-    Nic,
-}
+use super::frame::Span;
+use crate::contract::{Domain, Fabric, Key, PackedKey, RemoteAddress};
+use crate::shm::Shm;
 
 /// Whom an exposure is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +42,10 @@ impl Descriptor {
     /// The size in bytes.
     pub fn size(&self) -> usize {
         self.len as usize
+    }
+
+    pub(super) fn network_key(&self) -> Option<&PackedKey> {
+        (self.has_network_key != 0).then_some(&self.network_key)
     }
 
     /// Whether the NIC reaches all of it.
@@ -92,6 +87,53 @@ pub(super) struct Exposures {
     live: RwLock<BTreeMap<u64, Exposed>>,
 }
 
+impl Exposures {
+    /// Exposes memory to neighbours and the agent, and registers it with `network`.
+    ///
+    /// # Safety
+    /// As for [`super::Endpoint::expose`].
+    pub(super) unsafe fn add(
+        self: &Arc<Self>,
+        shm: &Shm,
+        network: Option<&dyn Fabric>,
+        start: *mut u8,
+        len: usize,
+    ) -> Result<Exposure> {
+        // SAFETY: the registration drops with the exposure.
+        let registration =
+            network.filter(|_| len != 0).map(|it| unsafe { it.register(start, len) });
+        let registration = match registration {
+            // The agent serves what the fabric cannot register at all.
+            Some(Err(why)) if why.class() == ErrorClass::UnsupportedOperation => None,
+            other => other.transpose()?,
+        };
+        let (address, arena_offset) = (start.expose_provenance(), shm.arena_offset(start, len));
+        if arena_offset == 0 {
+            memcheck::mark_written(start, len);
+        }
+        // Relaxed: the id only has to be unique.
+        let id = self.last_id.fetch_add(1, Ordering::Relaxed) + 1;
+        self.live.write().insert(id, Exposed { address, len });
+        let descriptor = Descriptor {
+            id,
+            address: address as u64,
+            len: len as u64,
+            arena_offset,
+            has_network_key: registration.is_some().into(),
+            network_key: registration.as_ref().map_or(PackedKey::zeroed(), |it| it.key),
+        };
+        let exposures = Arc::clone(self);
+        Ok(Exposure { descriptor, exposures, _registration: registration.map(|it| it.guard) })
+    }
+
+    /// Runs `serve` on the memory that is exposed as `id`, which stays exposed meanwhile.
+    #[inline]
+    pub(super) fn with<T>(&self, id: u64, serve: impl FnOnce(Exposed) -> Result<T>) -> Result<T> {
+        let live = self.live.read();
+        serve(*live.get(&id).ok_or_else(|| error!(RmaRange, "the memory is no longer exposed"))?)
+    }
+}
+
 /// Memory that peers can reach. Once it is dropped, neither the agent nor the NIC touches the
 /// memory; neighbours that have opened it must have stopped of their own accord.
 pub struct Exposure {
@@ -101,7 +143,7 @@ pub struct Exposure {
 }
 
 impl Exposure {
-    /// What to hand to a peer, for [`Endpoint::open`].
+    /// What to hand to a peer, for [`super::Endpoint::open`].
     pub fn descriptor(&self) -> &Descriptor {
         &self.descriptor
     }
@@ -122,11 +164,30 @@ pub struct Remote {
     peer: Rank,
     domain: Domain,
     id: u64,
-    near_key: Option<Key>,
-    far_key: Option<(Key, Arc<dyn Fabric>)>,
+    node_key: Option<Key>,
+    network: Option<(Key, Arc<dyn Fabric>)>,
 }
 
 impl Remote {
+    /// `network` is the imported key with its fabric, if the network is to reach the memory.
+    pub(super) fn new(
+        shm: &Shm,
+        peer: Rank,
+        &Descriptor { id, address, len, arena_offset, .. }: &Descriptor,
+        domain: Domain,
+        network: Option<(Key, Arc<dyn Fabric>)>,
+    ) -> Result<Self> {
+        let (mapping, len, node_key) = (0, len as usize, None);
+        let mut remote = Self { mapping, len, address, peer, domain, id, node_key, network };
+        if shm.job().is_neighbour(peer) {
+            let key = shm.key(peer, arena_offset, address)?;
+            let mapping = Shm::mapping(remote.place(key, 0));
+            remote.mapping = mapping.map_or(0, <*mut u8>::expose_provenance);
+            remote.node_key = Some(key);
+        }
+        Ok(remote)
+    }
+
     /// The first byte, if this rank can reach it by load and store.
     #[inline(always)]
     pub fn mapped(&self) -> Option<*mut u8> {
@@ -163,7 +224,7 @@ impl Remote {
         self.domain
     }
 
-    /// Its name in requests to the owner's agent; see [`Endpoint::with_exposed`].
+    /// Its name in requests to the owner's agent; see [`super::Endpoint::with_exposed`].
     #[inline]
     pub fn id(&self) -> u64 {
         self.id
@@ -187,114 +248,31 @@ impl Remote {
         check_range(offset, len, self.len)
     }
 
+    /// Its name for `len` bytes at `offset`, in a request.
+    #[inline]
+    pub(super) fn span(&self, offset: usize, len: usize) -> Span {
+        Span { exposure: self.id, offset: offset as u64, len: len as u64 }
+    }
+
     /// The byte at `offset` on the fabric that is nearest to the owner.
-    pub(super) fn nearest(&self, offset: usize) -> Option<Place> {
-        self.near_key.map(|key| self.place(key, offset)).or_else(|| self.on_network(offset))
+    pub(super) fn nearest(&self, offset: usize) -> Option<RemoteAddress> {
+        self.node_key.map(|key| self.place(key, offset)).or_else(|| self.on_network(offset))
     }
 
     /// The byte at `offset` on the network.
-    pub(super) fn on_network(&self, offset: usize) -> Option<Place> {
-        self.far_key.as_ref().map(|&(key, _)| self.place(key, offset))
+    pub(super) fn on_network(&self, offset: usize) -> Option<RemoteAddress> {
+        self.network.as_ref().map(|&(key, _)| self.place(key, offset))
     }
 
-    fn place(&self, key: Key, offset: usize) -> Place {
-        Place { peer: self.peer, key, address: self.address + offset as u64 }
+    fn place(&self, key: Key, offset: usize) -> RemoteAddress {
+        RemoteAddress { peer: self.peer, key, address: self.address + offset as u64 }
     }
 }
 
 impl Drop for Remote {
     fn drop(&mut self) {
-        if let Some((key, fabric)) = &self.far_key {
+        if let Some((key, fabric)) = &self.network {
             fabric.forget(self.peer, *key);
         }
-    }
-}
-
-impl Endpoint {
-    /// Addresses that neighbours can map, with no memory behind them until [`Block::commit`].
-    pub fn reserve(&self, len: usize) -> Result<Block> {
-        self.shm.reserve(len)
-    }
-
-    /// Committed memory that neighbours can map, with any contents.
-    pub fn allocate(&self, len: usize) -> Result<Block> {
-        let block = self.reserve(len)?;
-        block.commit(0..len)?;
-        Ok(block)
-    }
-
-    /// [`Self::allocate`], filled with zeros.
-    pub fn allocate_zeroed(&self, len: usize) -> Result<Block> {
-        let block = self.allocate(len)?;
-        // SAFETY: the block is new, and `len` bytes long.
-        unsafe { block.start().write_bytes(0, len) };
-        Ok(block)
-    }
-
-    /// Lets peers reach any memory. If it lies in a [`Block`], neighbours will map it.
-    ///
-    /// # Safety
-    /// The memory stays valid, and open to reads and writes by peers, until the exposure has been
-    /// dropped and no peer uses it any more.
-    pub unsafe fn expose(
-        &self,
-        start: *mut u8,
-        len: usize,
-        audience: Audience,
-    ) -> Result<Exposure> {
-        let registration = (self.far.as_ref())
-            .filter(|_| audience == Audience::Job && len != 0)
-            // SAFETY: the registration drops with the exposure.
-            .map(|port| unsafe { port.fabric.register(start, len) })
-            // The agent serves what the fabric cannot register at all.
-            .filter(|it| {
-                !it.as_ref().is_err_and(|why| why.class() == ErrorClass::UnsupportedOperation)
-            })
-            .transpose()?;
-        let address = start.expose_provenance();
-        // Relaxed: the id only has to be unique.
-        let id = self.exposures.last_id.fetch_add(1, Ordering::Relaxed) + 1;
-        self.exposures.live.write().insert(id, Exposed { address, len });
-        let descriptor = Descriptor {
-            id,
-            address: address as u64,
-            len: len as u64,
-            arena_offset: self.shm.arena_offset(start, len),
-            has_network_key: registration.is_some().into(),
-            network_key: registration.as_ref().map_or(PackedKey::zeroed(), |it| it.key),
-        };
-        let exposures = Arc::clone(&self.exposures);
-        Ok(Exposure { descriptor, exposures, _registration: registration.map(|it| it.guard) })
-    }
-
-    /// Opens what `peer` has exposed.
-    pub fn open(&self, peer: Rank, descriptor: &Descriptor, domain: Domain) -> Result<Remote> {
-        let &Descriptor { id, address, len, arena_offset, .. } = descriptor;
-        let near_key = (self.job.is_neighbour(peer))
-            .then(|| self.shm.key(peer, arena_offset, address))
-            .transpose()?;
-        let needs_network = near_key.is_none() || domain == Domain::Nic;
-        let far_key = (self.far.as_ref())
-            .filter(|_| needs_network && descriptor.has_network_key != 0)
-            .map(|port| {
-                let mut waiter = self.waiter(Awaiting::Fabric);
-                loop {
-                    if let Some(key) = port.fabric.import(peer, &descriptor.network_key)? {
-                        break Result::Ok((key, Arc::clone(&port.fabric)));
-                    }
-                    waiter.pause(|| Stall::new(format!("a connection to rank {peer}")))?;
-                }
-            })
-            .transpose()?;
-        let mapping = near_key.and_then(|key| Shm::mapping(Place { peer, key, address }));
-        let mapping = mapping.map_or(0, <*mut u8>::expose_provenance);
-        Ok(Remote { mapping, len: len as usize, address, peer, domain, id, near_key, far_key })
-    }
-
-    /// Runs `serve` on the memory that this rank exposes as `id`, which stays exposed meanwhile.
-    #[inline]
-    pub fn with_exposed<T>(&self, id: u64, serve: impl FnOnce(Exposed) -> Result<T>) -> Result<T> {
-        let live = self.exposures.live.read();
-        serve(*live.get(&id).ok_or_else(|| error!(RmaRange, "the memory is no longer exposed"))?)
     }
 }

@@ -6,80 +6,80 @@
 //! for their applications, so they may be made from a progress hook.
 
 mod agent;
-mod errand;
 mod frame;
-mod line;
+mod in_flight;
 mod memory;
-mod port;
+mod outbox;
+mod peers;
+mod poller;
 mod requests;
-mod roll_call;
-mod serve;
+mod server;
 mod shared_copy;
-mod signal;
 mod stall;
+mod stall_query;
+mod sync_request;
 mod transfer;
+mod transport;
 mod wait;
 
-use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
-use farside_core::progress::{Patience, Registry};
-use farside_core::{Error, Lock, PeerTable, Rank, Result, ensure, error};
+use farside_core::progress::{BackoffPolicy, Registry};
+use farside_core::{Error, PeerTable, Rank, Result, ensure, error};
+use parking_lot::Mutex;
 
 use crate::Job;
-use crate::contract::{Abilities, Fabric};
+pub use crate::contract::Domain;
+use crate::contract::{Capabilities, Fabric};
 use crate::net::Network;
-use crate::shm::{Block, Shm};
-use agent::Agents;
-use errand::Errands;
+use crate::shm::{Block, Monitor, Shm};
+use agent::{Agents, without_signals};
 pub use frame::take;
-use memory::Exposures;
-pub use memory::{Audience, Descriptor, Domain, Exposed, Exposure, Remote};
-use port::Port;
-pub use requests::Answer;
-use requests::Correspondent;
-use roll_call::Inquiries;
-pub use roll_call::{Question, Witness};
-pub use serve::Service;
-pub use signal::{Signal, SignalOp};
+pub use in_flight::{FlushMark, Operation};
+pub use memory::{Audience, Descriptor, Exposed, Exposure, Remote};
+pub use peers::Answer;
+use peers::Peers;
+use poller::Poller;
+use server::Server;
+pub use server::Service;
+use shared_copy::SharedCopies;
 pub use stall::Stall;
 use stall::Stalls;
+pub use stall_query::{Question, StallHandler};
+use sync_request::SyncRequests;
+pub use transfer::{Signal, SignalOp, Transfers};
+use transport::Transport;
 pub use wait::{Awaiting, Waiter};
 
-const HOME: &str = "home";
+/// The key under which a rank publishes the descriptor of its bootstrap segment.
+const BOOTSTRAP_KEY: &str = "bootstrap";
 
 /// One rank's access to the job's memory and agents.
 pub struct Endpoint {
-    job: Job,
-    patience: Patience,
+    backoff: BackoffPolicy,
     far_domain: Domain,
     hooks: Registry,
-    service: OnceLock<Arc<dyn Service>>,
-    /// Whether the service has parked work to resume.
-    parked: AtomicBool,
-    /// The first loss of a connection. It ends every wait from then on.
-    failure: OnceLock<Error>,
+    server: Server,
+    node_poller: Poller,
+    network_poller: Poller,
     agents: Agents,
+    monitor: Mutex<Option<Monitor>>,
     stalls: Stalls,
-    inquiries: Inquiries,
-    correspondents: PeerTable<Correspondent>,
-    errands: Errands,
-    /// Counts the copies that this rank has shared out, and is held during one.
-    shared_copies: Lock<u32>,
-    homes: PeerTable<Remote>,
-    exposures: Arc<Exposures>,
-    home_exposure: OnceLock<Exposure>,
+    sync_requests: SyncRequests,
+    shared_copies: SharedCopies,
+    peer_bootstraps: PeerTable<Remote>,
+    bootstrap_exposure: OnceLock<Exposure>,
     // The fabrics drop after their keys and registrations, and before the memory under those.
-    far: Option<Port>,
-    near: Port,
+    peers: Peers,
     shm: Arc<Shm>,
-    home: Block,
+    bootstrap: Block,
 }
 
 impl Endpoint {
-    /// Starts shared memory and the agents, and gives every rank `home_len` zeroed bytes that all
-    /// the others can reach from now on. Collective.
-    pub fn start(job: Job, network: Option<Network>, home_len: usize) -> Result<Arc<Self>> {
+    /// Starts shared memory and the agents, and gives every rank a bootstrap segment: `bootstrap_len`
+    /// zeroed bytes that all the others can reach from now on. Collective.
+    pub fn start(job: Job, network: Option<Network>, bootstrap_len: usize) -> Result<Arc<Self>> {
         ensure!(
             network.is_some() || job.node_count() == 1,
             Other,
@@ -87,37 +87,46 @@ impl Endpoint {
             job.node_count()
         );
         let shm = Arc::new(Shm::open(&job)?);
-        let home = shm.reserve(home_len)?;
-        home.commit(0..home_len)?;
+        let bootstrap = shm.reserve(bootstrap_len)?;
+        bootstrap.commit(0..bootstrap_len)?;
+        let far_domain = network.as_ref().map_or(Ok(Domain::Cpu), |it| it.domain(&job.settings))?;
+        let node = Transport::new(shm.clone(), shm.capabilities(), false);
+        let network = network.map(|it| Transport::new(it.fabric, it.capabilities, true));
         let endpoint = Arc::new(Self {
-            patience: wait::patience(&job),
-            far_domain: network.as_ref().map_or(Ok(Domain::Cpu), |it| it.domain(&job.settings))?,
+            backoff: BackoffPolicy::for_machine(job.is_oversubscribed()),
+            far_domain,
             hooks: Registry::default(),
-            service: OnceLock::new(),
-            parked: AtomicBool::new(false),
-            failure: OnceLock::new(),
+            server: Server::default(),
+            node_poller: Poller::default(),
+            network_poller: Poller::default(),
             agents: Agents::default(),
+            monitor: Mutex::default(),
             stalls: Stalls::default(),
-            inquiries: Inquiries::default(),
-            correspondents: PeerTable::default(),
-            errands: Errands::default(),
-            shared_copies: Lock::default(),
-            homes: PeerTable::default(),
-            exposures: Arc::default(),
-            home_exposure: OnceLock::new(),
-            far: network.map(|network| Port::new(network.fabric, network.abilities, true)),
-            near: Port::new(shm.clone(), shm.abilities(), false),
+            sync_requests: SyncRequests::default(),
+            shared_copies: SharedCopies::default(),
+            peer_bootstraps: PeerTable::default(),
+            bootstrap_exposure: OnceLock::new(),
+            peers: Peers::new(job, node, network),
             shm,
-            home,
-            job,
+            bootstrap,
         });
         // SAFETY: the block outlives the exposure, and is only ever used through raw pointers.
-        let exposure = unsafe { endpoint.expose(endpoint.home(), home_len, Audience::Job) }?;
-        endpoint.job.launcher.put(HOME, bytemuck::bytes_of(exposure.descriptor()))?;
-        endpoint.home_exposure.get_or_init(|| exposure);
-        endpoint.job.launcher.fence()?;
-        endpoint.start_agents().inspect_err(|_| endpoint.stop_agents())?;
+        let exposure =
+            unsafe { endpoint.expose(endpoint.bootstrap(), bootstrap_len, Audience::Job) }?;
+        endpoint.job().launcher.put(BOOTSTRAP_KEY, bytemuck::bytes_of(exposure.descriptor()))?;
+        endpoint.bootstrap_exposure.get_or_init(|| exposure);
+        endpoint.job().launcher.fence()?;
+        endpoint.connect_neighbours()?;
+        endpoint.agents.start(&endpoint).inspect_err(|_| endpoint.stop_agents())?;
         Ok(endpoint)
+    }
+
+    fn connect_neighbours(self: &Arc<Self>) -> Result<()> {
+        let start_monitor = || without_signals(|| Monitor::start(&self.shm));
+        let Some(monitor) = self.shm.connect(start_monitor)? else { return Ok(()) };
+        let endpoint = Arc::downgrade(self);
+        let on_death = move |death| _ = endpoint.upgrade().map(|it| it.fail_waits(death));
+        self.monitor.lock().insert(monitor).watch(on_death)
     }
 
     /// Leaves the job, serving the others until they have too. Collective.
@@ -125,15 +134,44 @@ impl Endpoint {
     /// Pass a barrier first: while this rank is in the launcher's fence it cannot look up a peer
     /// that turns to it for the first time.
     pub fn finish(&self) -> Result<()> {
-        let met = self.await_departures().and_then(|()| self.job.launcher.fence());
+        let describe = || Stall::new("room in the queues to its peers");
+        let drained = self.waiter(Awaiting::Fabric).until(|| self.peers.is_drained(), describe);
+        let met = drained.and_then(|()| self.job().launcher.fence());
         self.stop_agents();
-        met.and_then(|()| self.job.launcher.finalize())
+        self.shm.finish();
+        met?;
+        self.monitor.lock().take().into_iter().for_each(Monitor::leave);
+        self.job().launcher.finalize()
+    }
+
+    /// Stops the agents without leaving the job. They keep the endpoint alive until then.
+    pub fn stop_agents(&self) {
+        self.agents.stop(&self.peers);
     }
 
     /// The job, and this rank's place in it.
     #[inline]
     pub fn job(&self) -> &Job {
-        &self.job
+        &self.peers.job
+    }
+
+    /// Whether this machine has more ranks than cores.
+    #[inline]
+    pub fn is_oversubscribed(&self) -> bool {
+        self.job().is_oversubscribed()
+    }
+
+    /// The first loss of a peer, as an error.
+    #[inline]
+    pub fn check_health(&self) -> Result<()> {
+        self.peers.check_health()
+    }
+
+    /// Ends this rank's waits with `error` from now on, as the loss of a peer does. It is for a
+    /// failure after which some wait could never end, such as a message that was not sent.
+    pub fn fail_waits(&self, error: Error) {
+        self.peers.fail(error);
+        self.wake_waiters_if(true);
     }
 
     /// The hooks that [`Self::progress`] and the waits drive.
@@ -141,19 +179,36 @@ impl Endpoint {
         &self.hooks
     }
 
+    /// Installs the one service, before any peer sends it a request.
+    pub fn set_service(&self, service: Arc<dyn Service>) {
+        assert!(self.server.service.set(service).is_ok(), "an endpoint has one service");
+    }
+
+    /// Has [`Service::resume`] called, also while the application computes, until it is done.
+    pub fn park(&self) {
+        self.server.park();
+        self.shm.wake();
+    }
+
+    /// Has `handler` answer the queries of stalled ranks from now on.
+    pub fn add_stall_handler(&self, handler: Arc<dyn StallHandler>) {
+        self.stalls.queries.add_handler(handler);
+    }
+
+    /// Tells `observer` of each wait for another rank that is not over at once: what it was for,
+    /// and when it began.
+    pub fn time_waits(&self, observer: impl Fn(String, Duration) + Send + Sync + 'static) {
+        self.stalls.observe(Box::new(observer));
+    }
+
     /// What the fabric between nodes can do, if the job has one.
-    pub fn network(&self) -> Option<&Abilities> {
-        self.far.as_ref().map(|port| &port.abilities)
+    pub fn network(&self) -> Option<&Capabilities> {
+        self.peers.network.as_ref().map(|it| &it.capabilities)
     }
 
     /// The name of the fabric between nodes, if the job has one.
     pub fn network_name(&self) -> Option<&str> {
-        self.far.as_ref().map(|port| port.fabric.name())
-    }
-
-    /// What the fabric that reaches `peer` can do.
-    pub fn abilities_towards(&self, peer: Rank) -> &Abilities {
-        &self.port_to(peer).abilities
+        self.peers.network.as_ref().map(|it| it.fabric.name())
     }
 
     /// Who executes atomics on words that ranks of several nodes update.
@@ -163,42 +218,98 @@ impl Endpoint {
 
     /// Who executes atomics on words that only this rank and `peer` update.
     pub fn domain_with(&self, peer: Rank) -> Domain {
-        if self.job.is_neighbour(peer) { Domain::Cpu } else { self.far_domain }
+        if self.job().is_neighbour(peer) { Domain::Cpu } else { self.far_domain }
     }
 
-    /// This rank's home memory.
+    /// This rank's bootstrap segment.
     #[inline]
-    pub fn home(&self) -> *mut u8 {
-        self.home.start()
+    pub fn bootstrap(&self) -> *mut u8 {
+        self.bootstrap.start()
     }
 
-    /// The home memory of `peer`, in [`Self::domain_with`] that peer. So a word there is updated
-    /// atomically either by neighbours or by far ranks, never by both.
+    /// The bootstrap segment of `peer`, in [`Self::domain_with`] that peer. So a word there is
+    /// updated atomically either by neighbours or by far ranks, never by both.
     #[inline]
-    pub fn home_of(&self, peer: Rank) -> Result<&Remote> {
-        self.homes.get_or_try_insert(peer, || {
-            let fabric = self.port_to(peer).fabric.name();
-            crate::log!(
-                self.job,
-                Debug,
-                Connection,
-                "first contact with rank {peer}, over {fabric}"
-            );
-            let descriptor = match self.home_exposure.get() {
-                Some(own) if peer == self.job.rank => *own.descriptor(),
-                _ => bytemuck::try_pod_read_unaligned(&self.job.launcher.get(peer, HOME)?)
+    pub fn bootstrap_of(&self, peer: Rank) -> Result<&Remote> {
+        self.peer_bootstraps.get_or_try_insert(peer, || {
+            let (job, fabric) = (self.job(), self.peers.transport_to(peer).fabric.name());
+            crate::log!(job, Debug, Connection, "first contact with rank {peer}, over {fabric}");
+            let descriptor = match self.bootstrap_exposure.get() {
+                Some(own) if peer == job.rank => *own.descriptor(),
+                _ => bytemuck::try_pod_read_unaligned(&job.launcher.get(peer, BOOTSTRAP_KEY)?)
                     .map_err(|_| error!(Other, "rank {peer} published a malformed address"))?,
             };
             self.open(peer, &descriptor, self.domain_with(peer))
         })
     }
 
-    #[inline]
-    fn port_to(&self, peer: Rank) -> &Port {
-        self.far.as_ref().filter(|_| !self.job.is_neighbour(peer)).unwrap_or(&self.near)
+    /// Addresses that neighbours can map, with no memory behind them until [`Block::commit`].
+    pub fn reserve(&self, len: usize) -> Result<Block> {
+        self.shm.reserve(len)
     }
 
-    fn ports(&self) -> impl Iterator<Item = &Port> {
-        std::iter::once(&self.near).chain(&self.far)
+    /// Committed memory that neighbours can map, with any contents.
+    pub fn allocate(&self, len: usize) -> Result<Block> {
+        let block = self.reserve(len)?;
+        block.commit(0..len)?;
+        Ok(block)
+    }
+
+    /// [`Self::allocate`] for memory that a forked child goes on sharing, instead of getting a copy.
+    pub fn allocate_shared_with_children(&self, len: usize) -> Result<Block> {
+        let pages = len.max(1).checked_next_multiple_of(rustix::param::page_size());
+        self.allocate(pages.unwrap_or(len)).inspect(Block::share_with_children)
+    }
+
+    /// [`Self::allocate`], filled with zeros.
+    pub fn allocate_zeroed(&self, len: usize) -> Result<Block> {
+        let block = self.allocate(len)?;
+        // SAFETY: the block is new, and `len` bytes long.
+        unsafe { block.start().write_bytes(0, len) };
+        Ok(block)
+    }
+
+    /// Lets peers reach any memory. If it lies in a [`Block`], neighbours will map it.
+    ///
+    /// # Safety
+    /// The memory stays valid, and open to reads and writes by peers, until the exposure has been
+    /// dropped and no peer uses it any more.
+    pub unsafe fn expose(
+        &self,
+        start: *mut u8,
+        len: usize,
+        audience: Audience,
+    ) -> Result<Exposure> {
+        let network = self.peers.network.as_ref().filter(|_| audience == Audience::Job);
+        // SAFETY: passed on from the caller.
+        unsafe { self.server.exposures.add(&self.shm, network.map(|it| &*it.fabric), start, len) }
+    }
+
+    /// Runs `serve` on the memory that this rank exposes as `id`, which stays exposed meanwhile.
+    #[inline]
+    pub fn with_exposed<T>(&self, id: u64, serve: impl FnOnce(Exposed) -> Result<T>) -> Result<T> {
+        self.server.exposures.with(id, serve)
+    }
+
+    /// Opens what `peer` has exposed.
+    pub fn open(&self, peer: Rank, descriptor: &Descriptor, domain: Domain) -> Result<Remote> {
+        let needs_network = domain == Domain::Nic || !self.job().is_neighbour(peer);
+        let network = self.peers.network.as_ref().filter(|_| needs_network);
+        let imported = network.zip(descriptor.network_key()).map(|(network, packed)| {
+            let mut waiter = self.waiter(Awaiting::Fabric);
+            loop {
+                if let Some(key) = network.fabric.import(peer, packed)? {
+                    break Result::Ok((key, Arc::clone(&network.fabric)));
+                }
+                waiter.pause(|| Stall::new(format!("a connection to rank {peer}")))?;
+            }
+        });
+        Remote::new(&self.shm, peer, descriptor, domain, imported.transpose()?)
+    }
+
+    /// Operations on opened memory. They take effect in any order, unless [`Transfers::ordered`].
+    #[inline]
+    pub fn at<'a>(&'a self, memory: &'a Remote) -> Transfers<'a> {
+        Transfers::new(self, memory)
     }
 }

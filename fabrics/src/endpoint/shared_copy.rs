@@ -1,27 +1,26 @@
-//! Long copies to and from a neighbour's private memory, which both ranks work on if it is waiting.
+//! Long copies to and from a neighbour, which both ranks work on if it is waiting.
 
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable, bytes_of};
-use farside_core::{Rank, Result, ensure};
+use farside_core::arch::copy_acquire;
+use farside_core::{Lock, Rank, Result, ensure, memcheck};
 
 use super::frame::{Kind, Span};
-use super::requests::Sequel;
-use super::{Endpoint, Remote};
-use crate::contract::{Key, Place, Urgency};
-use crate::shm::Direction;
+use super::memory::{Exposures, Remote};
+use super::peers::{CompletionMode, Peers};
+use crate::contract::{Key, Piece, Posted, RemoteAddress, Urgency};
+use crate::shm::{Direction, Shm};
 
-/// A shorter copy is over before help could pay.
-const SHORTEST: usize = 64 << 10;
-/// A longer one is shared in portions, between which the target can go back to its own affairs.
+/// A copy is shared in portions, between which the target can return to its own work.
 const PORTION: usize = 4 << 20;
 /// Long enough to hide a system call, and short enough to even out the two shares.
-const CHUNK: usize = 128 << 10;
+const CHUNK: usize = 256 << 10;
 
-/// An invitation to help with one portion.
+/// A request to help with one portion.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Invitation {
+pub(super) struct Portion {
     span: Span,
     /// Of the origin's buffer.
     address: u64,
@@ -29,7 +28,7 @@ pub(super) struct Invitation {
     is_put: u32,
 }
 
-impl Invitation {
+impl Portion {
     fn chunks(&self) -> u16 {
         (self.span.len as usize).div_ceil(CHUNK).next_multiple_of(2) as u16
     }
@@ -41,95 +40,123 @@ impl Invitation {
     }
 }
 
-impl Endpoint {
-    /// Copies between `local` and `offset` of `remote` if it can have help, and says whether it did.
+/// Counts the portions that this rank has shared out, and is locked during a copy.
+#[derive(Default)]
+pub(super) struct SharedCopies(Lock<u32>);
+
+impl SharedCopies {
+    /// A shorter copy is over before help could pay.
+    pub(super) const SHORTEST: usize = 32 << 10;
+
+    /// Copies between `local` and `offset` of `remote` if its owner can help, and says whether it
+    /// did.
     ///
     /// # Safety
-    /// `local` is readable, and for a get writable, for `len` bytes. The owner still exposes as many.
-    #[inline]
-    pub(super) unsafe fn copy_with_help(
+    /// `local` is readable, and for a get writable. The owner still exposes as many bytes.
+    pub(super) unsafe fn try_copy(
         &self,
-        way: Direction,
-        remote: &Remote,
-        offset: usize,
-        local: *const u8,
-        len: usize,
+        (shm, peers): (&Shm, &Peers),
+        direction: Direction,
+        (remote, offset): (&Remote, usize),
+        local: Piece,
     ) -> Result<bool> {
-        let peer = remote.peer();
-        if len < SHORTEST || !self.job.is_neighbour(peer) || self.is_crowded() {
+        let (peer, job) = (remote.peer(), &peers.job);
+        if peer == job.rank || !job.is_neighbour(peer) || job.is_oversubscribed() {
             return Ok(false);
         }
-        let Some(mut serial) = self.shared_copies.try_lock() else { return Ok(false) };
-        if !self.shm.could_help(peer)? {
+        let Some(mut serial) = self.0.try_lock() else { return Ok(false) };
+        if !shm.has_cross_memory() || !shm.header_of(peer)?.has_waiter() {
             return Ok(false);
         }
-        for start in (0..len).step_by(PORTION) {
+        if direction == Direction::Get {
+            memcheck::mark_written(local.start, local.len);
+        }
+        for start in (0..local.len).step_by(PORTION) {
             *serial = serial.wrapping_add(1);
-            let invitation = Invitation {
-                span: Span::of(remote, offset + start, PORTION.min(len - start)),
-                address: (local.expose_provenance() + start) as u64,
+            let portion = Portion {
+                span: remote.span(offset + start, PORTION.min(local.len - start)),
+                address: (local.start.expose_provenance() + start) as u64,
                 serial: *serial,
-                is_put: (way == Direction::Put).into(),
+                is_put: (direction == Direction::Put).into(),
             };
             // SAFETY: passed on from the caller.
-            if !unsafe { self.copy_portion(way, remote, &invitation) }? {
+            if !unsafe { copy_portion((shm, peers), direction, remote, &portion) }? {
                 return Ok(false);
             }
         }
         Ok(true)
     }
-
-    /// # Safety
-    /// As for [`Self::copy_with_help`], for the invitation's bytes.
-    unsafe fn copy_portion(
-        &self,
-        way: Direction,
-        remote: &Remote,
-        it: &Invitation,
-    ) -> Result<bool> {
-        let (peer, split) = (remote.peer(), self.shm.split_of(self.job.rank)?);
-        split.begin(it.serial, it.chunks());
-        let sequel = Sequel::Forgotten(Urgency::WhenPolled);
-        // SAFETY: there is no answer. If the mailbox is full, we copy everything ourselves.
-        let mut copied =
-            unsafe { self.try_send(peer, Kind::Help, &[bytes_of(it)], sequel) }.map(|_| true);
-        while matches!(copied, Ok(true))
-            && let Some(chunk) = split.take_first(it.serial).map(|index| it.chunk(index))
-        {
-            let address = remote.address() + it.span.offset + chunk.start as u64;
-            let local = std::ptr::with_exposed_provenance(it.address as usize + chunk.start);
-            // SAFETY: passed on from the caller.
-            copied =
-                unsafe { self.shm.copy_across(way, private(peer, address), local, chunk.len()) };
-        }
-        let helped = split.end(it.chunks());
-        Ok(copied? && helped)
-    }
-
-    /// Copies what is left of a neighbour's portion.
-    pub(super) fn help(&self, origin: Rank, it: Invitation) -> Result<()> {
-        let is_sound = self.job.is_neighbour(origin) && (1..=PORTION as u64).contains(&it.span.len);
-        ensure!(is_sound, Intern, "an invitation to copy is malformed");
-        let split = self.shm.split_of(origin)?;
-        let way = if it.is_put != 0 { Direction::Get } else { Direction::Put };
-        // An invitation may outlive its memory. Then its copy is over, and nothing is amiss.
-        let _ = self.with_exposed(it.span.exposure, |memory| {
-            let start = memory.bytes(it.span.offset, it.span.len)?;
-            split.help(it.serial, |index| {
-                index < it.chunks() && {
-                    let chunk = it.chunk(index);
-                    let theirs = private(origin, it.address.wrapping_add(chunk.start as u64));
-                    let ours = start.wrapping_add(chunk.start);
-                    // SAFETY: our side is exposed, and the kernel checks the other.
-                    unsafe { self.shm.copy_across(way, theirs, ours, chunk.len()) }.unwrap_or(false)
-                }
-            });
-            Ok(())
-        });
-        Ok(())
-    }
 }
 
-fn private(peer: Rank, address: u64) -> Place {
-    Place { peer, key: Key::default(), address }
+/// # Safety
+/// As for [`SharedCopies::try_copy`], for the portion's bytes.
+unsafe fn copy_portion(
+    (shm, peers): (&Shm, &Peers),
+    direction: Direction,
+    remote: &Remote,
+    it: &Portion,
+) -> Result<bool> {
+    let (peer, split) = (remote.peer(), &shm.header().split);
+    split.begin(it.serial, it.chunks());
+    let mode = CompletionMode::Untracked(Urgency::WhenPolled);
+    // SAFETY: there is no answer. If the mailbox is full, we copy everything ourselves.
+    let mut copied =
+        unsafe { peers.try_send(peer, Kind::SharedCopy, &[bytes_of(it)], mode) }.map(|_| true);
+    while matches!(copied, Ok(true))
+        && let Some(chunk) = split.take_first(it.serial).map(|index| it.chunk(index))
+    {
+        let ours = std::ptr::with_exposed_provenance_mut::<u8>(it.address as usize);
+        // SAFETY: passed on from the caller.
+        unsafe {
+            if let (Direction::Get, Some(base)) = (direction, remote.mapped()) {
+                let theirs = base.add(it.span.offset as usize + chunk.start);
+                copy_acquire(ours.add(chunk.start), theirs, chunk.len());
+            } else {
+                let theirs = remote.address() + it.span.offset;
+                copied = copy_chunk(shm, direction, (peer, theirs), ours, chunk);
+            }
+        }
+    }
+    let helped = split.end(it.chunks());
+    Ok(copied? && helped)
+}
+
+/// Copies what is left of a neighbour's portion.
+pub(super) fn serve(shm: &Shm, exposures: &Exposures, origin: Rank, it: Portion) -> Result<()> {
+    let is_sound = shm.job().is_neighbour(origin) && (1..=PORTION as u64).contains(&it.span.len);
+    ensure!(is_sound, Intern, "a request to share a copy is malformed");
+    let split = &shm.header_of(origin)?.split;
+    let direction = if it.is_put != 0 { Direction::Get } else { Direction::Put };
+    // The request may outlive its memory. Then its copy is over, and nothing is amiss.
+    let _ = exposures.with(it.span.exposure, |memory| {
+        let ours = memory.bytes(it.span.offset, it.span.len)?;
+        // SAFETY: our side is exposed, and the kernel checks the other.
+        let copy = |chunk| unsafe { copy_chunk(shm, direction, (origin, it.address), ours, chunk) };
+        split.help(it.serial, |index| {
+            index < it.chunks() && matches!(copy(it.chunk(index)), Ok(true))
+        });
+        Ok(())
+    });
+    Ok(())
+}
+
+/// Says whether the system allowed the copy.
+///
+/// # Safety
+/// For a get, the chunk of `ours` is writable.
+unsafe fn copy_chunk(
+    shm: &Shm,
+    direction: Direction,
+    (peer, theirs): (Rank, u64),
+    ours: *const u8,
+    chunk: Range<usize>,
+) -> Result<bool> {
+    let at = RemoteAddress {
+        peer,
+        key: Key::default(),
+        address: theirs.wrapping_add(chunk.start as u64),
+    };
+    let local = Piece { start: ours.wrapping_add(chunk.start), len: chunk.len() };
+    // SAFETY: passed on from the caller.
+    Ok(unsafe { shm.copy_unmapped(direction, at, &[local]) }? == Posted::Accepted)
 }

@@ -2,13 +2,12 @@
 
 use std::sync::atomic::{Ordering, fence};
 
-use farside_core::Result;
-use farside_core::host;
-use farside_core::progress::{Backoff, Hooks, Patience};
+use farside_core::progress::{Backoff, Hooks};
+use farside_core::words::Ranks;
+use farside_core::{Result, host};
 
-use super::stall::{Timing, Watch};
-use super::{Endpoint, Stall};
-use crate::Job;
+use super::Endpoint;
+use super::stall::{Stall, StallTimer, Timing};
 use crate::contract::Completion;
 
 /// What a thread waits for, which decides what it may do meanwhile.
@@ -17,9 +16,9 @@ pub enum Awaiting {
     /// The fabric, an agent or a short critical section. No hook runs, so the caller may be a hook
     /// or hold a lock.
     Fabric,
-    /// Another rank's application, which will ring our bell. Hooks run.
-    Bell,
-    /// A change in memory that rings no bell, so sleeps stay short. Hooks run.
+    /// Another rank's application, which will ring our doorbell. Hooks run.
+    Doorbell,
+    /// A change in memory that rings no doorbell, so sleeps stay short. Hooks run.
     Memory,
 }
 
@@ -35,7 +34,7 @@ pub struct Waiter<'a> {
     announcing_turn: u32,
     /// Taken when they first run.
     hooks: Option<Hooks>,
-    watch: Option<Watch>,
+    timer: Option<StallTimer>,
     timing: Option<Box<Timing>>,
 }
 
@@ -43,9 +42,9 @@ impl Waiter<'_> {
     /// A wait this short is over before telling neighbours that we poll would pay.
     const TURNS_UNANNOUNCED: u32 = 8;
     /// A wait that is too busy to sleep looks at the clock once in this many turns.
-    const TURNS_UNWATCHED: u32 = 1 << 14;
+    const TURNS_PER_CLOCK_CHECK: u32 = 1 << 14;
 
-    /// Makes progress, or else spins, yields or sleeps. Fails once a connection has been lost.
+    /// Makes progress, or else spins, yields or sleeps. Fails once a peer has been lost.
     pub fn pause(&mut self, describe: impl Fn() -> Stall) -> Result<()> {
         self.pause_unless(|| false, &describe);
         self.endpoint.check_health()
@@ -62,23 +61,23 @@ impl Waiter<'_> {
         let endpoint = self.endpoint;
         self.turns = self.turns.saturating_add(1);
         if self.turns == self.announcing_turn {
-            endpoint.shm.attend();
+            endpoint.shm.header().start_polling();
             if self.awaiting != Awaiting::Fabric {
-                self.timing = endpoint.start_timing(describe);
+                self.timing = endpoint.stalls.start_timing(describe);
             }
-        } else if self.turns.is_multiple_of(Self::TURNS_UNWATCHED) {
-            endpoint.keep_watch(&mut self.watch, describe);
+        } else if self.turns.is_multiple_of(Self::TURNS_PER_CLOCK_CHECK) {
+            endpoint.stalls.check(endpoint, &mut self.timer, describe);
         }
         if self.progress() {
             self.backoff.reset();
         } else if let Some(limit) = self.backoff.step() {
-            endpoint.keep_watch(&mut self.watch, describe);
-            let roused = endpoint.shm.bell().sleep_unless(limit, || {
+            endpoint.stalls.check(endpoint, &mut self.timer, describe);
+            let woken = endpoint.shm.header().application.sleep_unless(limit, || {
                 let news = self.progress() || done();
                 endpoint.agents.take_over();
                 news
             });
-            if roused {
+            if woken {
                 self.backoff.reset();
             }
         }
@@ -91,10 +90,12 @@ impl Waiter<'_> {
         if self.awaiting == Awaiting::Fabric {
             return served;
         }
-        served | endpoint.announce(self.hooks.get_or_insert_with(|| endpoint.hooks.hold()).poll())
+        served
+            | endpoint
+                .wake_waiters_if(self.hooks.get_or_insert_with(|| endpoint.hooks.hold()).poll())
     }
 
-    /// Pauses until `done`, or until a connection is lost.
+    /// Pauses until `done`, or until a peer is lost.
     #[inline]
     pub fn until(
         mut self,
@@ -122,12 +123,12 @@ impl Drop for Waiter<'_> {
             return;
         }
         if let Some(timing) = self.timing.take() {
-            self.endpoint.stop_timing(*timing);
+            self.endpoint.stalls.stop_timing(*timing);
         }
-        if let Some(notice) = self.watch.and_then(|watch| watch.notice) {
-            self.endpoint.inquiries.take_down(notice);
+        if let Some(id) = self.timer.and_then(|timer| timer.wait_id) {
+            self.endpoint.stalls.queries.remove_stalled(id);
         }
-        if self.endpoint.shm.leave() {
+        if self.endpoint.shm.header().stop_polling() {
             self.endpoint.hand_over_mail();
         }
     }
@@ -137,29 +138,29 @@ impl Endpoint {
     /// Starts a wait.
     #[inline]
     pub fn waiter(&self, awaiting: Awaiting) -> Waiter<'_> {
-        let patience = match awaiting {
-            Awaiting::Bell => self.patience,
-            Awaiting::Fabric | Awaiting::Memory => self.patience.unannounced(),
+        let policy = match awaiting {
+            Awaiting::Doorbell => self.backoff,
+            Awaiting::Fabric | Awaiting::Memory => self.backoff.with_short_sleeps(),
         };
-        // A neighbour's reply comes within the glances.
-        let patient_turns = if awaiting == Awaiting::Fabric { patience.glances } else { 0 };
+        // A neighbour's reply mostly comes within the first spins, which need no announcement.
+        let quiet_turns = if awaiting == Awaiting::Fabric { policy.tight_spins } else { 0 };
         Waiter {
-            announcing_turn: Waiter::TURNS_UNANNOUNCED.max(patient_turns),
+            announcing_turn: Waiter::TURNS_UNANNOUNCED.max(quiet_turns),
             endpoint: self,
             awaiting,
-            backoff: Backoff::new(patience),
+            backoff: Backoff::new(policy),
             turns: 0,
             hooks: None,
-            watch: None,
+            timer: None,
             timing: None,
         }
     }
 
-    /// Drives the hooks until `done`. Whoever makes it true rings our bell, or is a hook or a
+    /// Drives the hooks until `done`. Whoever makes it true rings our doorbell, or is a hook or a
     /// request. It is not called again once it has said yes.
     #[inline]
     pub fn wait(&self, done: impl FnMut() -> bool, describe: impl Fn() -> Stall) -> Result<()> {
-        self.waiter(Awaiting::Bell).until(done, describe)
+        self.waiter(Awaiting::Doorbell).until(done, describe)
     }
 
     /// Waits, running no hook, until every ticket of `completion` has finished. It never returns
@@ -199,42 +200,38 @@ impl Endpoint {
     /// Serves the fabrics and runs the hooks, once. Says whether anything happened.
     #[inline]
     pub fn progress(&self) -> bool {
-        self.poll() | self.announce(self.hooks.poll())
+        self.poll() | self.wake_waiters_if(self.hooks.poll())
     }
 
     /// [`Self::progress`] for a call that the application may be making in a loop, such as a test
     /// or a flush. With more ranks than cores it gives the CPU away if nothing happened.
     pub fn progress_or_yield(&self) {
         if !self.progress() {
-            if self.is_crowded() { host::yield_now() } else { host::spin() }
+            if self.is_oversubscribed() { host::yield_now() } else { host::spin() }
         }
-    }
-
-    /// Whether this machine has more ranks than cores.
-    pub fn is_crowded(&self) -> bool {
-        self.patience.spins == Patience::CROWDED.spins
     }
 
     /// Serves the fabrics once. Says whether anything happened.
     #[inline]
     pub fn poll(&self) -> bool {
-        let has_mail = self.shm.has_mail();
-        let mut active = (has_mail || self.near.has_backlog()) && self.near.poll(self);
-        if has_mail {
-            self.shm.drop_in();
+        let has_mail = self.shm.header().mailbox.has_mail();
+        let mut active = (has_mail || self.node_poller.has_backlog())
+            && self.node_poller.poll(self, &self.peers.node);
+        if has_mail && !self.is_oversubscribed() {
+            self.shm.header().note_frequent_polling();
         }
-        if let Some(port) = &self.far {
+        if let Some(network) = &self.peers.network {
             self.agents.note_poll();
-            active |= port.poll(self);
+            active |= self.network_poller.poll(self, network);
         }
-        self.announce(active || self.has_parked_work() && self.resume_parked_work())
+        self.wake_waiters_if(active || self.server.has_parked_work() && self.server.resume(self))
     }
 
     /// Wakes this rank's other threads if `active`, since what happened may be what they wait for.
     #[inline]
-    pub(super) fn announce(&self, active: bool) -> bool {
+    pub(super) fn wake_waiters_if(&self, active: bool) -> bool {
         if active {
-            self.shm.bell().ring();
+            self.shm.header().application.ring();
         }
         active
     }
@@ -244,13 +241,16 @@ impl Endpoint {
     fn hand_over_mail(&self) {
         self.poll();
         fence(Ordering::SeqCst);
-        if self.shm.has_mail() {
-            self.near.fabric.wake();
+        if self.shm.header().mailbox.has_mail() {
+            self.peers.node.fabric.wake();
         }
     }
-}
 
-/// How long this rank's waits should spin.
-pub(super) fn patience(job: &Job) -> Patience {
-    if job.ranks_on_machine > job.cores { Patience::CROWDED } else { Patience::ROOMY }
+    /// Describes a wait for operations whose targets the caller does not know.
+    fn awaited_operations(&self) -> Stall {
+        match Ranks::from_iter(self.peers.awaited()) {
+            nobody if nobody.is_empty() => Stall::new("the fabric to complete an operation"),
+            ranks => Stall::new(format!("a reply from {ranks}")),
+        }
+    }
 }

@@ -17,19 +17,19 @@ pub struct Placement {
     form: Form,
 }
 
-/// Canonical: a list is never one that dealing gives.
+/// Canonical: a list is never block-cyclic.
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Form {
     /// Each place in turn gets this many consecutive ranks, until none is left.
-    Dealt(usize),
+    BlockCyclic(usize),
     Listed(Arc<[u32]>),
 }
 
 impl Placement {
-    /// Deals `run` consecutive ranks to each of `places` in turn. None of the three is 0.
-    pub fn dealt(ranks: usize, run: usize, places: usize) -> Self {
+    /// Gives `run` consecutive ranks to each of `places` in turn. None of the three is 0.
+    pub fn block_cyclic(ranks: usize, run: usize, places: usize) -> Self {
         let places = places.min(ranks.div_ceil(run));
-        Self { ranks, places, form: Form::Dealt(if places == 1 { ranks } else { run }) }
+        Self { ranks, places, form: Form::BlockCyclic(if places == 1 { ranks } else { run }) }
     }
 
     /// Puts ranks together whose names are equal. There is at least one.
@@ -48,15 +48,21 @@ impl Placement {
             list.push(*numbers.entry(name?).or_insert(next));
         }
         let (ranks, places) = (list.len(), numbers.len());
-        let dealt = Self::dealt(ranks, list.iter().take_while(|&&it| it == 0).count(), places);
-        let is_dealt = list.iter().enumerate().all(|(rank, &it)| dealt.of(rank) == it as usize);
-        Ok(if is_dealt { dealt } else { Self { ranks, places, form: Form::Listed(list.into()) } })
+        let block_cyclic =
+            Self::block_cyclic(ranks, list.iter().take_while(|&&it| it == 0).count(), places);
+        let is_regular =
+            list.iter().enumerate().all(|(rank, &it)| block_cyclic.of(rank) == it as usize);
+        Ok(if is_regular {
+            block_cyclic
+        } else {
+            Self { ranks, places, form: Form::Listed(list.into()) }
+        })
     }
 
     /// The same, with each `run` consecutive ranks apart from all others.
     pub(crate) fn cut(&self, run: usize) -> Self {
         match self.places {
-            1 => Self::dealt(self.ranks, run, usize::MAX),
+            1 => Self::block_cyclic(self.ranks, run, usize::MAX),
             _ => Self::by_name((0..self.ranks).map(|rank| (self.of(rank), rank / run))),
         }
     }
@@ -69,7 +75,7 @@ impl Placement {
     /// The place of `rank`.
     pub fn of(&self, rank: Rank) -> usize {
         match &self.form {
-            Form::Dealt(run) => rank / run % self.places,
+            Form::BlockCyclic(run) => rank / run % self.places,
             Form::Listed(list) => list[rank] as usize,
         }
     }
@@ -78,7 +84,7 @@ impl Placement {
     pub(crate) fn beside(&self, rank: Rank) -> Group {
         let (place, end) = (self.of(rank), self.ranks);
         Group::from_ranks(match self.form {
-            Form::Dealt(run) => (place * run..end)
+            Form::BlockCyclic(run) => (place * run..end)
                 .step_by(run * self.places)
                 .flat_map(|first| first..end.min(first + run))
                 .collect(),
@@ -88,7 +94,7 @@ impl Placement {
 
     /// The first rank of each place.
     pub(crate) fn firsts(&self) -> Group {
-        if let Form::Dealt(run) = self.form {
+        if let Form::BlockCyclic(run) = self.form {
             let (stride, last) = (run as isize, (run * (self.places - 1)) as isize);
             let firsts =
                 Group::world(self.ranks).range_incl(&[IndexRange { first: 0, last, stride }]);
@@ -126,7 +132,7 @@ mod tests {
         {
             let list = Vec::from_iter((0..ranks).map(|rank| rank / run % places));
             let placement = Placement::by_name(list.iter().map(|place| 9 - place));
-            assert_eq!(placement, Placement::dealt(ranks, run, places));
+            assert_eq!(placement, Placement::block_cyclic(ranks, run, places));
             assert_matches(&placement, &list);
         }
     }
@@ -136,6 +142,6 @@ mod tests {
         let uneven = Placement::by_name("bbabbac".chars());
         assert_matches(&uneven, &[0, 0, 1, 0, 0, 1, 2]);
         assert_matches(&uneven.cut(4), &[0, 0, 1, 0, 2, 3, 4]);
-        assert_matches(&Placement::dealt(5, 1, 1).cut(2), &[0, 0, 1, 1, 2]);
+        assert_matches(&Placement::block_cyclic(5, 1, 1).cut(2), &[0, 0, 1, 1, 2]);
     }
 }

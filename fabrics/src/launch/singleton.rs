@@ -27,7 +27,7 @@ impl Launcher for Singleton {
     }
 
     fn machines(&self) -> Result<Placement> {
-        Ok(Placement::dealt(1, 1, 1))
+        Ok(Placement::block_cyclic(1, 1, 1))
     }
 
     fn put(&self, key: &str, value: &[u8]) -> Result<()> {

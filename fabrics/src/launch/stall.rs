@@ -1,7 +1,8 @@
 //! Telling the user that start-up is stalled. The launcher's calls block, so a thread keeps watch.
 
+use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread;
+use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use farside_core::words::{self, Ranks};
@@ -10,24 +11,25 @@ use super::Launcher;
 
 /// Runs `start`, and speaks up if it takes longer than `limit`.
 pub fn watch_start<T>(
-    launcher: &dyn Launcher,
+    launcher: Arc<dyn Launcher>,
     limit: Option<Duration>,
     start: impl FnOnce() -> T,
 ) -> T {
     let Some(mut due) = limit.filter(|_| launcher.size() > 1) else { return start() };
-    thread::scope(|scope| {
-        let (_starting, started) = mpsc::channel::<()>();
-        let watch = move || {
-            let mut waited = Duration::ZERO;
-            while started.recv_timeout(due - waited) == Err(RecvTimeoutError::Timeout) {
-                (waited, due) = (due, due.saturating_mul(4));
-                report(launcher, waited);
-            }
-        };
-        // Without the thread, only the message is lost.
-        _ = thread::Builder::new().name("farside-start".into()).spawn_scoped(scope, watch);
-        start()
-    })
+    let (starting, started) = mpsc::channel::<()>();
+    // Not a scoped thread, which would leave a handle of the caller's for memcheck to report.
+    let watcher = thread::Builder::new().name("farside-start".into()).spawn(move || {
+        let mut waited = Duration::ZERO;
+        while started.recv_timeout(due - waited) == Err(RecvTimeoutError::Timeout) {
+            (waited, due) = (due, due.saturating_mul(4));
+            report(&*launcher, waited);
+        }
+    });
+    let outcome = start();
+    drop(starting);
+    // Without the thread, only the message is lost.
+    _ = watcher.map(JoinHandle::join);
+    outcome
 }
 
 fn report(launcher: &dyn Launcher, waited: Duration) {

@@ -2,9 +2,11 @@
 
 #![allow(unexpected_cfgs, reason = "cargo-fuzz sets `fuzzing`")]
 
-mod choice;
+pub mod choice;
+mod interfaces;
 #[cfg(test)]
 mod layout;
+mod liveness;
 mod memlock;
 mod ofi;
 mod pages;
@@ -20,17 +22,19 @@ use farside_core::settings::{AtomicsChoice, FabricChoice};
 use farside_core::{Rank, Result, Settings, error};
 
 use crate::Job;
-use crate::contract::{Abilities, AtomicSet, Fabric};
-use crate::endpoint::Domain;
+use crate::contract::{AtomicSet, Capabilities, Domain, Fabric};
 use crate::launch::Singleton;
+pub use liveness::Contact;
 #[cfg(fuzzing)]
 pub use verbs::admit_hello;
 
+const ADDRESS_KEY: &str = "address";
+
 /// Every backend, best first.
 const BACKENDS: &[Backend] = &[
-    Backend { fabric: FabricChoice::Verbs, open: verbs::open, survey: verbs::survey },
-    Backend { fabric: FabricChoice::Ofi, open: ofi::open, survey: ofi::survey },
-    Backend { fabric: FabricChoice::Ucx, open: ucx::open, survey: ucx::survey },
+    Backend { fabric: FabricChoice::Verbs, open: verbs::open, list_devices: verbs::list_devices },
+    Backend { fabric: FabricChoice::Ofi, open: ofi::open, list_devices: ofi::list_devices },
+    Backend { fabric: FabricChoice::Ucx, open: ucx::open, list_devices: ucx::list_devices },
 ];
 
 /// The fabric that a job uses between nodes.
@@ -38,15 +42,15 @@ pub struct Network {
     /// This rank's access to it.
     pub fabric: Arc<dyn Fabric>,
     /// What every rank's device can do.
-    pub abilities: Abilities,
+    pub capabilities: Capabilities,
 }
 
 impl Network {
     /// Who executes atomics on words that ranks of several nodes update.
     pub fn domain(&self, settings: &Settings) -> Result<Domain> {
-        let able = self.abilities.atomics.meet(AtomicSet::BASIC) == AtomicSet::BASIC;
+        let able = self.capabilities.atomics.intersect(AtomicSet::BASIC) == AtomicSet::BASIC;
         match settings.atomics {
-            AtomicsChoice::Auto if able && self.abilities.hardware => Ok(Domain::Nic),
+            AtomicsChoice::Auto if able && self.capabilities.hardware => Ok(Domain::Nic),
             AtomicsChoice::Auto | AtomicsChoice::Cpu => Ok(Domain::Cpu),
             AtomicsChoice::Nic if able => Ok(Domain::Nic),
             AtomicsChoice::Nic => Err(error!(
@@ -69,7 +73,7 @@ pub struct Device {
 
 /// What one backend finds on this machine.
 #[derive(Clone, Debug)]
-pub struct Survey {
+pub struct DeviceList {
     /// The backend.
     pub fabric: FabricChoice,
     /// Its devices, or why it cannot look for any.
@@ -79,49 +83,66 @@ pub struct Survey {
 /// Starts the fabric that the settings ask for, if the job needs one. Collective: every rank gets
 /// the same fabric, or the same error.
 pub fn open(job: &Job) -> Result<Option<Network>> {
+    interfaces::publish(job)?;
     choice::open(job, BACKENDS)
 }
 
 /// Starts, in this process alone, the fabric that several nodes like this one would use.
-pub fn rehearse(settings: &Settings) -> Result<Network> {
+pub fn open_alone(settings: &Settings) -> Result<Network> {
     let job = Job::join(Arc::new(Singleton::default()), settings.clone(), "")?;
     choice::start(&job, BACKENDS)
 }
 
 /// Loads every backend's library and lists its devices.
-pub fn survey(settings: &Settings) -> Vec<Survey> {
-    let look =
-        |backend: &Backend| Survey { fabric: backend.fabric, devices: (backend.survey)(settings) };
+pub fn list_devices(settings: &Settings) -> Vec<DeviceList> {
+    let look = |backend: &Backend| DeviceList {
+        fabric: backend.fabric,
+        devices: (backend.list_devices)(settings),
+    };
     BACKENDS.iter().map(look).collect()
 }
 
 /// One library that can carry traffic between nodes.
-struct Backend {
-    fabric: FabricChoice,
+pub struct Backend {
+    /// The word that selects it.
+    pub fabric: FabricChoice,
     /// Starts it on this rank alone, without calling the launcher.
-    open: fn(&Job, Need) -> Result<Opened>,
-    survey: fn(&Settings) -> Result<Vec<Device>>,
+    pub open: fn(&Job, Need) -> Result<Opened>,
+    /// Looks for its devices.
+    pub list_devices: fn(&Settings) -> Result<Vec<Device>>,
 }
 
 /// Which devices a backend may choose from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Need {
-    /// Only those with [`Abilities::hardware`].
+pub enum Need {
+    /// Only those with [`Capabilities::hardware`].
     Hardware,
     /// Its best, whatever that is.
     Any,
 }
 
 /// A backend that has started on this rank.
-struct Opened {
-    fabric: Arc<dyn Fabric>,
+pub struct Opened {
+    /// This rank's access to it.
+    pub fabric: Arc<dyn Fabric>,
     /// What a peer gets from [`address_of`].
-    address: Vec<u8>,
+    pub address: Vec<u8>,
+    /// How a peer probes this rank.
+    pub contact: Contact,
     /// What must be equal on two ranks for them to talk, such as the provider or the link layer.
-    dialect: String,
+    pub protocol: String,
 }
 
-/// Fetches the [`Opened::address`] of `peer` from the launcher. Callers keep the answer.
-fn address_of(job: &Job, peer: Rank) -> Result<Vec<u8>> {
-    job.launcher.get(peer, choice::ADDRESS_KEY)
+/// Publishes what [`address_of`] fetches.
+fn publish_address(job: &Job, Opened { address, contact, .. }: &Opened) -> Result<()> {
+    job.launcher.put(ADDRESS_KEY, &[format!("{contact}\n").as_bytes(), address].concat())
+}
+
+/// Fetches the address and the contact of `peer` from the launcher. Callers keep the answer.
+pub fn address_of(job: &Job, peer: Rank) -> Result<(Vec<u8>, Contact)> {
+    let published = job.launcher.get(peer, ADDRESS_KEY)?;
+    let mut parts = published.splitn(2, |&byte| byte == b'\n');
+    let contact = parts.next().and_then(|line| Contact::parse(&String::from_utf8_lossy(line)));
+    (parts.next().map(Vec::from).zip(contact))
+        .ok_or_else(|| error!(Other, "the launcher garbled the address of rank {peer}"))
 }

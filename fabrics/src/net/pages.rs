@@ -4,11 +4,12 @@ use std::fs;
 use std::ptr::{self, NonNull};
 
 use farside_core::{Error, Result, error};
-use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous, munmap};
 
 use crate::contract::Piece;
 
-/// Zeroed pages that share nothing with the application's heap.
+/// Zeroed pages that share nothing with the application's heap. A forked child does not get them,
+/// so they are never copied on write, which would detach them from a device.
 pub(super) struct Pages {
     start: NonNull<u8>,
     len: usize,
@@ -25,7 +26,11 @@ impl Pages {
         // SAFETY: the kernel chooses the address, so nothing is replaced.
         let start = unsafe { mmap_anonymous(ptr::null_mut(), len, access, MapFlags::PRIVATE) }
             .map_err(|cause| error!(NoMem, "cannot map {len} bytes of buffers: {cause}"))?;
-        Ok(Self { start: NonNull::new(start.cast()).expect("a mapping is not null"), len })
+        let pages = Self { start: NonNull::new(start.cast()).expect("a mapping is not null"), len };
+        // SAFETY: the mapping is ours, and a child does not use its parent's fabric.
+        unsafe { madvise(start, len, Advice::LinuxDontFork) }
+            .map_err(|cause| error!(NoMem, "cannot keep buffers from forked children: {cause}"))?;
+        Ok(pages)
     }
 
     pub(super) fn start(&self) -> *mut u8 {
@@ -78,6 +83,20 @@ fn shares_a_file(mapping: &str, memory: Piece) -> Option<bool> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_fork_leaves_buffers_to_the_parent() {
+        let pages = Pages::new(1).unwrap();
+        let mut status = -1;
+        // SAFETY: the child only asks whether the page is mapped, and exits.
+        unsafe {
+            match libc::fork() {
+                0 => libc::_exit(libc::madvise(pages.start().cast(), 1, libc::MADV_NORMAL) + 1),
+                child => assert_eq!(libc::waitpid(child, &mut status, 0), child),
+            }
+        }
+        assert_eq!(status, 0, "the child shares the page");
+    }
 
     #[test]
     fn only_shared_mappings_of_real_files_excuse_a_failure() {

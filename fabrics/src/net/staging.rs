@@ -12,10 +12,10 @@ use super::pages::Pages;
 pub(super) struct Pool<R> {
     size: usize,
     per_slab: usize,
-    shelf: Arc<Mutex<Shelf<R>>>,
+    list: Arc<Mutex<FreeList<R>>>,
 }
 
-struct Shelf<R> {
+struct FreeList<R> {
     /// A stack, so that the buffer most likely to be in the cache is used next.
     free: Vec<(Arc<Slab<R>>, usize)>,
     slabs: usize,
@@ -31,8 +31,8 @@ struct Slab<R> {
 impl<R> Pool<R> {
     /// A pool that grows to at most `max_slabs` times `per_slab` buffers of `size` bytes.
     pub(super) fn new(size: usize, per_slab: usize, max_slabs: usize) -> Self {
-        let shelf = Shelf { free: Vec::new(), slabs: 0, max_slabs };
-        Self { size, per_slab, shelf: Arc::new(Mutex::new(shelf)) }
+        let list = FreeList { free: Vec::new(), slabs: 0, max_slabs };
+        Self { size, per_slab, list: Arc::new(Mutex::new(list)) }
     }
 
     /// The bytes in each buffer.
@@ -46,24 +46,24 @@ impl<R> Pool<R> {
         &self,
         register: impl FnOnce(*mut u8, usize) -> Result<R>,
     ) -> Result<Option<Buffer<R>>> {
-        let mut shelf = self.shelf.lock();
-        if shelf.free.is_empty() && shelf.slabs < shelf.max_slabs {
+        let mut list = self.list.lock();
+        if list.free.is_empty() && list.slabs < list.max_slabs {
             let len = self.size * self.per_slab;
             let pages = Pages::new(len)?;
             let registration = match register(pages.start(), len) {
                 // The buffers that are out will come back.
-                Err(_) if shelf.slabs > 0 => return Ok(None),
+                Err(_) if list.slabs > 0 => return Ok(None),
                 registration => registration?,
             };
             let slab = Arc::new(Slab { registration, pages });
-            shelf.slabs += 1;
+            list.slabs += 1;
             // Room for every buffer, so that giving one back never allocates.
-            let buffers = shelf.slabs * self.per_slab;
-            shelf.free.reserve(buffers);
-            shelf.free.extend((0..self.per_slab).rev().map(|i| (slab.clone(), i * self.size)));
+            let buffers = list.slabs * self.per_slab;
+            list.free.reserve(buffers);
+            list.free.extend((0..self.per_slab).rev().map(|i| (slab.clone(), i * self.size)));
         }
-        let lend = |(slab, offset)| Buffer { slab, offset, shelf: self.shelf.clone() };
-        Ok(shelf.free.pop().map(lend))
+        let lend = |(slab, offset)| Buffer { slab, offset, list: self.list.clone() };
+        Ok(list.free.pop().map(lend))
     }
 }
 
@@ -71,7 +71,7 @@ impl<R> Pool<R> {
 pub(super) struct Buffer<R> {
     slab: Arc<Slab<R>>,
     offset: usize,
-    shelf: Arc<Mutex<Shelf<R>>>,
+    list: Arc<Mutex<FreeList<R>>>,
 }
 
 impl<R> Buffer<R> {
@@ -88,7 +88,7 @@ impl<R> Buffer<R> {
 
 impl<R> Drop for Buffer<R> {
     fn drop(&mut self) {
-        self.shelf.lock().free.push((self.slab.clone(), self.offset));
+        self.list.lock().free.push((self.slab.clone(), self.offset));
     }
 }
 

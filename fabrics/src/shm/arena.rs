@@ -2,18 +2,22 @@
 //!
 //! It is one `memfd`: it has no name to leave behind, and does not count against `/dev/shm`.
 
+use std::io;
 use std::ops::Range;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
-use farside_core::{FreeList, Result, ensure, error};
+use farside_core::{FreeList, Result, ensure, error, memcheck};
 use parking_lot::Mutex;
-use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, fstat, ftruncate, memfd_create};
-use rustix::io::retry_on_intr;
+use rustix::fs::{self, FallocateFlags, MemfdFlags, SeekFrom, fallocate, fstat, ftruncate};
+use rustix::io::{Errno, retry_on_intr};
+use rustix::mm::{MapFlags, MprotectFlags, mmap, mprotect};
 use rustix::param::page_size;
 
+use super::fork::{self, Snapshot};
 use super::headroom::Headroom;
 use super::segments::{self, Segments};
+use super::spare;
 
 /// Blocks never share a pair of cache lines, which CPUs fetch together.
 const GRAIN: usize = 128;
@@ -22,18 +26,25 @@ const WORTH_RETURNING: usize = 64 << 10;
 
 pub(super) struct Arena {
     file: OwnedFd,
-    segments: Segments,
+    pub(super) segments: Segments,
     free: Mutex<FreeList>,
     headroom: Headroom,
+    /// The blocks that a forked child goes on sharing, in ascending order.
+    shared_with_children: Mutex<Vec<Range<usize>>>,
 }
 
 impl Arena {
     /// An arena for one of so many ranks on this machine.
     pub(super) fn new(ranks: usize) -> Result<Arc<Self>> {
-        let file = memfd_create("farside", MemfdFlags::CLOEXEC)
-            .map_err(|cause| error!(NoMem, "cannot create shared memory: {cause}"))?;
-        let (segments, free) = Default::default();
-        Ok(Arc::new(Self { file, segments, free, headroom: Headroom::new(ranks) }))
+        let file = new_file().map_err(|cause| {
+            let cure = if spare::is_shortage(&cause) { "; raise `ulimit -n`" } else { "" };
+            error!(NoMem, "cannot create shared memory: {cause}{cure}")
+        })?;
+        let ((segments, free, shared_with_children), headroom) =
+            (Default::default(), Headroom::new(ranks));
+        let arena = Arc::new(Self { file, segments, free, headroom, shared_with_children });
+        fork::register(Arc::<Self>::downgrade(&arena));
+        Ok(arena)
     }
 
     pub(super) fn file(&self) -> BorrowedFd<'_> {
@@ -61,7 +72,9 @@ impl Arena {
                 .find(|it| it.len() >= padded && self.segments.address(it.start).is_none())
                 .ok_or_else(too_large)?;
             self.grow_to(segment.end as u64)?;
-            self.segments.map(&self.file, segment.start)?;
+            self.segments.map(&self.file, segment.start).map_err(|cause| {
+                error!(NoMem, "cannot map {} bytes of shared memory: {cause}", segment.len())
+            })?;
             free.give(segment.clone(), segment);
         };
         let start = self.segments.address(offset).expect("free offsets are mapped");
@@ -98,6 +111,76 @@ impl Arena {
             .and_then(|status| ftruncate(&self.file, size.max(status.st_size as u64)))
             .map_err(|cause| error!(NoMem, "cannot grow shared memory to {size} bytes: {cause}"))
     }
+}
+
+impl Arena {
+    /// The parts of the file that a forked child gets a copy of, each with its address.
+    fn copied_parts(&self) -> Vec<(Range<usize>, *mut u8)> {
+        let (shared, mut parts) = (self.shared_with_children.lock(), Vec::new());
+        for (segment, base) in self.segments.mapped() {
+            let mut start = segment.start;
+            let gaps = shared.iter().filter(|it| segment.contains(&it.start)).cloned();
+            for gap in gaps.chain(std::iter::once(segment.end..segment.end)) {
+                parts.push((start..gap.start, base.wrapping_add(start - segment.start)));
+                start = gap.end;
+            }
+        }
+        parts.retain(|(offsets, _)| !offsets.is_empty());
+        parts
+    }
+
+    /// The first stretch of `offsets` that has been touched.
+    fn first_data(&self, offsets: Range<usize>) -> io::Result<Option<Range<usize>>> {
+        let start = match fs::seek(&self.file, SeekFrom::Data(offsets.start as u64)) {
+            Err(Errno::NXIO) => return Ok(None),
+            start => start?,
+        };
+        let end = offsets.end.min(fs::seek(&self.file, SeekFrom::Hole(start))? as usize);
+        Ok(Some(start as usize..end).filter(|data| !data.is_empty()))
+    }
+}
+
+impl Snapshot for Arena {
+    fn take(&self) -> io::Result<OwnedFd> {
+        let copy = new_file()?;
+        ftruncate(&copy, fstat(&self.file)?.st_size as u64)?;
+        for (mut left, _) in self.copied_parts() {
+            while let Some(data) = self.first_data(left.clone())? {
+                let len =
+                    self.headroom.grant(data.len()).map_err(|_| io::ErrorKind::OutOfMemory)?;
+                let mut from = data.start as u64;
+                fs::seek(&copy, SeekFrom::Start(from))?;
+                retry_on_intr(|| fs::sendfile(&copy, &self.file, Some(&mut from), len))?;
+                left.start = from as usize;
+            }
+        }
+        Ok(copy)
+    }
+
+    fn install(&self, copy: Option<OwnedFd>) {
+        for (offsets, start) in self.copied_parts() {
+            let (start, len, flags) =
+                (start.cast(), offsets.len(), segments::FLAGS | MapFlags::FIXED);
+            // SAFETY: the range is our own mapping, and the child has no other thread. It gets the
+            // same contents again, or else any use of it faults.
+            unsafe {
+                let map =
+                    |copy| mmap(start, len, segments::ACCESS, flags, copy, offsets.start as _);
+                if copy.as_ref().is_none_or(|copy| map(copy).is_err()) {
+                    _ = mprotect(start, len, MprotectFlags::empty());
+                }
+            }
+        }
+        // Freeing a block must not discard the parent's pages.
+        if let Some(copy) = copy.or_else(|| new_file().ok()) {
+            // SAFETY: both descriptors are open, and the arena's stays so.
+            unsafe { libc::dup3(copy.as_raw_fd(), self.file.as_raw_fd(), libc::O_CLOEXEC) };
+        }
+    }
+}
+
+fn new_file() -> io::Result<OwnedFd> {
+    Ok(fs::memfd_create("farside", MemfdFlags::CLOEXEC)?)
 }
 
 /// Memory that the library owns. It is aligned to 128 bytes, or to a page if it fills one.
@@ -143,7 +226,16 @@ impl Block {
             retry_on_intr(|| fallocate(&self.arena.file, FallocateFlags::empty(), offset, len))
                 .map_err(|cause| error!(NoMem, "cannot allocate {total} bytes: {cause}"))?;
         }
+        memcheck::mark_valid(self.start.wrapping_add(bytes.start), total);
         Ok(())
+    }
+
+    /// Lets forked children share the block instead of getting a copy. It must fill whole pages.
+    pub fn share_with_children(&self) {
+        assert!(self.offsets.len().is_multiple_of(page_size()), "the block shares a page");
+        let mut shared = self.arena.shared_with_children.lock();
+        let place = shared.partition_point(|it| it.start < self.offsets.start);
+        shared.insert(place, self.offsets.clone());
     }
 
     /// Gives the memory behind these bytes back to the system, unless they are few. Their contents
@@ -158,6 +250,10 @@ impl Block {
 impl Drop for Block {
     fn drop(&mut self) {
         self.decommit(0..self.offsets.len());
+        let mut shared = self.arena.shared_with_children.lock();
+        if let Ok(place) = shared.binary_search_by_key(&self.offsets.start, |it| it.start) {
+            shared.remove(place);
+        }
         self.arena.free.lock().give(self.offsets.clone(), segments::around(self.offsets.start));
     }
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use farside_core::{Result, error};
 use rustix::process::{PTracer, getppid, set_ptracer};
 
-use crate::contract::{Piece, Place, Posted};
+use crate::contract::{Piece, Posted, RemoteAddress};
 use crate::{Job, log};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -35,6 +35,10 @@ impl CrossMemory {
         self.denied.load(Ordering::Relaxed)
     }
 
+    pub(super) fn deny(&self) {
+        self.denied.store(true, Ordering::Relaxed);
+    }
+
     /// Copies between the local pieces and `remote`, in the process `pid`.
     ///
     /// # Safety
@@ -44,11 +48,11 @@ impl CrossMemory {
         job: &Job,
         direction: Direction,
         pid: libc::pid_t,
-        remote: Place,
+        remote: RemoteAddress,
         local: &[Piece],
     ) -> Result<Posted> {
         if self.is_denied() {
-            return Ok(Posted::Unable);
+            return Ok(Posted::Unsupported);
         }
         let len = local.iter().map(|piece| piece.len).sum();
         let theirs = libc::iovec { iov_base: remote.address as _, iov_len: len };
@@ -59,11 +63,11 @@ impl CrossMemory {
         // SAFETY: a piece is laid out as an `iovec`, and the kernel checks every address.
         let copied = unsafe { call(pid, local.as_ptr().cast(), local.len() as _, &theirs, 1, 0) };
         let cause = match usize::try_from(copied) {
-            Ok(copied) if copied == len => return Ok(Posted::Yes),
+            Ok(copied) if copied == len => return Ok(Posted::Accepted),
             Ok(_) => io::Error::from_raw_os_error(libc::EFAULT),
             Err(_) => io::Error::last_os_error(),
         };
-        let Place { peer, address, .. } = remote;
+        let RemoteAddress { peer, address, .. } = remote;
         match cause.raw_os_error() {
             Some(libc::ESRCH) => Err(error!(ProcAborted, "rank {peer} has died")),
             Some(libc::EFAULT) => Err(error!(
@@ -73,8 +77,8 @@ impl CrossMemory {
             )),
             _ => {
                 log!(job, Warn, Fallback, "process_vm_readv is denied, so agents copy: {cause}");
-                self.denied.store(true, Ordering::Relaxed);
-                Ok(Posted::Unable)
+                self.deny();
+                Ok(Posted::Unsupported)
             }
         }
     }

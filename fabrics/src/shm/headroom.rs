@@ -50,7 +50,8 @@ impl Headroom {
 
 /// The least of what the machine and each enclosing control group have left.
 fn available() -> usize {
-    let groups = read_to_string("/proc/self/cgroup").unwrap_or_default();
+    // A container with no `/proc` sees its own group at the root.
+    let groups = read_to_string("/proc/self/cgroup").unwrap_or("0::/".into());
     let in_groups = groups.lines().filter_map(|line| {
         let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
         let (root, files) = match controllers {
@@ -63,7 +64,14 @@ fn available() -> usize {
         let ancestors = Path::new(path.trim_start_matches('/')).ancestors();
         ancestors.filter_map(|group| left_in_group(&Path::new(root).join(group), files)).min()
     });
-    in_groups.chain(left_on_machine()).min().unwrap_or(usize::MAX)
+    in_groups.chain(left_on_machine()).fold(most_on_machine(), usize::min)
+}
+
+/// A bound that needs no `/proc`. It counts the private memory of every process as available.
+fn most_on_machine() -> usize {
+    let machine = rustix::system::sysinfo();
+    let units = (machine.totalram + machine.freeswap).saturating_sub(machine.sharedram);
+    units as usize * machine.mem_unit as usize
 }
 
 fn left_on_machine() -> Option<usize> {

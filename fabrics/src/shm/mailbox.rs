@@ -6,7 +6,8 @@
 use std::cell::UnsafeCell;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use farside_core::arch::copy_short;
+use crossbeam_utils::CachePadded;
+use farside_core::arch::copy_racy;
 
 /// The most bytes in one request.
 pub(super) const MAX_REQUEST: usize = (32 << 10) + 128;
@@ -55,14 +56,11 @@ struct Contents {
     inline: [u8; INLINE],
 }
 
-#[repr(C, align(128))]
-struct Apart<T>(T);
-
 /// All zeros is an empty mailbox.
 #[repr(C)]
-pub(super) struct Mailbox {
-    tail: Apart<AtomicU64>,
-    head: Apart<AtomicU64>,
+pub(crate) struct Mailbox {
+    tail: CachePadded<AtomicU64>,
+    head: CachePadded<AtomicU64>,
     cells: [Cell; CELLS as usize],
     payloads: UnsafeCell<[u8; PAYLOAD_BYTES]>,
 }
@@ -94,7 +92,7 @@ impl Mailbox {
         for part in parts {
             // SAFETY: `len` bytes are reserved at `to`, without wrapping.
             to = unsafe {
-                copy_short(to, part.as_ptr(), part.len());
+                copy_racy(to, part.as_ptr(), part.len());
                 to.add(part.len())
             };
         }
@@ -106,13 +104,13 @@ impl Mailbox {
     /// Whether the request with this number, and every earlier one, has been served.
     pub(super) fn has_served(&self, request: u64) -> bool {
         // Acquire: pairs with `pop`, so that what serving wrote is visible.
-        Position::unpack(self.head.0.load(Ordering::Acquire)).cells >= request
+        Position::unpack(self.head.load(Ordering::Acquire)).cells >= request
     }
 
     /// Reserves one cell and `lines` unbroken lines, and returns the position after them.
     fn reserve(&self, lines: u16, seen_head: &AtomicU64) -> Option<Position> {
         // Relaxed on the tail: it only divides room among senders.
-        let mut tail = self.tail.0.load(Ordering::Relaxed);
+        let mut tail = self.tail.load(Ordering::Relaxed);
         loop {
             let start = Position::unpack(tail);
             let before_wrap = LINES - start.lines % LINES;
@@ -121,14 +119,14 @@ impl Mailbox {
             // Acquire and Release on the head and on the note of it: the receiver is done with
             // the room before we overwrite it.
             if !end.is_within_reach_of(Position::unpack(seen_head.load(Ordering::Acquire))) {
-                let head = self.head.0.load(Ordering::Acquire);
+                let head = self.head.load(Ordering::Acquire);
                 seen_head.store(head, Ordering::Release);
                 if !end.is_within_reach_of(Position::unpack(head)) {
                     return None;
                 }
             }
             let relaxed = Ordering::Relaxed;
-            match self.tail.0.compare_exchange_weak(tail, end.pack(), relaxed, relaxed) {
+            match self.tail.compare_exchange_weak(tail, end.pack(), relaxed, relaxed) {
                 Ok(_) => return Some(end),
                 Err(newer) => tail = newer,
             }
@@ -137,14 +135,14 @@ impl Mailbox {
 
     /// Whether a request is ready.
     #[inline]
-    pub(super) fn has_mail(&self) -> bool {
+    pub(crate) fn has_mail(&self) -> bool {
         self.ready().is_some()
     }
 
     #[inline]
     fn ready(&self) -> Option<(u64, &Cell)> {
         // Relaxed: only the receiver's threads write the head, under their own lock.
-        let passed = Position::unpack(self.head.0.load(Ordering::Relaxed)).cells;
+        let passed = Position::unpack(self.head.load(Ordering::Relaxed)).cells;
         let cell = &self.cells[(passed % CELLS) as usize];
         // Acquire: pairs with `push`.
         (cell.turn.load(Ordering::Acquire) == passed + 1).then_some((passed + 1, cell))
@@ -165,7 +163,7 @@ impl Mailbox {
             unsafe { std::slice::from_raw_parts(self.payload(contents.first_line), len) }
         }));
         // Release: hands the room back to `reserve`.
-        self.head.0.store(Position { cells, lines: contents.end_line }.pack(), Ordering::Release);
+        self.head.store(Position { cells, lines: contents.end_line }.pack(), Ordering::Release);
         true
     }
 

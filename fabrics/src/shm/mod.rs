@@ -4,49 +4,59 @@
 //! reached by cross-memory calls, or left to the owner's agent.
 
 mod arena;
+mod bootstrap;
 mod cross_memory;
+mod fd_socket;
+mod fork;
+mod header;
 mod headroom;
+mod liveness;
 mod mailbox;
+mod monitor;
 mod neighbour;
 pub mod remote_fence;
+mod reply_slot;
 mod segments;
 mod spare;
 mod split;
-mod tray;
 
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering, fence};
 use std::time::Duration;
 
 use farside_core::arch::copy_racy;
-use farside_core::progress::Bell;
-use farside_core::{PeerTable, Rank, Result, error, host};
+use farside_core::{PeerTable, Rank, Result, error};
+use parking_lot::Mutex;
 
 use crate::Job;
 use crate::contract::{
-    Abilities, Atomic, AtomicSet, Completion, Fabric, Key, PackedKey, Piece, Place, Posted,
-    Registration, Urgency,
+    Atomic, AtomicSet, Capabilities, Completion, Fabric, Key, PackedKey, Piece, Posted,
+    Registration, RemoteAddress, Urgency,
 };
 use arena::Arena;
 pub use arena::Block;
 use cross_memory::CrossMemory;
 pub(crate) use cross_memory::Direction;
-use neighbour::{Card, Lobby, Neighbour};
-use split::Split;
-pub(crate) use tray::Tray;
+use fd_socket::FdSocket;
+use header::Header;
+pub(crate) use monitor::Monitor;
+use neighbour::{Address, Neighbour};
+pub(crate) use reply_slot::ReplySlot;
 
-const CARD: &str = "shm";
+/// The key under which a rank publishes its [`Address`].
+const ADDRESS_KEY: &str = "shm";
 /// Requests served by one poll, so that a flood cannot hold up the caller for ever.
 const BATCH: usize = 16;
-/// How long to give an application that drops in. About what waking its agent would cost us.
-const SPINS_BEFORE_WAKING: usize = 64;
 
 /// One rank's shared memory, and its mappings of its neighbours'.
 pub struct Shm {
     job: Job,
     arena: Arc<Arena>,
-    lobby: Block,
-    card: Card,
+    header: Block,
+    address: Address,
+    /// Only until [`Self::connect`], which mostly has no need of it.
+    socket: Mutex<Option<io::Result<FdSocket>>>,
     neighbours: PeerTable<Neighbour>,
     cross_memory: CrossMemory,
     woken: AtomicBool,
@@ -57,22 +67,34 @@ impl Shm {
     pub fn open(job: &Job) -> Result<Self> {
         let arena = Arena::new(job.ranks_on_machine)?;
         spare::reserve();
-        let lobby = arena.reserve(size_of::<Lobby>())?;
+        let header = arena.reserve(size_of::<Header>())?;
         // A rank alone on its node has no use for the payload ring.
         let alone = job.node_count() == job.size;
-        lobby.commit(0..lobby.size() - if alone { mailbox::PAYLOAD_BYTES } else { 0 })?;
-        // SAFETY: the first block of a new arena is aligned and all zeros.
-        let card = Card::new(&arena, unsafe { &*lobby.start().cast() })?;
-        job.launcher.put(CARD, bytemuck::bytes_of(&card))?;
+        header.commit(0..header.size() - if alone { mailbox::PAYLOAD_BYTES } else { 0 })?;
+        let socket = (!alone).then(FdSocket::bind);
+        let name = socket.iter().flatten().next().map(|it| it.name).unwrap_or_default();
+        let address = Address::new(&arena, header.start(), name)?;
+        job.launcher.put(ADDRESS_KEY, bytemuck::bytes_of(&address))?;
         Ok(Self {
             job: job.clone(),
             arena,
-            lobby,
-            card,
+            header,
+            address,
+            socket: socket.into(),
             neighbours: PeerTable::default(),
             cross_memory: CrossMemory::new(),
             woken: AtomicBool::new(false),
         })
+    }
+
+    pub(crate) fn job(&self) -> &Job {
+        &self.job
+    }
+
+    /// Prepares for the end of the process, which may come with this memory still mapped.
+    pub(crate) fn finish(&self) {
+        self.arena.segments.stop_skipping();
+        self.neighbours.iter().for_each(|(_, it)| it.segments.stop_skipping());
     }
 
     /// Addresses that neighbours can map, with no memory behind them until it is committed.
@@ -97,157 +119,75 @@ impl Shm {
 
     /// Our address for `place`, if it is mapped.
     #[inline]
-    pub(crate) fn mapping(place: Place) -> Option<*mut u8> {
+    pub(crate) fn mapping(place: RemoteAddress) -> Option<*mut u8> {
         let Key([mapped, shift]) = place.key;
         let ours = place.address.wrapping_add(shift) as usize;
         (mapped != 0).then(|| std::ptr::with_exposed_provenance_mut(ours))
     }
 
-    /// Where this rank's application sleeps.
+    /// The header of this rank's arena.
     #[inline]
-    pub(crate) fn bell(&self) -> &Bell {
-        &self.lobby().bell
+    pub(crate) fn header(&self) -> &Header {
+        // SAFETY: the first block of a new arena is aligned and all zeros, which is a header.
+        unsafe { &*self.header.start().cast() }
     }
 
-    /// Where the threads of a neighbour's application sleep.
+    /// That of `peer`, which may be this rank.
     #[inline]
-    pub(crate) fn bell_of(&self, peer: Rank) -> Result<&Bell> {
-        Ok(&self.neighbour(peer)?.lobby().bell)
+    pub(crate) fn header_of(&self, peer: Rank) -> Result<&Header> {
+        self.neighbour(peer).map(Neighbour::header)
     }
 
-    /// Whether [`Fabric::poll`] would find a request.
+    /// Whether system calls may reach neighbours' private memory, as far as is known.
     #[inline]
-    pub(crate) fn has_mail(&self) -> bool {
-        self.lobby().mailbox.has_mail()
+    pub(crate) fn has_cross_memory(&self) -> bool {
+        !self.cross_memory.is_denied()
     }
 
-    /// Promises to poll until [`Self::leave`], so that senders need not wake the agent.
-    pub(crate) fn attend(&self) {
-        // Relaxed: a sender that misses this only wakes the agent for nothing.
-        self.lobby().attendants.fetch_add(1, Ordering::Relaxed);
-    }
-
-    /// Ends [`Self::attend`], and says whether a request is left that nobody may know of.
-    pub(crate) fn leave(&self) -> bool {
-        let others = self.lobby().attendants.fetch_sub(1, Ordering::Relaxed) > 1;
-        // Pairs with the fence in `send`'s ring: we see the request, or its sender sees us gone.
-        fence(Ordering::SeqCst);
-        !others && self.has_mail()
-    }
-
-    /// Tells senders that the application has just found a request by itself.
-    #[inline]
-    pub(crate) fn drop_in(&self) {
-        // Relaxed, here and in `rouse`: the flag only chooses between two ways that both work.
-        let drops_in = &self.lobby().drops_in;
-        if !drops_in.load(Ordering::Relaxed) && self.job.ranks_on_machine <= self.job.cores {
-            drops_in.store(true, Ordering::Relaxed);
-        }
-    }
-
-    /// Whether the application of `peer` is likely to serve a request at once.
-    #[inline]
-    pub(crate) fn is_polling(&self, peer: Rank) -> Result<bool> {
-        let lobby = self.neighbour(peer)?.lobby();
-        // Relaxed: see `drop_in`.
-        Ok(lobby.is_attended() || lobby.drops_in.load(Ordering::Relaxed))
-    }
-
-    /// Whether `peer` is waiting in the library, and its memory can be reached by system calls.
-    pub(crate) fn could_help(&self, peer: Rank) -> Result<bool> {
-        Ok(!self.cross_memory.is_denied() && self.neighbour(peer)?.lobby().is_attended())
-    }
-
-    /// Where the answers to this rank's errands arrive.
-    #[inline]
-    pub(crate) fn tray(&self) -> &Tray {
-        &self.lobby().tray
-    }
-
-    /// Answers an errand of `peer`, or declines it.
-    #[inline]
-    pub(crate) fn hand_back(&self, peer: Rank, serial: u16, answer: Option<&[u8]>) -> Result<()> {
-        let lobby = self.neighbour(peer)?.lobby();
-        lobby.tray.fill(serial, answer);
-        lobby.bell.ring();
-        Ok(())
-    }
-
-    /// The copy that `peer`, which may be this rank, shares out.
-    pub(crate) fn split_of(&self, peer: Rank) -> Result<&Split> {
-        Ok(&self.neighbour(peer)?.lobby().split)
-    }
-
-    /// Copies by a system call, and says whether the system allows that.
+    /// Copies between the pieces and a neighbour's private memory, unless the system denies that.
     ///
     /// # Safety
-    /// For a get, `len` bytes are writable at `start`.
-    pub(crate) unsafe fn copy_across(
+    /// For a get, the pieces are writable.
+    pub(crate) unsafe fn copy_unmapped(
         &self,
-        way: Direction,
-        at: Place,
-        start: *const u8,
-        len: usize,
-    ) -> Result<bool> {
+        direction: Direction,
+        at: RemoteAddress,
+        local: &[Piece],
+    ) -> Result<Posted> {
+        let pid = self.neighbour(at.peer)?.address.pid;
         // SAFETY: passed on from the caller.
-        Ok(unsafe { self.copy_unmapped(way, at, &[Piece { start, len }]) }? == Posted::Yes)
-    }
-
-    #[inline]
-    fn lobby(&self) -> &Lobby {
-        // SAFETY: `open` made the block a lobby.
-        unsafe { &*self.lobby.start().cast() }
+        unsafe { self.cross_memory.copy(&self.job, direction, pid, at, local) }
     }
 
     #[inline]
     fn neighbour(&self, peer: Rank) -> Result<&Neighbour> {
-        self.neighbours.get(peer).map_or_else(|| self.meet(peer), Ok)
+        self.neighbours.get(peer).map_or_else(|| self.add_neighbour(peer), Ok)
     }
 
     #[cold]
-    fn meet(&self, peer: Rank) -> Result<&Neighbour> {
-        self.neighbours.get_or_try_insert(peer, || {
-            let card = if peer == self.job.rank {
-                self.card
-            } else {
-                bytemuck::try_pod_read_unaligned(&self.job.launcher.get(peer, CARD)?)
-                    .map_err(|_| error!(Other, "rank {peer} published a malformed address"))?
-            };
-            Neighbour::attach(peer, card, &self.card)
-        })
+    fn add_neighbour(&self, peer: Rank) -> Result<&Neighbour> {
+        let open = || Neighbour::open(peer, self.address_of(peer)?, &self.address);
+        self.neighbours.get_or_try_insert(peer, open)
     }
 
-    /// # Safety
-    /// For a get, the pieces are writable.
-    unsafe fn copy_unmapped(&self, way: Direction, at: Place, local: &[Piece]) -> Result<Posted> {
-        let pid = self.neighbour(at.peer)?.card.pid;
-        // SAFETY: passed on from the caller.
-        unsafe { self.cross_memory.copy(&self.job, way, pid, at, local) }
-    }
-}
-
-impl Lobby {
-    fn is_attended(&self) -> bool {
-        // Relaxed: a caller that needs order brings its own fence.
-        self.attendants.load(Ordering::Relaxed) != 0
-    }
-
-    /// Makes sure that somebody serves the mailbox, up to `request` if that is given.
-    #[inline]
-    fn rouse(&self, request: Option<u64>) {
-        if self.is_attended() {
-            return;
+    fn address_of(&self, peer: Rank) -> Result<Address> {
+        match self.neighbours.get(peer) {
+            _ if peer == self.job.rank => Ok(self.address),
+            Some(known) => Ok(known.address),
+            None => bytemuck::try_pod_read_unaligned(&self.job.launcher.get(peer, ADDRESS_KEY)?)
+                .map_err(|_| error!(Other, "rank {peer} published a malformed address")),
         }
-        if let Some(request) = request.filter(|_| self.drops_in.load(Ordering::Relaxed)) {
-            for _ in 0..SPINS_BEFORE_WAKING {
-                host::spin();
-                if self.mailbox.has_served(request) || self.is_attended() {
-                    return;
-                }
-            }
-            self.drops_in.store(false, Ordering::Relaxed);
-        }
-        self.agent.ring();
+    }
+
+    /// The rank `distance` places before this one, in the ring of this node's ranks.
+    fn rank_before(&self, distance: usize) -> Rank {
+        let ring = self.job.neighbours();
+        let own = ring.index_of(self.job.rank).expect("a rank is its own neighbour");
+        ring.job_rank((own + ring.size() - distance) % ring.size())
+    }
+
+    fn next_rank(&self) -> Rank {
+        self.rank_before(self.job.neighbours().size() - 1)
     }
 }
 
@@ -257,8 +197,8 @@ impl Fabric for Shm {
         "shm"
     }
 
-    fn abilities(&self) -> Abilities {
-        Abilities {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
             hardware: true,
             atomics: AtomicSet::ALL,
             writes_in_order: false,
@@ -283,7 +223,12 @@ impl Fabric for Shm {
 
     fn forget(&self, _: Rank, _: Key) {}
 
-    unsafe fn put(&self, to: Place, from: &[Piece], _: Option<&Completion>) -> Result<Posted> {
+    unsafe fn put(
+        &self,
+        to: RemoteAddress,
+        from: &[Piece],
+        _: Option<&Completion>,
+    ) -> Result<Posted> {
         let Some(mut target) = Self::mapping(to) else {
             // SAFETY: a put only reads the pieces.
             return unsafe { self.copy_unmapped(Direction::Put, to, from) };
@@ -293,12 +238,12 @@ impl Fabric for Shm {
             unsafe { copy_racy(target, piece.start, piece.len) };
             target = target.wrapping_add(piece.len);
         }
-        Ok(Posted::Yes)
+        Ok(Posted::Accepted)
     }
 
     unsafe fn get(
         &self,
-        from: Place,
+        from: RemoteAddress,
         to: *mut u8,
         len: usize,
         _: Option<&Completion>,
@@ -310,54 +255,54 @@ impl Fabric for Shm {
         };
         // SAFETY: `to` is writable, and the source registered and mapped.
         unsafe { copy_racy(to, source, len) };
-        Ok(Posted::Yes)
+        Ok(Posted::Accepted)
     }
 
     unsafe fn atomic(
         &self,
-        at: Place,
+        at: RemoteAddress,
         atomic: Atomic,
         old: *mut u8,
         _: Option<&Completion>,
     ) -> Result<Posted> {
-        let Some(word) = Self::mapping(at) else { return Ok(Posted::Unable) };
+        let Some(word) = Self::mapping(at) else { return Ok(Posted::Unsupported) };
         // SAFETY: the word is aligned, registered and mapped, and `old` is null or writable.
         unsafe { Atomic::store_value(old, atomic.width, atomic.execute(word)) };
-        Ok(Posted::Yes)
+        Ok(Posted::Accepted)
     }
 
     unsafe fn flush(&self, _: Rank, _: &Completion) -> Result<Posted> {
         // Our stores reach every CPU before any later load or store of ours.
         fence(Ordering::SeqCst);
-        Ok(Posted::Yes)
+        Ok(Posted::Accepted)
     }
 
     #[inline]
     fn send(&self, peer: Rank, parts: &[&[u8]], urgency: Urgency) -> Result<Posted> {
         let neighbour = self.neighbour(peer)?;
-        let lobby = neighbour.lobby();
-        let queued = lobby.mailbox.push(parts, &neighbour.seen_head);
-        // The ring's fence orders the look at the attendants; see `leave`.
-        if !lobby.bell.ring() && (urgency == Urgency::Now || queued.is_none()) {
-            lobby.rouse(queued);
+        let header = neighbour.header();
+        let queued = header.mailbox.push(parts, &neighbour.seen_head);
+        // The ring's fence orders the look at the waiters; see `Header::stop_polling`.
+        if !header.application.ring() && (urgency == Urgency::Now || queued.is_none()) {
+            header.wake_server(queued);
         }
-        Ok(queued.map_or(Posted::Busy, |_| Posted::Yes))
+        Ok(queued.map_or(Posted::Again, |_| Posted::Accepted))
     }
 
     fn poll(&self, deliver: &mut dyn FnMut(&[u8])) -> Result<bool> {
         // SAFETY: the contract has one thread poll at a time.
-        let served = (0..BATCH).take_while(|_| unsafe { self.lobby().mailbox.pop(deliver) });
+        let served = (0..BATCH).take_while(|_| unsafe { self.header().mailbox.pop(deliver) });
         Ok(served.count() != 0)
     }
 
     fn sleep(&self, limit: Duration) {
-        // Relaxed here and in `wake`: the bell's fences order the flag.
-        let news = || self.woken.swap(false, Ordering::Relaxed) || self.has_mail();
-        self.lobby().agent.sleep_unless(limit, news);
+        // Relaxed here and in `wake`: the doorbell's fences order the flag.
+        let news = || self.woken.swap(false, Ordering::Relaxed) || self.header().mailbox.has_mail();
+        self.header().agent.sleep_unless(limit, news);
     }
 
     fn wake(&self) {
         self.woken.store(true, Ordering::Relaxed);
-        self.lobby().agent.ring();
+        self.header().agent.ring();
     }
 }

@@ -1,126 +1,136 @@
-//! Finding another rank of this node and mapping its arena.
+//! Another rank of this node, and our mappings of its arena.
 
 use std::fs::File;
 use std::io;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::MetadataExt;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::os::fd::{AsFd, AsRawFd};
+use std::sync::atomic::AtomicU64;
 
 use bytemuck::{Pod, Zeroable};
-use farside_core::progress::Bell;
 use farside_core::{Rank, Result, error};
+use rustix::fs::Stat;
 
 use super::arena::Arena;
-use super::mailbox::Mailbox;
+use super::fd_socket::SocketName;
+use super::header::Header;
 use super::segments::{self, Segments};
 use super::spare;
-use super::split::Split;
-use super::tray::Tray;
-
-/// The start of every arena. All zeros is its first state.
-#[repr(C)]
-pub(super) struct Lobby {
-    /// Where the application's threads sleep.
-    pub(super) bell: Bell,
-    /// Where the agent sleeps.
-    pub(super) agent: Bell,
-    /// Kept apart from the bells, which every sender reads and few write.
-    _gap: [u8; 128 - 2 * size_of::<Bell>()],
-    /// How many of the application's threads are waiting in the library, and so poll.
-    pub(super) attendants: AtomicU32,
-    /// Whether the application has lately served requests without waiting for anything.
-    pub(super) drops_in: AtomicBool,
-    pub(super) split: Split,
-    pub(super) tray: Tray,
-    pub(super) mailbox: Mailbox,
-}
 
 /// What a rank publishes so that its neighbours can find it.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Card {
+pub(super) struct Address {
     pub(super) pid: libc::pid_t,
     descriptor: i32,
-    inode: u64,
-    lobby: u64,
+    /// The device and inode of its arena.
+    file: [u64; 2],
+    header: u64,
+    pub(super) socket: SocketName,
 }
 
-impl Card {
-    pub(super) fn new(arena: &Arena, lobby: &Lobby) -> Result<Self> {
+impl Address {
+    pub(super) fn new(arena: &Arena, header: *const u8, socket: SocketName) -> Result<Self> {
         let status = rustix::fs::fstat(arena.file())
             .map_err(|cause| error!(Other, "cannot inspect shared memory: {cause}"))?;
         Ok(Self {
             pid: std::process::id() as _,
             descriptor: arena.file().as_raw_fd(),
-            inode: status.st_ino,
-            lobby: std::ptr::from_ref(lobby).expose_provenance() as u64,
+            file: [status.st_dev, status.st_ino],
+            header: header.expose_provenance() as u64,
+            socket,
         })
+    }
+
+    pub(super) fn is_arena(&self, file: &Stat) -> bool {
+        self.file == [file.st_dev, file.st_ino]
+    }
+
+    /// Runs `work` on the arena's file, which is closed again at once since descriptors are scarce.
+    /// The kernel allows that to the same user only, and the owner need not take part.
+    fn with_file<T>(&self, work: impl Fn(File) -> T) -> io::Result<T> {
+        let path = format!("/proc/{}/fd/{}", self.pid, self.descriptor);
+        // In another PID namespace the path may name anything, which must not even be opened.
+        if !self.is_arena(&rustix::fs::stat(&path)?) {
+            return Err(io::Error::other("that is another file"));
+        }
+        spare::lend(|| File::options().read(true).write(true).open(&path).map(&work))
     }
 }
 
 pub(super) struct Neighbour {
     rank: Rank,
-    pub(super) card: Card,
-    /// Whether it lives in this process, as this rank itself and simulated ranks do.
-    in_process: bool,
-    segments: Segments,
-    lobby: usize,
+    pub(super) address: Address,
+    /// True of this rank itself, and of simulated ranks.
+    pub(super) is_in_this_process: bool,
+    pub(super) segments: Segments,
+    header: usize,
     /// Our note of its mailbox's head.
     pub(super) seen_head: AtomicU64,
 }
 
 impl Neighbour {
-    pub(super) fn attach(rank: Rank, card: Card, own: &Card) -> Result<Self> {
-        let in_process = card.pid == own.pid
-            && std::fs::metadata(format!("/proc/self/fd/{}", card.descriptor))
-                .map_or(card.inode == own.inode, |file| file.ino() == card.inode);
-        let (segments, seen_head) = Default::default();
-        let mut neighbour = Self { rank, card, in_process, segments, lobby: 0, seen_head };
-        neighbour.lobby = neighbour.translate(segments::FIRST, card.lobby)?;
-        Ok(neighbour)
+    /// Reaches it through `/proc`.
+    pub(super) fn open(rank: Rank, address: Address, own: &Address) -> Result<Self> {
+        let in_own_table = rustix::fs::stat(format!("/proc/self/fd/{}", address.descriptor));
+        let is_ours =
+            address.file == own.file || in_own_table.is_ok_and(|it| address.is_arena(&it));
+        if address.pid == own.pid && is_ours {
+            let header = address.header as usize;
+            let (segments, seen_head) = Default::default();
+            return Ok(Self {
+                rank,
+                address,
+                is_in_this_process: true,
+                segments,
+                header,
+                seen_head,
+            });
+        }
+        address.with_file(|file| Self::map(rank, address, file)).map_err(|cause| {
+            match spare::is_shortage(&cause) {
+                true => {
+                    error!(
+                        NoMem,
+                        "cannot map the memory of rank {rank}: {cause}; raise `ulimit -n`"
+                    )
+                }
+                false => error!(
+                    Other,
+                    "cannot open the memory of rank {rank} in /proc: {cause}. Either it has died, \
+                     or it has changed its user or namespace since it started"
+                ),
+            }
+        })?
+    }
+
+    /// Reaches it through its arena's `file`.
+    pub(super) fn map(rank: Rank, address: Address, file: impl AsFd) -> Result<Self> {
+        let (segments, seen_head): (Segments, _) = Default::default();
+        let header = segments.map(file, segments::FIRST).map_err(|it| no_addresses(rank, it))?;
+        let header = header.expose_provenance();
+        Ok(Self { rank, address, is_in_this_process: false, segments, header, seen_head })
     }
 
     #[inline]
-    pub(super) fn lobby(&self) -> &Lobby {
-        // SAFETY: a lobby starts the arena. Our mapping of it lives as long as `self`; ranks in
+    pub(super) fn header(&self) -> &Header {
+        // SAFETY: a header starts the arena. Our mapping of it lives as long as `self`; ranks in
         // this process keep theirs until all have left the job.
-        unsafe { &*std::ptr::with_exposed_provenance(self.lobby) }
+        unsafe { &*std::ptr::with_exposed_provenance(self.header) }
     }
 
     /// Our address for the byte at `offset` of its arena, which it knows as `address`.
     pub(super) fn translate(&self, offset: usize, address: u64) -> Result<usize> {
-        if self.in_process {
+        if self.is_in_this_process {
             return Ok(address as usize);
         }
-        let ours = match self.segments.address(offset) {
-            Some(ours) => ours,
-            None => self.map(offset)?,
+        let map = || {
+            let by_file = self.address.with_file(|file| self.segments.map(file, offset));
+            by_file.unwrap_or_else(|_| self.segments.map_without_file(offset))
         };
-        Ok(ours.expose_provenance())
+        let ours = self.segments.address(offset).map_or_else(map, Ok);
+        Ok(ours.map_err(|cause| no_addresses(self.rank, cause))?.expose_provenance())
     }
+}
 
-    /// Maps a segment of its arena. The kernel allows that to the same user only, and the neighbour
-    /// need not take part. The file is closed again at once, since descriptors are scarce.
-    fn map(&self, offset: usize) -> Result<*mut u8> {
-        let (rank, Card { pid, descriptor, inode, .. }) = (self.rank, self.card);
-        let path = format!("/proc/{pid}/fd/{descriptor}");
-        let mapped = spare::lend(|| {
-            let file = File::options().read(true).write(true).open(&path)?;
-            match file.metadata()?.ino() == inode {
-                true => Ok(self.segments.map(file, offset)),
-                false => Err(io::Error::other("that is another file")),
-            }
-        });
-        mapped.map_err(|cause| match spare::is_shortage(&cause) {
-            true => {
-                error!(NoMem, "cannot map the memory of rank {rank}: {cause}; raise `ulimit -n`")
-            }
-            false => error!(
-                Other,
-                "cannot reach the memory of rank {rank} at {path}: {cause}. Either it has died, or \
-                 it runs as another user or in another PID namespace; such ranks need \
-                 FARSIDE_RANKS_PER_NODE=1"
-            ),
-        })?
-    }
+fn no_addresses(rank: Rank, cause: io::Error) -> farside_core::Error {
+    error!(NoMem, "cannot map the memory of rank {rank}: {cause}; raise `ulimit -v`")
 }

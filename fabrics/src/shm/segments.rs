@@ -3,19 +3,23 @@
 //! The file is sparse, and cut into segments that double in size: the one that starts at offset
 //! 2^k is 2^k bytes long. So an offset names its segment, and a few mappings cover any arena.
 
+use std::ffi::c_void;
+use std::io;
 use std::ops::Range;
 use std::os::fd::AsFd;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
-use farside_core::{Result, error};
-use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, munmap};
+use farside_core::memcheck;
+use rustix::mm::{Advice, MapFlags, MremapFlags, ProtFlags, madvise, mmap, mremap, munmap};
 
 /// The offset and the size of the first segment.
 pub(super) const FIRST: usize = 4 << 20;
 const COUNT: usize = 24;
-/// A core dump would commit every page of a sparse segment as it read it.
-const TOO_LARGE_TO_DUMP: usize = 256 << 20;
+/// A core dump or a leak check would commit every page of a sparse segment as it read it.
+const TOO_LARGE_TO_READ: usize = 256 << 20;
+pub(super) const ACCESS: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
+pub(super) const FLAGS: MapFlags = MapFlags::SHARED.union(MapFlags::NORESERVE);
 
 /// Every segment, smallest first.
 pub(super) fn all() -> impl Iterator<Item = Range<usize>> {
@@ -52,21 +56,52 @@ impl Segments {
         })
     }
 
+    /// The segments that are mapped, each with its address.
+    pub(super) fn mapped(&self) -> impl Iterator<Item = (Range<usize>, *mut u8)> {
+        all().filter_map(|segment| self.address(segment.start).map(|base| (segment, base)))
+    }
+
+    /// Withdraws what memcheck was told of the largest segments, or it would warn of that at exit.
+    pub(super) fn stop_skipping(&self) {
+        let skipped = self.mapped().filter(|(segment, _)| segment.len() >= TOO_LARGE_TO_READ);
+        skipped.for_each(|(segment, base)| memcheck::stop_skipping(base, segment.len()));
+    }
+
     /// Maps the segment around `offset`, and returns the address of `offset`.
-    pub(super) fn map(&self, file: impl AsFd, offset: usize) -> Result<*mut u8> {
-        let slot = self.slot(offset).ok_or_else(|| error!(Intern, "no segment at {offset}"))?;
+    pub(super) fn map(&self, file: impl AsFd, offset: usize) -> io::Result<*mut u8> {
+        self.map_with(offset, |segment| {
+            // SAFETY: the kernel picks the address, so nothing is replaced.
+            Ok(unsafe { mmap(null_mut(), segment.len(), ACCESS, FLAGS, file, segment.start as _) }?)
+        })
+    }
+
+    /// [`Self::map`] for a file whose first segment is mapped, and that cannot be opened again.
+    pub(super) fn map_without_file(&self, offset: usize) -> io::Result<*mut u8> {
+        let first = self.address(FIRST).ok_or(io::ErrorKind::NotFound)?;
+        self.map_with(offset, |segment| {
+            let before = segment.start - FIRST;
+            // SAFETY: with an old size of 0, `mremap` leaves the old mapping alone and makes a new
+            // one of the same file. Nobody has seen the part of it that is unmapped again.
+            unsafe {
+                let new = mremap(first.cast(), 0, before + segment.len(), MremapFlags::MAYMOVE)?;
+                munmap(new, before)?;
+                Ok(new.byte_add(before))
+            }
+        })
+    }
+
+    fn map_with(
+        &self,
+        offset: usize,
+        map: impl FnOnce(&Range<usize>) -> io::Result<*mut c_void>,
+    ) -> io::Result<*mut u8> {
+        let slot = self.slot(offset).ok_or(io::ErrorKind::InvalidInput)?;
         let segment = around(offset);
-        let access = ProtFlags::READ | ProtFlags::WRITE;
-        let flags = MapFlags::SHARED | MapFlags::NORESERVE;
-        // SAFETY: the kernel picks the address, so nothing is replaced.
-        let new =
-            unsafe { mmap(null_mut(), segment.len(), access, flags, file, segment.start as _) }
-                .map_err(|cause| {
-                    error!(NoMem, "cannot map {} bytes of shared memory: {cause}", segment.len())
-                })?;
-        if segment.len() >= TOO_LARGE_TO_DUMP {
+        let new = map(&segment)?;
+        if segment.len() >= TOO_LARGE_TO_READ {
             // SAFETY: the advice changes no contents. Without it the mapping still works.
             let _ = unsafe { madvise(new, segment.len(), Advice::LinuxDontDump) };
+            memcheck::skip_in_leak_check(new.cast(), segment.len());
         }
         // AcqRel: publishes our mapping, or adopts that of a thread that got there first.
         let base = slot
@@ -85,11 +120,10 @@ impl Segments {
 
 impl Drop for Segments {
     fn drop(&mut self) {
-        for (segment, base) in all().zip(&mut self.0) {
-            if !base.get_mut().is_null() {
-                // SAFETY: `map` made this mapping, and whoever uses it keeps `self` alive.
-                let _ = unsafe { munmap(base.get_mut().cast(), segment.len()) };
-            }
+        self.stop_skipping();
+        for (segment, base) in self.mapped() {
+            // SAFETY: `map` made this mapping, and whoever uses it keeps `self` alive.
+            let _ = unsafe { munmap(base.cast(), segment.len()) };
         }
     }
 }

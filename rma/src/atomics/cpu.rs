@@ -3,13 +3,13 @@
 use std::convert::Infallible;
 
 use farside_core::datatype::Run;
-use farside_fabrics::contract::Atomic;
+use farside_core::reduce::WordUpdate;
 
 use super::gate::Gate;
-use super::pieces::Terrain;
-use super::route::{Executor, Route, route};
-use super::seats::Seats;
-use super::{Operands, Update};
+use super::pieces::Router;
+use super::route::{Decision, Executor, MOST_CPU_WORDS, Route, decide};
+use super::slots::Slots;
+use super::update::{Operands, Update};
 use crate::control::Geometry;
 
 /// A target's memory, and the gate to it, as this process maps them.
@@ -19,142 +19,115 @@ pub(crate) struct MappedMemory<'a> {
     pub(crate) geometry: Geometry,
     /// What offsets count from. Within a page, it is the same in the target's process.
     pub(crate) base: *mut u8,
-    pub(crate) seats: &'a Seats,
+    pub(crate) slots: &'a Slots,
 }
 
 impl MappedMemory<'_> {
-    /// Updates the one element at `offset` if it is word class, and says whether it was.
+    /// Updates `count` neighbouring elements, at least one, if they are words and that needs no lock.
     ///
     /// # Safety
-    /// The element is in the memory, and the operands are valid for it.
+    /// They are in the memory, and the operands are valid for them.
     #[inline(always)]
-    pub(crate) unsafe fn update_word(
+    pub(crate) unsafe fn try_words(
         self,
-        update: Update,
-        offset: usize,
-        operands: Operands,
-    ) -> bool {
-        let Some(route) = self.word_route(update, offset, 1) else { return false };
-        // SAFETY: the caller vouches for the element, which is a word, and for the operands.
-        let atomic = || unsafe { self.execute(update, route, offset, operands) };
-        self.gate.word(self.geometry.stripe_of(offset), self.seats.find_or_take(), atomic);
-        true
-    }
-
-    /// Updates `count` neighbouring elements, at least one, if that needs no lock and one stripe.
-    ///
-    /// # Safety
-    /// The elements are in the memory, and the operands are valid for them.
-    #[inline(always)]
-    pub(crate) unsafe fn update_words_if_open(
-        self,
-        update: Update,
+        update: &Update,
         offset: usize,
         count: usize,
         operands: Operands,
     ) -> Option<()> {
-        let (route, width) = (self.word_route(update, offset, count)?, update.width());
+        let (first, on_word, width) =
+            (self.base.wrapping_add(offset), update.on_word?, update.width);
+        if count > MOST_CPU_WORDS || first.addr() & (width - 1) != 0 {
+            return None;
+        }
+        let stripe = self.geometry.sole_stripe_of(offset, offset + (count - 1) * width)?;
         self.gate.word_if_open(
-            self.geometry.sole_stripe_of(offset, offset + (count - 1) * width)?,
-            self.seats.find()?,
-            // SAFETY: the caller vouches for the elements, which are words, and for the operands.
+            stripe,
+            self.slots.find()?,
             #[inline(always)]
-            || unsafe { self.execute_each(update, route, offset, count, operands) },
+            // SAFETY: the caller vouches for the elements, which are words, and for the operands.
+            || unsafe { each_word(on_word, width, first, count, operands) },
         )
     }
 
+    /// Updates the elements of `run`, and returns the route of the first.
+    ///
+    /// # Safety
+    /// They are in the memory, and the operands are valid for them.
+    #[inline]
+    pub(crate) unsafe fn update(self, update: &Update, run: Run, operands: Operands) -> Decision {
+        let offset = run.offset as usize;
+        let stripe = self.geometry.sole_stripe_of(offset, offset + run.len - update.width);
+        let Some(stripe) = stripe.filter(|_| run.count == 1) else {
+            // SAFETY: passed on from the caller.
+            return unsafe { self.update_pieces(update, run, operands) };
+        };
+        let (address, count) = (self.address(offset), update.element.count_in(run.len));
+        let decision = decide(update.action, update.element, address, count, Executor::Cpu);
+        let has_words = Executor::Cpu.is_word(address, update.width);
+        // SAFETY: passed on from the caller.
+        unsafe { self.update_in(stripe, (decision.route, has_words), update, run, operands) };
+        decision
+    }
+
+    /// # Safety
+    /// As for [`Self::update`].
+    #[inline(never)]
+    unsafe fn update_pieces(self, update: &Update, run: Run, operands: Operands) -> Decision {
+        let (geometry, address) = (self.geometry, self.address(0));
+        let router = Router { executor: Executor::Cpu, geometry, address };
+        let Ok(first) = router.cut::<Infallible>(update, run, operands, |it| {
+            // SAFETY: the caller vouches for the piece.
+            unsafe {
+                self.update_in(it.stripe, (it.route, it.has_words), update, it.run, it.operands)
+            };
+            Ok(())
+        });
+        first
+    }
+
+    /// # Safety
+    /// As for [`Self::update`]. Unless the route is locked, the run is one block of words.
     #[inline(always)]
-    fn word_route(self, update: Update, offset: usize, count: usize) -> Option<Route> {
-        let route =
-            route(update.action, update.element, self.address(offset), count, Executor::Cpu);
-        (route != Route::Locked).then_some(route)
+    unsafe fn update_in(
+        self,
+        stripe: usize,
+        (route, has_words): (Route, bool),
+        update: &Update,
+        run: Run,
+        operands: Operands,
+    ) {
+        let Some(on_word) = update.on_word.filter(|_| route != Route::Locked) else {
+            // SAFETY: the caller vouches for the run, and the gate keeps other updates out.
+            let apply = || unsafe { update.apply(self.base, run, operands) };
+            return self.gate.locked(stripe, has_words, apply);
+        };
+        let (first, count) =
+            (self.base.wrapping_offset(run.offset), run.len >> update.width.ilog2());
+        // SAFETY: the caller vouches for the words, and for the operands.
+        let atomics = || unsafe { each_word(on_word, update.width, first, count, operands) };
+        self.gate.word(stripe, self.slots.find_or_take(), atomics);
     }
 
     #[inline(always)]
     fn address(self, offset: usize) -> u64 {
         self.base.wrapping_add(offset).addr() as u64
     }
+}
 
-    /// # Safety
-    /// As for [`Self::execute`], for `count` neighbouring words.
-    #[inline(always)]
-    unsafe fn execute_each(
-        self,
-        update: Update,
-        route: Route,
-        offset: usize,
-        count: usize,
-        operands: Operands,
-    ) {
-        for at in (0..count).map(|index| index * update.width()) {
-            // SAFETY: passed on from the caller.
-            unsafe { self.execute(update, route, offset + at, operands.after(at)) }
-        }
-    }
-
-    /// # Safety
-    /// An aligned word of the memory is at `offset`, and the operands are valid for it.
-    #[inline(always)]
-    unsafe fn execute(self, update: Update, route: Route, offset: usize, operands: Operands) {
-        let (word, width) = (self.base.wrapping_add(offset), update.width() as u8);
+/// # Safety
+/// `count` aligned words of this width start at `first`, and the operands are valid for them.
+#[inline(always)]
+unsafe fn each_word(
+    on_word: WordUpdate,
+    width: usize,
+    first: *mut u8,
+    count: usize,
+    operands: Operands,
+) {
+    for at in (0..count).map(|index| index * width) {
+        let Operands { operand, result } = operands.after(at);
         // SAFETY: passed on from the caller.
-        unsafe {
-            let old = if let Route::Native(op) = route {
-                update.as_atomic(op, operands.operand).execute(word)
-            } else {
-                let guess = Atomic { width, ..Atomic::READ }.execute(word);
-                let Ok(old) = update.by_cas_loop::<Infallible>(
-                    operands.operand,
-                    guess,
-                    #[inline(always)]
-                    |atomic| Ok(atomic.execute(word)),
-                );
-                old
-            };
-            Atomic::store_value(operands.result, width, old);
-        }
-    }
-
-    /// Updates the elements of `run`.
-    ///
-    /// # Safety
-    /// They are in the memory, and the operands are valid for them.
-    pub(crate) unsafe fn update(self, update: Update, run: Run, operands: Operands) {
-        let (offset, width) = (run.offset as usize, update.width());
-        let stripe = self.geometry.sole_stripe_of(offset, offset + run.len - width);
-        let Some(stripe) = stripe.filter(|_| run.count == 1) else {
-            // SAFETY: passed on from the caller.
-            return unsafe { self.update_pieces(update, run, operands) };
-        };
-        let count = update.element.count_in(run.len);
-        if let Some(route) = self.word_route(update, offset, count) {
-            // SAFETY: the caller vouches for the elements, which are words, and for the operands.
-            let atomics = || unsafe { self.execute_each(update, route, offset, count, operands) };
-            self.gate.word(stripe, self.seats.find_or_take(), atomics);
-        } else {
-            let has_words = Executor::Cpu.is_word(self.address(offset), width);
-            // SAFETY: the caller vouches for the run, and the gate keeps other updates out.
-            self.gate
-                .locked(stripe, has_words, || unsafe { update.apply(self.base, run, operands) });
-        }
-    }
-
-    /// # Safety
-    /// As for [`Self::update`].
-    #[inline(never)]
-    unsafe fn update_pieces(self, update: Update, run: Run, operands: Operands) {
-        let Self { gate, geometry, base, .. } = self;
-        let terrain = Terrain { executor: Executor::Cpu, geometry, address: self.address(0) };
-        let Ok(()) = terrain.cut::<Infallible>(update, run, operands, |piece| {
-            if piece.route == Route::Locked {
-                // SAFETY: the caller vouches for the piece, and the gate keeps other updates out.
-                let apply = || unsafe { update.apply(base, piece.run, piece.operands) };
-                gate.locked(piece.stripe, piece.has_words, apply);
-            } else {
-                // SAFETY: the caller vouches for the piece.
-                unsafe { self.update_word(update, piece.run.offset as usize, piece.operands) };
-            }
-            Ok(())
-        });
+        unsafe { on_word(first.add(at), operand, result) };
     }
 }

@@ -17,7 +17,7 @@ pub(crate) struct Stripe {
     locked: AtomicU32,
     /// The small updates since the last bulk one, up to [`OPEN_AFTER`], at which the gate is open.
     /// Only the lock's holder writes it.
-    calm: AtomicU32,
+    small_updates: AtomicU32,
 }
 
 /// 0, or the stripe plus 1 that the slot's one thread is updating a word of.
@@ -53,7 +53,7 @@ impl Gate<'_> {
         slot.store(stripe as u32 + 1, Release);
         light_fence();
         // Acquire: pairs with `word_locked`.
-        let open = self.stripes[stripe].calm.load(Acquire) == OPEN_AFTER;
+        let open = self.stripes[stripe].small_updates.load(Acquire) == OPEN_AFTER;
         let outcome = if open { Some(atomic()) } else { None };
         // We withdraw before any wait for the lock, since its holder may be waiting for that.
         slot.store(0, Release);
@@ -63,9 +63,9 @@ impl Gate<'_> {
     #[inline(never)]
     fn word_locked<T>(self, stripe: usize, atomic: impl FnOnce() -> T) -> T {
         self.locked(stripe, false, || {
-            let (outcome, calm) = (atomic(), &self.stripes[stripe].calm);
+            let (outcome, small_updates) = (atomic(), &self.stripes[stripe].small_updates);
             // Release: whoever sees the gate open sees what was written while it was closed.
-            calm.store(OPEN_AFTER.min(calm.load(Relaxed) + 1), Release);
+            small_updates.store(OPEN_AFTER.min(small_updates.load(Relaxed) + 1), Release);
             outcome
         })
     }
@@ -91,9 +91,9 @@ impl Gate<'_> {
 
     fn close(self, stripe: usize) {
         // Relaxed: the lock orders its writers, and the fence this write before the reads below.
-        let calm = &self.stripes[stripe].calm;
-        let was_open = calm.load(Relaxed) == OPEN_AFTER;
-        calm.store(0, Relaxed);
+        let small_updates = &self.stripes[stripe].small_updates;
+        let was_open = small_updates.load(Relaxed) == OPEN_AFTER;
+        small_updates.store(0, Relaxed);
         if !was_open || self.slots.is_empty() {
             return;
         }

@@ -9,8 +9,6 @@
 
 use std::ops::RangeBounds;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use bytemuck::bytes_of;
 use farside_core::{Lock, Rank, Result};
@@ -18,13 +16,13 @@ use farside_fabrics::contract::{Atomic, Completion, Posted};
 use farside_fabrics::endpoint::{Awaiting, Endpoint, Remote, Stall};
 use parking_lot::Mutex;
 
-use super::tenure::{Entry, Tenure};
-use crate::control::{Control, NAMED_LESSEES, STRIPES};
+use super::lease_state::{Entry, LeaseState};
+use crate::control::{Control, NAMED_HOLDERS, STRIPES};
 
 /// The fields of a stripe's word.
-pub(super) const LOCKED: u64 = 1 << 63;
-pub(super) const CLOSED: u64 = 1 << 62;
-pub(super) const LEASES: u64 = CLOSED - 1;
+pub(crate) const LOCKED: u64 = 1 << 63;
+pub(crate) const CLOSED: u64 = 1 << 62;
+pub(crate) const LEASES: u64 = CLOSED - 1;
 
 const GIVE_BACK: Atomic = Atomic::add(1u64.wrapping_neg());
 
@@ -33,33 +31,28 @@ pub(crate) struct Leases {
     /// The target's control block. It stays exposed until every rank has freed the window, which
     /// waits for all leases to go back.
     control: Arc<Remote>,
-    stripes: [Tenure; STRIPES],
-    enrolled: Lock<bool>,
-    /// A bit for each class of offsets that an atomic may still be on its way to. SeqCst, like
-    /// `settling`: a thread that sees neither must know that its own atomics have landed.
-    in_flight: AtomicU64,
-    /// How many threads have taken bits from `in_flight` and are still flushing.
-    settling: AtomicU32,
+    stripes: [LeaseState; STRIPES],
+    is_registered: Lock<bool>,
 }
 
 impl Leases {
-    pub(super) fn new(control: Arc<Remote>) -> Self {
-        let (stripes, enrolled, in_flight, settling) = Default::default();
-        Self { control, stripes, enrolled, in_flight, settling }
+    pub(crate) fn new(control: Arc<Remote>) -> Self {
+        let (stripes, is_registered) = Default::default();
+        Self { control, stripes, is_registered }
     }
 
     /// Begins to use the lease on `stripe`, taking it if need be. False if it cannot be had now.
-    pub(super) fn enter(&self, endpoint: &Endpoint, own_rank: Rank, stripe: usize) -> Result<bool> {
-        let tenure = &self.stripes[stripe];
-        match tenure.enter() {
+    pub(crate) fn enter(&self, endpoint: &Endpoint, own_rank: Rank, stripe: usize) -> Result<bool> {
+        let state = &self.stripes[stripe];
+        match state.enter() {
             Entry::Held => return Ok(true),
             Entry::Unavailable => return Ok(false),
             Entry::Vacant => {}
         }
-        let taken = self.enrol(endpoint, own_rank).and_then(|()| {
+        let taken = self.register(endpoint, own_rank).and_then(|()| {
             // SAFETY: the control block is exposed; see the field.
             let found = unsafe {
-                endpoint.fetch(&self.control, Control::nic_stripe(stripe), Atomic::add(1))
+                endpoint.at(&self.control).fetch(Control::nic_stripe(stripe), Atomic::add(1))
             }?;
             if found & CLOSED != 0 {
                 self.uncount(endpoint, stripe)?;
@@ -67,20 +60,20 @@ impl Leases {
             Ok(found & CLOSED == 0)
         });
         if matches!(taken, Ok(true)) {
-            tenure.granted()
+            state.granted()
         } else {
-            tenure.vacate()
+            state.vacate()
         }
         taken
     }
 
     /// Ends a successful [`Self::enter`].
-    pub(super) fn leave(&self, endpoint: &Endpoint, stripe: usize) -> Result<()> {
+    pub(crate) fn leave(&self, endpoint: &Endpoint, stripe: usize) -> Result<()> {
         if self.stripes[stripe].leave() { self.give_back(endpoint, 1 << stripe) } else { Ok(()) }
     }
 
     /// Gives back the leases on these stripes. One that is in use goes back when that use ends.
-    pub(crate) fn surrender(
+    pub(crate) fn release(
         &self,
         endpoint: &Endpoint,
         stripes: impl RangeBounds<usize>,
@@ -94,9 +87,9 @@ impl Leases {
     }
 
     /// Gives back every lease, and waits for those that the agent is giving back.
-    pub(crate) fn surrender_all(&self, endpoint: &Endpoint) -> Result<()> {
-        self.surrender(endpoint, ..)?;
-        let are_vacant = || self.stripes.iter().all(Tenure::is_vacant);
+    pub(crate) fn release_all(&self, endpoint: &Endpoint) -> Result<()> {
+        self.release(endpoint, ..)?;
+        let are_vacant = || self.stripes.iter().all(LeaseState::is_vacant);
         endpoint.waiter(Awaiting::Fabric).until(are_vacant, || Stall::new("its atomics to land"))
     }
 
@@ -110,66 +103,29 @@ impl Leases {
     }
 
     fn uncount(&self, endpoint: &Endpoint, stripe: usize) -> Result<()> {
-        let (offset, no_result) = (Control::nic_stripe(stripe), std::ptr::null_mut());
-        // SAFETY: there is no result, and the control block is exposed; see the field.
-        unsafe { endpoint.atomic(&self.control, offset, GIVE_BACK, no_result, None) }
+        // SAFETY: the control block is exposed; see the field.
+        unsafe { endpoint.at(&self.control).add(Control::nic_stripe(stripe), GIVE_BACK.operand) }
     }
 
     /// Leaves our name with the target before our first lease, so that recalls find us.
-    fn enrol(&self, endpoint: &Endpoint, own_rank: Rank) -> Result<()> {
-        let mut enrolled = self.enrolled.lock();
-        if *enrolled {
+    fn register(&self, endpoint: &Endpoint, own_rank: Rank) -> Result<()> {
+        let mut is_registered = self.is_registered.lock();
+        if *is_registered {
             return Ok(());
         }
         // SAFETY: the control block is exposed, and so short a put is copied before it returns.
         unsafe {
-            let index = endpoint.fetch(&self.control, Control::LESSEES, Atomic::add(1))? as usize;
-            if index < NAMED_LESSEES {
-                let (name, offset) = (own_rank as u64 + 1, Control::LESSEES + 8 * (1 + index));
-                endpoint.put(&self.control, offset, &[bytes_of(&name).into()], None)?;
+            let index =
+                endpoint.at(&self.control).fetch(Control::HOLDERS, Atomic::add(1))? as usize;
+            if index < NAMED_HOLDERS {
+                let (name, offset) = (own_rank as u64 + 1, Control::HOLDERS + 8 * (1 + index));
+                endpoint.at(&self.control).put(offset, &[bytes_of(&name).into()], None)?;
                 endpoint.flush(self.control.peer())?;
             }
         }
-        *enrolled = true;
+        *is_registered = true;
         Ok(())
     }
-
-    /// Notes that atomics have been posted to these [classes](class_of), and nobody waits for them.
-    pub(super) fn note_in_flight(&self, classes: u64) {
-        self.in_flight.fetch_or(classes, SeqCst);
-    }
-
-    /// Waits until no atomic of ours can land at `offset` after the next one.
-    pub(super) fn settle(&self, endpoint: &Endpoint, offset: usize) -> Result<()> {
-        if self.in_flight.load(SeqCst) & class_of(offset) == 0 && self.settling.load(SeqCst) == 0 {
-            return Ok(());
-        }
-        let _settling = self.settling();
-        endpoint.flush(self.control.peer())
-    }
-
-    /// Comes before a flush of the target, which spares the next atomic one of its own.
-    pub(crate) fn settling(&self) -> Option<Settling<'_>> {
-        (self.in_flight.load(SeqCst) != 0).then(|| {
-            self.settling.fetch_add(1, SeqCst);
-            self.in_flight.store(0, SeqCst);
-            Settling(self)
-        })
-    }
-}
-
-/// Lasts until a flush has ended.
-pub(crate) struct Settling<'a>(&'a Leases);
-
-impl Drop for Settling<'_> {
-    fn drop(&mut self) {
-        self.0.settling.fetch_sub(1, SeqCst);
-    }
-}
-
-/// Neighbouring words fall into different classes, as do words a power of two apart.
-pub(super) fn class_of(offset: usize) -> u64 {
-    1 << (offset / 8 % 61)
 }
 
 /// Recalled leases that the agent is giving back. It may not wait, so it takes each step by step.
@@ -185,7 +141,7 @@ struct Return {
 
 impl Returns {
     pub(crate) fn recall(&self, endpoint: &Endpoint, leases: &Arc<Leases>, stripe: usize) {
-        if leases.stripes.get(stripe).is_some_and(Tenure::recall) {
+        if leases.stripes.get(stripe).is_some_and(LeaseState::recall) {
             self.0.lock().push(Return { leases: Arc::clone(leases), stripe, flush: None });
             endpoint.park();
         }
@@ -209,17 +165,18 @@ impl Return {
             let flush = Box::new(Completion::new());
             // SAFETY: the completion is boxed, and kept until it has finished.
             let posted = unsafe { endpoint.try_flush_network(control.peer(), &flush) }?;
-            self.flush = (posted == Posted::Yes).then_some(flush);
+            self.flush = (posted == Posted::Accepted).then_some(flush);
         }
         if !self.flush.as_ref().is_some_and(|flush| flush.is_done()) {
             return Ok(false);
         }
         let (offset, no_result) = (Control::nic_stripe(self.stripe), std::ptr::null_mut());
         // SAFETY: there is no result, and the control block is exposed while the lease is out.
-        let posted = unsafe { endpoint.try_atomic(control, offset, GIVE_BACK, no_result, None) }?;
-        if posted == Posted::Yes {
+        let posted =
+            unsafe { endpoint.at(control).try_atomic(offset, GIVE_BACK, no_result, None) }?;
+        if posted == Posted::Accepted {
             self.leases.stripes[self.stripe].vacate();
         }
-        Ok(posted == Posted::Yes)
+        Ok(posted == Posted::Accepted)
     }
 }

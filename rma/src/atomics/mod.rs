@@ -1,25 +1,20 @@
 //! Accumulate, fetch-and-op and compare-and-swap.
 //!
 //! Each element is updated by one of three [routes](route::Route), and all three are atomic with
-//! each other. A target's memory is dealt into stripes. Each has a lock, which the locked route
-//! takes, and a gate, which keeps the other two out meanwhile: [`gate`] where CPUs execute the
-//! atomics, and [`lease`] where the NIC does.
+//! each other. A target's memory is interleaved over a few *stripes*. Each has a lock, which the
+//! locked route takes, and a *gate*, which keeps the other two out meanwhile: [`gate`] where CPUs
+//! execute the atomics, and [`lease`] where the NIC does.
 
-mod calls;
 pub(crate) mod cpu;
-mod domain;
 pub(crate) mod gate;
 pub(crate) mod lease;
-mod nic;
-mod pieces;
+mod lease_state;
+pub(crate) mod pieces;
 pub(crate) mod route;
-pub(crate) mod seats;
-mod tenure;
-mod update;
+pub(crate) mod slots;
+pub(crate) mod update;
 
-pub(crate) use update::{Operands, Update, are_alike};
-
-/// What the model checker replaces in [`gate`] and [`tenure`].
+/// What the model checker replaces in [`gate`] and [`lease_state`].
 mod sync {
     pub(super) use std::sync::atomic::AtomicU32;
     use std::sync::atomic::{Ordering, compiler_fence};

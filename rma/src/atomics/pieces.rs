@@ -2,62 +2,65 @@
 
 use farside_core::datatype::Run;
 
-use super::route::{Executor, Route, route};
-use super::{Operands, Update};
+use super::route::{Decision, Executor, Route, decide};
+use super::update::{Operands, Update};
 use crate::control::Geometry;
 
 /// Elements that are updated together.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Piece {
+pub(crate) struct Piece {
     /// One element, unless the route is locked.
-    pub(super) run: Run,
-    pub(super) operands: Operands,
-    pub(super) stripe: usize,
-    pub(super) route: Route,
+    pub(crate) run: Run,
+    pub(crate) operands: Operands,
+    pub(crate) stripe: usize,
+    pub(crate) route: Route,
     /// Whether any of its elements may be word class, so that the lock alone keeps nobody out.
-    pub(super) has_words: bool,
+    pub(crate) has_words: bool,
 }
 
-/// A target's memory, as routing sees it.
+/// What routing needs to know of a target's memory.
 #[derive(Clone, Copy)]
-pub(super) struct Terrain {
-    pub(super) executor: Executor,
-    pub(super) geometry: Geometry,
+pub(crate) struct Router {
+    pub(crate) executor: Executor,
+    pub(crate) geometry: Geometry,
     /// What offsets count from, in the target's process.
-    pub(super) address: u64,
+    pub(crate) address: u64,
 }
 
-impl Terrain {
-    /// Visits the pieces of `run` in order.
-    pub(super) fn cut<E>(
+impl Router {
+    /// Visits the pieces of `run` in order, and returns the route of the first.
+    pub(crate) fn cut<E>(
         self,
-        update: Update,
+        update: &Update,
         run: Run,
         mut operands: Operands,
         mut visit: impl FnMut(Piece) -> Result<(), E>,
-    ) -> Result<(), E> {
-        let width = update.width();
-        let mut emit = |run: Run, route| {
+    ) -> Result<Decision, E> {
+        let (width, mut first_decision) = (update.width, None);
+        let mut emit = |run: Run, decision: Decision| {
+            first_decision.get_or_insert(decision);
             let first = self.address_of(run.offset);
             // Steps that are multiples of the width keep the alignment of the first element.
             let uniform = run.count == 1 || run.stride.unsigned_abs().is_multiple_of(width);
             let has_words = self.executor.is_word(if uniform { first } else { 0 }, width);
             let stripe = self.geometry.stripe_of(run.offset as usize);
-            let piece = Piece { run, operands, stripe, route, has_words };
+            let piece = Piece { run, operands, stripe, route: decision.route, has_words };
             operands = operands.after(run.bytes());
             visit(piece)
         };
-        let route = |offset, count| {
-            route(update.action, update.element, self.address_of(offset), count, self.executor)
+        let decide = |offset, count| {
+            decide(update.action, update.element, self.address_of(offset), count, self.executor)
         };
         self.by_granule(run, width, |part| {
-            if route(part.offset, update.element.count_in(part.bytes())) == Route::Locked {
-                return emit(part, Route::Locked);
+            let whole = decide(part.offset, update.element.count_in(part.bytes()));
+            if whole.route == Route::Locked {
+                return emit(part, whole);
             }
             let elements = |block| (0..part.len).step_by(width).map(move |at| block + at as isize);
             (part.blocks().flat_map(elements))
-                .try_for_each(|offset| emit(Run::block(offset, width), route(offset, 1)))
-        })
+                .try_for_each(|offset| emit(Run::block(offset, width), decide(offset, 1)))
+        })?;
+        Ok(first_decision.expect("a run has an element"))
     }
 
     /// Visits the longest parts of `run` whose elements all start in one granule.

@@ -4,6 +4,9 @@ use farside_core::datatype::Element;
 use farside_core::reduce::Op;
 use farside_fabrics::contract::{AtomicOp, AtomicSet};
 
+/// The longest run that a CPU updates word by word.
+pub(crate) const MOST_CPU_WORDS: usize = 4;
+
 /// What an update does to each element.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
@@ -35,7 +38,7 @@ pub enum Route {
 
 impl Executor {
     #[inline(always)]
-    fn atomics(self) -> AtomicSet {
+    const fn atomics(self) -> AtomicSet {
         match self {
             Self::Cpu => AtomicSet::ALL,
             Self::Nic(atomics) => atomics,
@@ -45,38 +48,81 @@ impl Executor {
     /// Whether an element is word class: one that some updates reach without the lock. That
     /// depends on its address and its width alone, so all origins agree.
     #[inline(always)]
-    pub(crate) fn is_word(self, address: u64, width: usize) -> bool {
+    pub(crate) const fn is_word(self, address: u64, width: usize) -> bool {
         self.atomics().has(AtomicOp::CompareSwap, width) && address & (width as u64 - 1) == 0
     }
 }
 
+/// Why an update takes the lock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum LockCause {
+    /// It has so many elements that the lock is the fast route.
+    LongRun,
+    Misaligned {
+        by: u8,
+        width: u8,
+    },
+    NoAtomicOfWidth(u8),
+}
+
+/// A route, with the cause if it is [`Route::Locked`].
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Decision {
+    pub(crate) route: Route,
+    pub(crate) cause: Option<LockCause>,
+}
+
 /// The route for `count` neighbouring elements, of which the first is at `address` in the target's
 /// process.
+pub const fn route(
+    action: Action,
+    element: Element,
+    address: u64,
+    count: usize,
+    by: Executor,
+) -> Route {
+    decide(action, element, address, count, by).route
+}
+
+/// [`route`], and why.
 #[inline(always)]
-pub fn route(action: Action, element: Element, address: u64, count: usize, by: Executor) -> Route {
+pub(crate) const fn decide(
+    action: Action,
+    element: Element,
+    address: u64,
+    count: usize,
+    by: Executor,
+) -> Decision {
     let width = element.width();
-    if !by.is_word(address, width) {
-        return Route::Locked;
-    }
-    // A read needs no atomic of its own: a compare-and-swap that changes nothing is one.
-    let offered = |&op: &AtomicOp| op == AtomicOp::Read || by.atomics().has(op, width);
-    let native = native_op(action, element).filter(offered);
-    // Past these counts, the lock's fixed cost is less than that of an atomic for each element.
-    let most = match (by, native) {
-        (Executor::Cpu, _) => 4,
-        (Executor::Nic(_), Some(_)) => 16,
-        (Executor::Nic(_), None) => 2,
+    let route = match native_op(action, element) {
+        // A read needs no atomic of its own: a compare-and-swap that changes nothing is one.
+        Some(op) if matches!(op, AtomicOp::Read) || by.atomics().has(op, width) => {
+            Route::Native(op)
+        }
+        _ => Route::CasLoop,
     };
-    match native {
-        _ if count > most => Route::Locked,
-        Some(op) => Route::Native(op),
-        None => Route::CasLoop,
-    }
+    // Past these counts, the lock's fixed cost is less than that of an atomic for each element.
+    let most = match (by, route) {
+        _ if !by.is_word(0, width) => 1,
+        (Executor::Cpu, _) => MOST_CPU_WORDS,
+        (Executor::Nic(_), Route::Native(_)) => 16,
+        (Executor::Nic(_), _) => 2,
+    };
+    let cause = if count > most {
+        LockCause::LongRun
+    } else if by.is_word(address, width) {
+        return Decision { route, cause: None };
+    } else if by.is_word(0, width) {
+        LockCause::Misaligned { by: (address & (width as u64 - 1)) as u8, width: width as u8 }
+    } else {
+        LockCause::NoAtomicOfWidth(width as u8)
+    };
+    Decision { route: Route::Locked, cause: Some(cause) }
 }
 
 /// The atomic on unsigned words that has the same effect, if there is one.
 #[inline(always)]
-fn native_op(action: Action, element: Element) -> Option<AtomicOp> {
+const fn native_op(action: Action, element: Element) -> Option<AtomicOp> {
     Some(match action {
         Action::CompareSwap => AtomicOp::CompareSwap,
         Action::Reduce(Op::NoOp) => AtomicOp::Read,

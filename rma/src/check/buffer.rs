@@ -4,13 +4,13 @@ use farside_core::datatype::Datatype;
 use rustix::io::Errno;
 use rustix::mm::{MsyncFlags, msync};
 
-use crate::Buffer;
+use crate::buffer::Buffer;
 
 /// Freeing a shorter buffer seldom unmaps it.
 const UNMAPPED_WHEN_FREED: usize = 64 << 10;
 
 /// The buffers that an operation has the use of until it completes locally.
-pub(crate) type Lent<'a> = [Option<Buffer<'a>>; 2];
+pub(crate) type OriginBuffers<'a> = [Option<Buffer<'a>>; 2];
 
 /// A buffer, and what it held when its operation started.
 pub(super) struct Snapshot {

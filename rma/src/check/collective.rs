@@ -1,7 +1,7 @@
 //! Comparing the collective calls of the ranks of a communicator or a window.
 //!
 //! Each rank tells one leader what its next call is, and waits for no other. Two ranks that
-//! disagree on which communicator comes next meet at no leader, so a rank that has been stuck for
+//! disagree on which communicator comes next never reach the same leader, so a rank that has been stuck for
 //! a while also asks the others where they are.
 
 use std::collections::btree_map::Entry;
@@ -15,15 +15,15 @@ use farside_core::{Group, Rank, Result, host};
 use super::codec::record;
 use super::query::Query;
 use super::site::SiteId;
-use super::{Books, Checker};
-use crate::directory::WindowId;
+use super::{Checker, CheckerState};
+use crate::name::WindowId;
 
 /// A leader with this many calls that some rank has yet to make forgets them.
 const MOST_AWAITED: usize = 1 << 15;
 /// How many series a rank remembers its place in.
 const MOST_SERIES: usize = 1 << 10;
-/// How long a rank is in a collective before it first asks after the others.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// How long a rank is in a collective before it first asks where the others are.
+const FIRST_QUERY_AFTER: Duration = Duration::from_secs(2);
 
 record! {
     /// Names, in the whole job, a sequence of collective calls that all its ranks make alike.
@@ -50,7 +50,7 @@ impl Series {
 }
 
 /// A collective call that this rank is about to make.
-pub struct Gathering<'a> {
+pub struct CollectiveCall<'a> {
     /// What it belongs to.
     pub series: Series,
     /// Its place there, from 0.
@@ -61,7 +61,7 @@ pub struct Gathering<'a> {
     pub what: String,
     /// Its root's rank in the job, if it has one and this rank knows it.
     pub root: Option<Rank>,
-    /// Whether the caller waits for it until the [`Inside`] drops.
+    /// Whether the caller waits for it until the [`InCollective`] drops.
     pub blocks: bool,
 }
 
@@ -110,7 +110,7 @@ impl Collectives {
         self.has_threads |= *self.first_thread.get_or_insert(thread) != thread;
         self.blocked = (blocks && !self.has_threads).then(|| {
             let (call, groups, since) = (call.clone(), groups.to_vec(), host::now());
-            Blocked { call, groups, since, next_look: since + PATIENCE }
+            Blocked { call, groups, since, next_look: since + FIRST_QUERY_AFTER }
         });
     }
 
@@ -121,25 +121,25 @@ impl Collectives {
     }
 }
 
-/// Marks the time that a rank spends in a collective.
+/// Lives for as long as a rank is in a collective.
 #[must_use]
-pub struct Inside<'a>(&'a Checker);
+pub struct InCollective<'a>(&'a Checker);
 
-impl Drop for Inside<'_> {
+impl Drop for InCollective<'_> {
     fn drop(&mut self) {
-        self.0.books.collectives.lock().blocked = None;
+        self.0.state.collectives.lock().blocked = None;
     }
 }
 
 impl Checker {
     /// Ends the job if another rank has made a different call in the place of this one.
-    pub fn enter(&self, gathering: Gathering) -> Result<Inside<'_>> {
-        let Gathering { series, number, groups, what, root, blocks } = gathering;
-        let (rank, site) = (self.books.rank, self.books.sites.here());
+    pub fn enter(&self, call: CollectiveCall) -> Result<InCollective<'_>> {
+        let CollectiveCall { series, number, groups, what, root, blocks } = call;
+        let (rank, site) = (self.state.rank, self.state.sites.here());
         let call = Call { series, number, rank, what, root, site };
         let groups = Vec::from_iter(groups.into_iter().flatten().cloned());
-        self.books.collectives.lock().note(&call, &groups, blocks);
-        let inside = Inside(self);
+        self.state.collectives.lock().note(&call, &groups, blocks);
+        let inside = InCollective(self);
 
         let leader = groups.iter().map(|group| group.job_rank(0)).min().unwrap_or(rank);
         let ranks = groups.iter().map(Group::size).sum();
@@ -161,9 +161,9 @@ impl Checker {
         format!("rank {rank}: {what}{root}{}", self.describe(*rank, *site))
     }
 
-    /// Our call and its groups, if it is time to ask after them. Each wait is twice the last.
+    /// Our call and its groups, if it is time to ask where those are. Each wait is twice the last.
     fn overdue(&self) -> Option<(Call, Vec<Group>)> {
-        let mut collectives = self.books.collectives.lock();
+        let mut collectives = self.state.collectives.lock();
         let (blocked, now) = (collectives.blocked.as_mut()?, host::now());
         (now >= blocked.next_look).then(|| {
             blocked.next_look = now + (now - blocked.since);
@@ -176,8 +176,8 @@ impl Hook for Checker {
     fn poll(&self) -> bool {
         let Some((own, groups)) = self.overdue() else { return false };
         for rank in groups.iter().flat_map(Group::iter) {
-            if let Ok(Some(other)) = self.ask(rank, Whereabouts { wanted: own.clone() })
-                && !self.books.collectives.lock().has_entered(&other)
+            if let Ok(Some(other)) = self.ask(rank, FindBlockedCall { wanted: own.clone() })
+                && !self.state.collectives.lock().has_entered(&other)
             {
                 self.report(format_args!(
                     "mismatch in the order of collectives\n  {}\n  {}\n  Each rank waits in a call \
@@ -202,8 +202,8 @@ record! {
 impl Query for Arrive {
     type Answer = Option<Call>;
 
-    fn answer(self, books: &Books, _: Rank) -> Option<Call> {
-        let (Self { call, ranks }, awaited) = (self, &mut books.collectives.lock().awaited);
+    fn answer(self, state: &CheckerState, _: Rank) -> Option<Call> {
+        let (Self { call, ranks }, awaited) = (self, &mut state.collectives.lock().awaited);
         if awaited.len() >= MOST_AWAITED {
             awaited.clear();
         }
@@ -228,16 +228,16 @@ impl Query for Arrive {
 
 record! {
     /// Asks for the call that a rank waits in, if that needs the asker and `wanted` is yet to come.
-    pub(super) struct Whereabouts {
+    pub(super) struct FindBlockedCall {
         wanted: Call,
     }
 }
 
-impl Query for Whereabouts {
+impl Query for FindBlockedCall {
     type Answer = Option<Call>;
 
-    fn answer(self, books: &Books, asker: Rank) -> Option<Call> {
-        let collectives = books.collectives.lock();
+    fn answer(self, state: &CheckerState, asker: Rank) -> Option<Call> {
+        let collectives = state.collectives.lock();
         let Blocked { call, groups, .. } = collectives.blocked.as_ref()?;
         let needs_asker = groups.iter().any(|group| group.contains(asker));
         (needs_asker && !collectives.has_entered(&self.wanted)).then(|| call.clone())

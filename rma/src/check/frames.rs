@@ -59,11 +59,12 @@ impl Frame<'_> {
 
     /// Whether it is code of this library or of Rust's own.
     fn is_ours(&self) -> bool {
-        const CRATES: [&str; 8] = [
+        const CRATES: [&str; 9] = [
             "farside",
             "farside_core",
             "farside_rma",
             "farside_collectives",
+            "farside_mpi",
             "mpi_abi",
             "std",
             "core",
@@ -76,7 +77,8 @@ impl Frame<'_> {
 
 /// Inlined functions may have only their short names, so their files must tell.
 fn is_our_file(path: &str) -> bool {
-    const FOLDERS: [&str; 5] = ["src", "core/src", "rma/src", "collectives/src", "cabi/src"];
+    const FOLDERS: [&str; 6] =
+        ["src", "core/src", "rma/src", "collectives/src", "mpi/src", "cabi/src"];
     let crates = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap_or(Path::new("/"));
     let is_ours = Path::new(path).strip_prefix(crates).is_ok_and(|path| {
         // Published crates lie side by side, each in a folder with its name.

@@ -15,15 +15,14 @@ mod collective;
 mod frames;
 mod operation;
 mod order;
+mod protocol;
 mod python;
 mod query;
 mod shadow;
 mod site;
 
 use std::collections::BTreeMap;
-use std::ffi::{c_int, c_void};
 use std::fmt::Arguments;
-use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -33,34 +32,31 @@ use farside_core::{Lock, Rank, host};
 use farside_fabrics::endpoint::Endpoint;
 use parking_lot::Mutex;
 
-pub(crate) use buffer::Lent;
+pub(crate) use buffer::OriginBuffers;
 use clock::Clock;
 use codec::record;
 use collective::Collectives;
-pub use collective::{Gathering, Inside, Series};
+pub use collective::{CollectiveCall, InCollective, Series};
 pub(crate) use operation::{Completion, Operation, WindowCheck};
 pub(crate) use order::Channel;
-use order::{Channels, Letters};
-use query::{Conversation, Query};
+use order::{Channels, SenderClocks};
+use protocol::PartialQuery;
+use query::Query;
 pub(crate) use shadow::Effect;
 use shadow::Shadow;
 use site::Sites;
 
-use crate::directory::WindowId;
+use crate::name::WindowId;
 
-unsafe extern "C" {
-    fn fflush(stream: *mut c_void) -> c_int;
-}
-
-/// How long a rank with a finding leaves the rank that found one first to end the job.
-const RIGHT_OF_WAY: Duration = Duration::from_secs(60);
+/// How long a rank holds its finding back, so that the rank that found one first can end the job.
+const REPORT_DELAY: Duration = Duration::from_secs(60);
 /// The same if rank 0 cannot be asked. It has most likely reported, and the job is ending.
 const TEARDOWN: Duration = Duration::from_secs(5);
 
 /// One rank's checker.
 pub struct Checker {
     endpoint: Arc<Endpoint>,
-    pub(crate) books: Arc<Books>,
+    pub(crate) state: Arc<CheckerState>,
     /// Held for a whole query, which may take several requests.
     asking: Lock<()>,
     /// The [`Clock::weight`] that each peer was last sent with a message.
@@ -69,14 +65,14 @@ pub struct Checker {
 
 /// What answers to queries read and write. None of its locks is held across a query.
 #[derive(Default)]
-pub(crate) struct Books {
+pub(crate) struct CheckerState {
     rank: Rank,
     clock: Mutex<Clock>,
     windows: Mutex<BTreeMap<WindowId, (Shadow, Channels)>>,
-    letters: Mutex<BTreeMap<Rank, Letters>>,
+    sender_clocks: Mutex<BTreeMap<Rank, SenderClocks>>,
     collectives: Mutex<Collectives>,
     sites: Sites,
-    conversations: Mutex<BTreeMap<Rank, Conversation>>,
+    partial_queries: Mutex<BTreeMap<Rank, PartialQuery>>,
     /// On rank 0, whether any rank has begun a report.
     reported: AtomicBool,
 }
@@ -85,7 +81,7 @@ impl Checker {
     pub(crate) fn new(endpoint: &Arc<Endpoint>) -> Arc<Self> {
         let checker = Arc::new(Self {
             endpoint: Arc::clone(endpoint),
-            books: Arc::new(Books { rank: endpoint.job().rank, ..Books::default() }),
+            state: Arc::new(CheckerState { rank: endpoint.job().rank, ..CheckerState::default() }),
             asking: Lock::default(),
             sent: Mutex::default(),
         });
@@ -94,7 +90,7 @@ impl Checker {
     }
 
     fn clock(&self) -> Clock {
-        self.books.clock.lock().clone()
+        self.state.clock.lock().clone()
     }
 
     /// Prints a finding and ends the job.
@@ -103,17 +99,14 @@ impl Checker {
         // Most mistakes show on several ranks at once, and one report is enough.
         let delay = match self.ask(0, ClaimReport {}) {
             Ok(true) => Duration::ZERO,
-            Ok(false) => RIGHT_OF_WAY,
+            Ok(false) => REPORT_DELAY,
             Err(_) => TEARDOWN,
         };
         let end = host::now() + delay;
         while let Some(left) = end.checked_sub(host::now()).filter(|left| !left.is_zero()) {
             host::sleep_while(&0.into(), 0, left);
         }
-        // The job ends whether or not anybody can be told.
-        let _ = std::io::stdout().flush();
-        // SAFETY: a null stream asks for all of C's to be flushed.
-        unsafe { fflush(std::ptr::null_mut()) };
+        crate::streams::flush_streams();
         farside_fabrics::say(&finding.to_string());
         self.endpoint.job().launcher.abort(1)
     }
@@ -127,8 +120,8 @@ record! {
 impl Query for ClaimReport {
     type Answer = bool;
 
-    fn answer(self, books: &Books, _: Rank) -> bool {
+    fn answer(self, state: &CheckerState, _: Rank) -> bool {
         // Relaxed: the flag guards no other memory.
-        !books.reported.swap(true, Ordering::Relaxed)
+        !state.reported.swap(true, Ordering::Relaxed)
     }
 }

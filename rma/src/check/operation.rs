@@ -8,12 +8,12 @@ use farside_core::datatype::{Cursor, Run};
 use farside_core::{Group, Lock, Rank, Result};
 use parking_lot::Mutex;
 
-use super::buffer::{Lent, Snapshot};
+use super::buffer::{OriginBuffers, Snapshot};
 use super::shadow::{Access, Complete, Conflict, Effect, Identity, Observe};
 use super::site::SiteId;
-use super::{Checker, Gathering, Inside, Series};
-use crate::atomics::are_alike;
-use crate::directory::WindowId;
+use super::{Checker, CollectiveCall, InCollective, Series};
+use crate::atomics::update::are_alike;
+use crate::name::WindowId;
 
 /// Of an operation with more blocks, only the first are checked.
 const MOST_BLOCKS: usize = 1 << 14;
@@ -50,7 +50,7 @@ pub(crate) struct Operation<'a> {
     pub effect: Effect,
     /// Its bytes, as offsets in the target's memory or as addresses.
     pub runs: Vec<Run>,
-    pub lent: Lent<'a>,
+    pub buffers: OriginBuffers<'a>,
     /// Whether it is locally complete when its call returns.
     pub blocks: bool,
 }
@@ -85,12 +85,12 @@ impl Completion {
 
 impl WindowCheck {
     pub fn new(checker: &Arc<Checker>, id: WindowId, is_dynamic: bool) -> Self {
-        checker.books.windows.lock().insert(id, Default::default());
+        checker.state.windows.lock().insert(id, Default::default());
         Self {
             checker: Arc::clone(checker),
             id,
             label: Mutex::default(),
-            created_at: checker.books.sites.here(),
+            created_at: checker.state.sites.here(),
             is_dynamic,
             open: Lock::default(),
         }
@@ -99,10 +99,10 @@ impl WindowCheck {
     /// Checks an operation, and has `start` start it.
     ///
     /// # Safety
-    /// If `start` succeeds, the lent buffers are readable until the operation completes locally.
+    /// If `start` succeeds, the buffers are readable until the operation completes locally.
     pub unsafe fn perform(
         &self,
-        Operation { target, effect, runs, lent, blocks }: Operation,
+        Operation { target, effect, runs, buffers, blocks }: Operation,
         start: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         let Self { checker, id: window, .. } = self;
@@ -118,15 +118,15 @@ impl WindowCheck {
         }
         if let Some(runs) = observed {
             let clock = checker.ask(target, Observe { window: *window, runs, by: Some(serial) })?;
-            checker.books.clock.lock().join(&clock);
+            checker.state.clock.lock().join(&clock);
         }
         if blocks {
             return self.complete(target, just_this(false));
         }
         let mut open = self.open.lock();
-        if lent.iter().any(Option::is_some) && open.watched.len() < MOST_WATCHED {
+        if buffers.iter().any(Option::is_some) && open.watched.len() < MOST_WATCHED {
             // SAFETY: the caller vouches for the buffers until `complete` drops the snapshots.
-            let snapshots = lent.into_iter().flatten().map(|it| unsafe { Snapshot::take(it) });
+            let snapshots = buffers.into_iter().flatten().map(|it| unsafe { Snapshot::take(it) });
             open.watched.insert((target, serial), (identity, snapshots.collect()));
             // Another thread may have flushed meanwhile.
             open.targets.entry(target).or_default();
@@ -135,10 +135,10 @@ impl WindowCheck {
     }
 
     fn announce(&self, target: Rank, effect: Effect, runs: Vec<Run>) -> Result<Identity> {
-        let books = &self.checker.books;
-        let site = books.sites.here();
+        let state = &self.checker.state;
+        let site = state.sites.here();
         let mut open = self.open.lock();
-        let identity = Identity { origin: books.rank, serial: open.next_serial, effect, site };
+        let identity = Identity { origin: state.rank, serial: open.next_serial, effect, site };
         open.next_serial += 1;
         let last_fetch = open.targets.entry(target).or_default();
         *last_fetch = effect.fetches.then_some(identity.serial).or(*last_fetch);
@@ -195,14 +195,14 @@ impl WindowCheck {
                 open.targets.remove(&target);
             }
         }
-        let books = &self.checker.books;
-        let tick = books.clock.lock().tick(books.rank);
+        let state = &self.checker.state;
+        let tick = state.clock.lock().tick(state.rank);
         self.checker.ask(target, Complete { window: self.id, serials, remotely, tick })
     }
 
     /// Compares a collective call on the window with those of its other ranks.
-    pub fn enter(&self, what: &str, number: u64, group: &Group) -> Result<Inside<'_>> {
-        self.checker.enter(Gathering {
+    pub fn enter(&self, what: &str, number: u64, group: &Group) -> Result<InCollective<'_>> {
+        self.checker.enter(CollectiveCall {
             series: Series::window(self.id),
             number,
             groups: [Some(group), None],
@@ -226,9 +226,9 @@ impl WindowCheck {
         self.label.lock().clone()
     }
 
-    fn provenance(&self) -> String {
+    fn creation_site(&self) -> String {
         let Self { checker, created_at, .. } = self;
-        format!("the window was created{}", checker.describe(checker.books.rank, *created_at))
+        format!("the window was created{}", checker.describe(checker.state.rank, *created_at))
     }
 
     fn report_conflict(&self, target: Rank, later: Identity, conflict: Conflict) -> ! {
@@ -256,7 +256,7 @@ impl WindowCheck {
             self.name(),
             self.describe(earlier),
             self.describe(later),
-            self.provenance(),
+            self.creation_site(),
         ))
     }
 
@@ -269,14 +269,14 @@ impl WindowCheck {
             buffer.len(),
             buffer.base(),
             self.describe(identity),
-            checker.describe(rank, checker.books.sites.here()),
-            self.provenance(),
+            checker.describe(rank, checker.state.sites.here()),
+            self.creation_site(),
         ))
     }
 }
 
 impl Drop for WindowCheck {
     fn drop(&mut self) {
-        self.checker.books.windows.lock().remove(&self.id);
+        self.checker.state.windows.lock().remove(&self.id);
     }
 }

@@ -7,13 +7,13 @@ use std::sync::{Arc, OnceLock, Weak};
 use farside_core::Rank;
 use farside_core::datatype::{Element, Run};
 
-use super::Books;
+use super::CheckerState;
 use super::clock::{Clock, Tick};
 use super::codec::record;
 use super::query::Query;
 use super::site::SiteId;
-use crate::atomics::are_alike;
-use crate::directory::WindowId;
+use crate::atomics::update::{Operands, Update, are_alike};
+use crate::name::WindowId;
 
 /// A shadow with more blocks than this forgets all but the newest half as many.
 const MOST_BLOCKS: usize = 1 << 16;
@@ -31,6 +31,14 @@ record! {
 }
 
 impl Effect {
+    pub(crate) fn of(update: &Update, operands: Operands) -> Self {
+        Self {
+            writes: update.writes(),
+            fetches: !operands.result.is_null(),
+            element: Some(update.element),
+        }
+    }
+
     pub const PUT: Self = Self { writes: true, fetches: false, element: None };
     pub const GET: Self = Self { writes: false, fetches: true, element: None };
     pub const SIGNAL: Self = Self { element: Some(Element::U64), ..Self::PUT };
@@ -190,12 +198,12 @@ record! {
 impl Query for Access {
     type Answer = Option<Conflict>;
 
-    fn answer(self, books: &Books, _: Rank) -> Option<Conflict> {
+    fn answer(self, state: &CheckerState, _: Rank) -> Option<Conflict> {
         if self.identity.effect.writes {
             // It may be a flag, which the target sees with a load or others with an atomic.
-            books.clock.lock().join(&self.clock);
+            state.clock.lock().join(&self.clock);
         }
-        books.windows.lock().get_mut(&self.window)?.0.admit(books.rank, &self)
+        state.windows.lock().get_mut(&self.window)?.0.admit(state.rank, &self)
     }
 }
 
@@ -213,8 +221,8 @@ record! {
 impl Query for Complete {
     type Answer = ();
 
-    fn answer(self, books: &Books, origin: Rank) {
-        if let Some((shadow, _)) = books.windows.lock().get_mut(&self.window) {
+    fn answer(self, state: &CheckerState, origin: Rank) {
+        if let Some((shadow, _)) = state.windows.lock().get_mut(&self.window) {
             shadow.complete(origin, &self);
         }
     }
@@ -234,9 +242,9 @@ record! {
 impl Query for Observe {
     type Answer = Clock;
 
-    fn answer(self, books: &Books, asker: Rank) -> Clock {
-        let tick = books.clock.lock().tick(books.rank);
-        if let Some((shadow, _)) = books.windows.lock().get(&self.window) {
+    fn answer(self, state: &CheckerState, asker: Rank) -> Clock {
+        let tick = state.clock.lock().tick(state.rank);
+        if let Some((shadow, _)) = state.windows.lock().get(&self.window) {
             for (_, block) in blocks_of(&self.runs).flat_map(|bytes| shadow.overlapping(bytes)) {
                 let Identity { origin, serial, effect, .. } = block.record.identity;
                 if effect.writes && (origin, Some(serial)) != (asker, self.by) {
@@ -244,7 +252,7 @@ impl Query for Observe {
                 }
             }
         }
-        books.clock.lock().clone()
+        state.clock.lock().clone()
     }
 }
 

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use super::codec::record;
 use super::frames::describe;
 use super::query::Query;
-use super::{Books, Checker, python};
+use super::{Checker, CheckerState, python};
 
 /// Calls from further places are reported without one.
 const MOST_SITES: usize = 1 << 13;
@@ -93,8 +93,8 @@ record! {
 impl Query for Describe {
     type Answer = String;
 
-    fn answer(self, books: &Books, _: Rank) -> String {
-        let site = books.sites.0.lock().sites.get(self.site).cloned();
+    fn answer(self, state: &CheckerState, _: Rank) -> String {
+        let site = state.sites.0.lock().sites.get(self.site).cloned();
         site.map_or(String::new(), |it| describe(&format!("{:#}", it.stack), it.script.as_deref()))
     }
 }

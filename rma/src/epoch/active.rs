@@ -1,15 +1,19 @@
 //! Active-target epochs: fence, and post, start, complete and wait.
+//!
+//! A call that waits for other ranks tells `interrupt` whom it awaits at each turn. If that says
+//! yes, the call returns false, and can be made again later.
 
 use std::sync::atomic::Ordering;
 
-use farside_core::{Group, Result, ensure, error};
+use farside_core::{Group, Rank, Result, ensure, error};
 use farside_fabrics::endpoint::{Signal, SignalOp, Stall};
 
-use super::Mode;
-use crate::Window;
+use super::barrier::FenceProgress;
+use super::{Epochs, Mode};
 use crate::check::Channel;
 use crate::control::Control;
-use crate::window::Target;
+use crate::stall;
+use crate::target::{Access, Target};
 
 /// What the caller of a fence promises.
 #[derive(Clone, Copy, Debug, Default)]
@@ -18,118 +22,183 @@ pub struct FenceHints {
     pub no_succeed: bool,
 }
 
-impl Window {
-    /// Completes every rank's operations since the last fence, and lets new ones begin. Collective.
-    pub fn fence(&self, hints: FenceHints) -> Result<()> {
-        let _timed = self.time("fence", None);
-        if self.epochs.mode() != Mode::Fence {
-            self.check_no_access_epoch("fence")?;
+/// Whom an active-target call waits for, as job ranks.
+#[derive(Clone, Copy, Debug)]
+pub enum Awaited<'a> {
+    /// This rank, for its fence or its post.
+    Rank(Rank),
+    /// Those of these origins that have not called complete.
+    Origins(&'a Group),
+}
+
+impl Epochs {
+    pub(crate) fn fence(
+        &self,
+        hints: FenceHints,
+        at: &mut FenceProgress,
+        mut interrupt: impl FnMut(Awaited) -> bool,
+    ) -> Result<bool> {
+        let _timer = self.members.time("fence", None);
+        if !at.has_begun() {
+            if self.mode() != Mode::Fence {
+                self.check_no_access_epoch("fence")?;
+            }
+            self.check_no_exposure_epoch("fence")?;
+            self.close_opened(|_| Ok(()))?;
         }
-        self.check_no_exposure_epoch("fence")?;
-        self.close_opened(|_| Ok(()))?;
-        self.barrier_in("a fence")?;
-        self.epochs.set_mode(if hints.no_succeed { Mode::Idle } else { Mode::Fence });
-        Ok(())
-    }
-
-    /// Opens this rank's memory to `origins`, until [`Self::wait`] or [`Self::test`] says that all
-    /// have completed.
-    pub fn post(&self, origins: &Group) -> Result<()> {
-        let _timed = self.time("post", None);
-        self.check_members(origins)?;
-        self.check_no_exposure_epoch("post")?;
-        if self.epochs.mode() == Mode::Fence {
-            self.check_no_mode("post")?;
-            self.epochs.set_mode(Mode::Idle);
-        }
-        let mut state = self.epochs.state.lock();
-        state.exposed = Some(origins.clone());
-        state.completions += origins.size() as u64;
-        drop(state);
-        origins.iter().try_for_each(|origin| {
-            self.checked(|check| check.release(origin, Channel::Post))?;
-            self.send_post(origin)
-        })
-    }
-
-    /// Begins an access epoch on `targets`. It does not wait: the first operation on each target,
-    /// or else [`Self::complete`], waits for that target's post.
-    pub fn start(&self, targets: &Group) -> Result<()> {
-        let _timed = self.time("start", None);
-        self.check_members(targets)?;
-        self.check_no_access_epoch("start")?;
-        self.epochs.state.lock().started = Some(targets.clone());
-        self.epochs.set_mode(Mode::Start);
-        Ok(())
-    }
-
-    /// Ends the epoch that [`Self::start`] began.
-    pub fn complete(&self) -> Result<()> {
-        let _timed = self.time("complete", None);
-        let targets = self.epochs.state.lock().started.clone();
-        let targets = targets.ok_or_else(|| error!(RmaSync, "complete needs a start before it"))?;
-        for rank in targets.iter().filter_map(|peer| self.group().index_of(peer)) {
-            self.accessible(rank)?;
-        }
-        self.close_opened(|target| {
-            self.checked(|check| check.release(target.peer(), Channel::Complete))?;
-            let (at, offset) = (&*target.control, Control::COMPLETIONS);
-            let signal = Signal { at, offset, op: SignalOp::Add, value: 1, ring: true };
-            // SAFETY: the target cannot free the window before its wait has seen this signal.
-            unsafe { self.endpoint().signal_awaited(signal) }
-        })?;
-        self.epochs.state.lock().started = None;
-        Ok(())
-    }
-
-    /// Ends the epoch that [`Self::post`] began, once every origin has completed.
-    pub fn wait(&self) -> Result<()> {
-        let _timed = self.time("wait", None);
-        let origins = || self.epochs.state.lock().exposed.clone().unwrap_or(Group::empty());
-        self.endpoint().wait(self.all_completed("wait")?, || self.stalled_exposure(&origins()))?;
-        self.epochs.state.lock().exposed = None;
-        self.checked(|check| check.acquire_own(Channel::Complete))
-    }
-
-    /// [`Self::wait`] if it would not block. Says whether the epoch has ended.
-    pub fn test(&self) -> Result<bool> {
-        let all_completed = self.all_completed("test")?;
-        if !all_completed() {
-            self.endpoint().progress_or_yield();
-            self.endpoint().check_health()?;
-        }
-        let ended = all_completed();
-        self.epochs.state.lock().exposed.take_if(|_| ended);
-        if ended {
-            self.checked(|check| check.acquire_own(Channel::Complete))?;
+        let ended = at.advance(&self.members, "a fence", |peer| interrupt(Awaited::Rank(peer)))?;
+        if ended && !hints.no_succeed {
+            self.set_mode(Mode::Fence);
         }
         Ok(ended)
     }
 
-    fn all_completed(&self, call: &str) -> Result<impl Fn() -> bool> {
-        let state = self.epochs.state.lock();
-        ensure!(state.exposed.is_some(), RmaSync, "{call} needs a post before it");
-        let (count, expected) = (self.served.word(Control::COMPLETIONS), state.completions);
-        // Acquire: pairs with the origins' signals, so we see what they wrote.
-        Ok(move || count.load(Ordering::Acquire) >= expected)
+    pub(crate) fn post(&self, origins: &Group) -> Result<()> {
+        let (members, _timer) = (&self.members, self.members.time("post", None));
+        self.check_members(origins)?;
+        self.check_no_exposure_epoch("post")?;
+        if self.mode() == Mode::Fence {
+            self.check_no_mode("post")?;
+            self.set_mode(Mode::Idle);
+        }
+        let mut state = self.state.lock();
+        state.exposed = Some(origins.clone());
+        state.completions += origins.size() as u64;
+        drop(state);
+        let endpoint = members.endpoint();
+        origins.iter().try_for_each(|origin| {
+            members.checked(|check| check.release(origin, Channel::Post))?;
+            let index =
+                members.group.index_of(origin).filter(|_| endpoint.job().is_neighbour(origin));
+            let control = index.map(|it| members.target(it)).transpose()?.map(|it| &*it.control);
+            // SAFETY: the control block stays exposed until every rank has freed the window.
+            unsafe {
+                crate::posts::send(endpoint, (members.name.id, members.rank), origin, control)
+            }
+        })
     }
 
-    pub(super) fn await_post(&self, target: &Target) -> Result<()> {
-        let rank = target.rank;
-        let named = (self.epochs.state.lock().started.as_ref())
-            .is_some_and(|targets| targets.contains(target.peer()));
-        ensure!(named, RmaSync, "rank {rank} is not in the group that was given to start");
-        let describe = || Stall::new(format!("a post from rank {} in {self}", target.peer()));
-        self.endpoint().wait(|| self.served.take_post(rank), describe)?;
-        self.checked(|check| check.acquire_own(Channel::Post))
+    pub(crate) fn start(&self, targets: &Group) -> Result<()> {
+        let _timer = self.members.time("start", None);
+        self.check_members(targets)?;
+        self.check_no_access_epoch("start")?;
+        self.state.lock().started = Some(targets.clone());
+        self.set_mode(Mode::Start);
+        Ok(())
+    }
+
+    pub(crate) fn is_started(&self) -> bool {
+        self.mode() == Mode::Start
+    }
+
+    pub(crate) fn complete(&self, mut interrupt: impl FnMut(Awaited) -> bool) -> Result<bool> {
+        let (members, _timer) = (&self.members, self.members.time("complete", None));
+        let targets = self.state.lock().started.clone();
+        let targets = targets.ok_or_else(|| error!(RmaSync, "complete needs a start before it"))?;
+        for rank in targets.iter().filter_map(|peer| members.group.index_of(peer)) {
+            if !self.await_post(members.target(rank)?, &mut interrupt)? {
+                return Ok(false);
+            }
+            self.accessible(rank)?;
+        }
+        self.close_opened(|target| {
+            members.checked(|check| check.release(target.peer(), Channel::Complete))?;
+            let (at, offset) = (&*target.control, Control::COMPLETIONS);
+            let signal = Signal { at, offset, op: SignalOp::Add, value: 1, ring: true };
+            // SAFETY: the target cannot free the window before its wait has seen this signal.
+            unsafe { signal.send(members.endpoint()) }
+        })?;
+        self.state.lock().started = None;
+        Ok(true)
+    }
+
+    pub(crate) fn wait(&self, mut interrupt: impl FnMut(Awaited) -> bool) -> Result<bool> {
+        let (members, _timer) = (&self.members, self.members.time("wait", None));
+        let (origins, all_completed) = self.exposure("wait")?;
+        let is_over = || all_completed() || interrupt(Awaited::Origins(&origins));
+        members
+            .endpoint()
+            .wait(is_over, || stall::exposure(&members.name, &origins, members.rank))?;
+        self.end_exposure_if(all_completed())
+    }
+
+    pub(crate) fn test(&self) -> Result<bool> {
+        let (endpoint, (_, all_completed)) = (self.members.endpoint(), self.exposure("test")?);
+        if !all_completed() {
+            endpoint.progress_or_yield();
+            endpoint.check_health()?;
+        }
+        self.end_exposure_if(all_completed())
+    }
+
+    /// Waits until opening `target` would not have to wait for its post.
+    pub(crate) fn await_post(
+        &self,
+        target: &Target,
+        mut interrupt: impl FnMut(Awaited) -> bool,
+    ) -> Result<bool> {
+        let posts = &self.members.served.posts;
+        let is_ready = || target.access() != Access::Closed || posts.has_unused(target.rank);
+        if is_ready() || !self.has_started(target) {
+            return Ok(true);
+        }
+        let mut interrupted = false;
+        let is_over = || {
+            is_ready() || {
+                interrupted = interrupt(Awaited::Rank(target.peer()));
+                interrupted
+            }
+        };
+        self.members.endpoint().wait(is_over, || self.stalled_start(target))?;
+        Ok(!interrupted)
+    }
+
+    /// Waits for the post of `target`, and uses it up.
+    pub(super) fn take_post(&self, target: &Target) -> Result<()> {
+        let (members, rank) = (&self.members, target.rank);
+        ensure!(
+            self.has_started(target),
+            RmaSync,
+            "rank {rank} is not in the group that was given to start"
+        );
+        members
+            .endpoint()
+            .wait(|| members.served.posts.take(rank), || self.stalled_start(target))?;
+        members.checked(|check| check.acquire_own(Channel::Post))
+    }
+
+    fn has_started(&self, target: &Target) -> bool {
+        self.state.lock().started.as_ref().is_some_and(|targets| targets.contains(target.peer()))
+    }
+
+    fn stalled_start(&self, target: &Target) -> Stall {
+        Stall::new(format!("a post from rank {} in {}", target.peer(), self.members.name))
+    }
+
+    /// The origins of the open exposure epoch, and a test of whether all have completed.
+    fn exposure(&self, call: &str) -> Result<(Group, impl Fn() -> bool)> {
+        let state = self.state.lock();
+        let origins = state
+            .exposed
+            .clone()
+            .ok_or_else(|| error!(RmaSync, "{call} needs a post before it"))?;
+        let (count, expected) =
+            (self.members.served.control.word(Control::COMPLETIONS), state.completions);
+        // Acquire: pairs with the origins' signals, so we see what they wrote.
+        Ok((origins, move || count.load(Ordering::Acquire) >= expected))
+    }
+
+    fn end_exposure_if(&self, has_ended: bool) -> Result<bool> {
+        if has_ended {
+            self.state.lock().exposed = None;
+            self.members.checked(|check| check.acquire_own(Channel::Complete))?;
+        }
+        Ok(has_ended)
     }
 
     fn check_members(&self, group: &Group) -> Result<()> {
-        ensure!(
-            group.is_subset(self.group()),
-            Group,
-            "the group has ranks that the window has not"
-        );
+        let is_subset = group.is_subset(&self.members.group);
+        ensure!(is_subset, Group, "the group has ranks that the window has not");
         Ok(())
     }
 }

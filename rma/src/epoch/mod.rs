@@ -5,24 +5,22 @@
 //! targets that were used and not the size of the window.
 
 mod active;
+mod barrier;
 mod flush;
 mod passive;
-mod posts;
-mod rwlock;
+mod request;
 
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 
 use farside_core::{Group, Lock, Rank, Result, ensure, error};
 
-use crate::Window;
 use crate::check::Completion;
-use crate::window::{Access, Target};
-pub use active::FenceHints;
-pub(crate) use flush::Flushes;
-pub use flush::Request;
+use crate::members::Members;
+use crate::target::{Access, IdleFlushes, Target};
+pub use active::{Awaited, FenceHints};
+pub use barrier::FenceProgress;
 pub use passive::LockKind;
-pub(crate) use posts::Posts;
-pub(crate) use rwlock::Grace;
+pub use request::Request;
 
 /// The access epoch that covers the whole window, if there is one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,13 +42,13 @@ impl Mode {
 
 /// Relaxed throughout: the user orders a call that opens or closes an epoch with the calls of
 /// other threads.
-#[derive(Default)]
 pub(crate) struct Epochs {
+    pub(crate) members: Members,
     mode: AtomicU8,
     /// Whether a single target may be locked. Cheaper to keep than a count.
     maybe_locked: AtomicBool,
     /// Counts flushes that name no target.
-    flushes: Flushes,
+    flushes: IdleFlushes,
     state: Lock<State>,
 }
 
@@ -66,6 +64,11 @@ struct State {
 }
 
 impl Epochs {
+    pub(crate) fn new(members: Members) -> Self {
+        let (mode, maybe_locked, flushes, state) = Default::default();
+        Self { members, mode, maybe_locked, flushes, state }
+    }
+
     #[inline(always)]
     fn mode(&self) -> Mode {
         use Mode::*;
@@ -74,20 +77,18 @@ impl Epochs {
     }
 
     #[inline(always)]
-    fn is_idle(&self) -> bool {
+    pub(crate) fn is_idle(&self) -> bool {
         self.mode.load(Ordering::Relaxed) == Mode::Idle as u8
     }
 
     fn set_mode(&self, mode: Mode) {
         self.mode.store(mode as u8, Ordering::Relaxed);
     }
-}
 
-impl Window {
     /// The target of an operation, opened if the epoch allows it.
     #[inline]
     pub(crate) fn accessible(&self, rank: Rank) -> Result<&Target> {
-        let target = self.target(rank)?;
+        let target = self.members.target(rank)?;
         if target.access() == Access::Closed {
             self.open(target)?;
         }
@@ -95,8 +96,8 @@ impl Window {
     }
 
     /// Fails unless some access epoch is open. For operations that name no target.
-    pub fn check_epoch(&self) -> Result<()> {
-        let open = !self.epochs.is_idle() || self.locked_target().is_some();
+    pub(crate) fn check_open(&self) -> Result<()> {
+        let open = !self.is_idle() || self.locked_target().is_some();
         ensure!(open, RmaSync, "no epoch is open: call fence, start, lock or lock_all first");
         Ok(())
     }
@@ -106,7 +107,7 @@ impl Window {
         if target.access() != Access::Closed {
             return Ok(());
         }
-        let access = match self.epochs.mode() {
+        let access = match self.mode() {
             Mode::Idle => {
                 let rank = target.rank;
                 return Err(error!(
@@ -115,11 +116,11 @@ impl Window {
                 ));
             }
             Mode::Fence => Access::Active,
-            Mode::Start => self.await_post(target).map(|()| Access::Active)?,
+            Mode::Start => self.take_post(target).map(|()| Access::Active)?,
             Mode::LockAll => self.acquire(target, LockKind::Shared)?,
             Mode::LockAllUnchecked => Access::Unchecked,
         };
-        self.epochs.state.lock().opened.push(target.rank);
+        self.state.lock().opened.push(target.rank);
         target.set_access(access);
         Ok(())
     }
@@ -127,40 +128,40 @@ impl Window {
     /// Completes the operations on every target that the mode has opened, then runs `close` on
     /// each and ends the mode.
     fn close_opened(&self, mut close: impl FnMut(&Target) -> Result<()>) -> Result<()> {
-        let mut state = self.epochs.state.lock();
-        let opened = state.opened.iter().filter_map(|&rank| self.targets.get(rank));
-        self.flush_targets(opened.clone())?;
-        self.checked(|check| check.complete_all(Completion::REMOTE))?;
+        let mut state = self.state.lock();
+        let opened = state.opened.iter().filter_map(|&rank| self.members.targets.get(rank));
+        self.members.flush_each(opened.clone())?;
+        self.members.checked(|check| check.complete_all(Completion::REMOTE))?;
         for target in opened {
-            self.surrender_leases(target)?;
+            self.release_leases(target)?;
             close(target)?;
             target.set_access(Access::Closed);
         }
         state.opened.clear();
-        self.epochs.set_mode(Mode::Idle);
+        self.set_mode(Mode::Idle);
         Ok(())
     }
 
     /// Gives back the leases that an epoch on `target` has taken.
-    fn surrender_leases(&self, target: &Target) -> Result<()> {
-        let leases = self.served.leases.get(target.rank);
-        leases.map_or(Ok(()), |leases| leases.surrender(self.endpoint(), ..))
+    fn release_leases(&self, target: &Target) -> Result<()> {
+        let leases = self.members.served.leases.get(target.rank);
+        leases.map_or(Ok(()), |leases| leases.release(self.members.endpoint(), ..))
     }
 
     /// A target that is locked singly, if there is one.
     fn locked_target(&self) -> Option<Rank> {
-        if !self.epochs.maybe_locked.load(Ordering::Relaxed) {
+        if !self.maybe_locked.load(Ordering::Relaxed) {
             return None;
         }
-        let mut targets = self.targets.iter();
+        let mut targets = self.members.targets.iter();
         targets.find(|(_, target)| target.access() > Access::Active).map(|(rank, _)| rank)
     }
 
     /// Fails if an epoch covers the whole window. A fence that no operation has followed is none.
     fn check_no_mode(&self, call: &str) -> Result<()> {
-        let open = match self.epochs.mode() {
+        let open = match self.mode() {
             Mode::Idle => return Ok(()),
-            Mode::Fence if self.epochs.state.lock().opened.is_empty() => return Ok(()),
+            Mode::Fence if self.state.lock().opened.is_empty() => return Ok(()),
             Mode::Fence => "fence",
             Mode::Start => "start",
             Mode::LockAll | Mode::LockAllUnchecked => "lock_all",
@@ -172,7 +173,7 @@ impl Window {
         if let Some(rank) = self.locked_target() {
             return Err(error!(RmaSync, "{call} is not allowed while rank {rank} is locked"));
         }
-        self.epochs.maybe_locked.store(false, Ordering::Relaxed);
+        self.maybe_locked.store(false, Ordering::Relaxed);
         Ok(())
     }
 
@@ -181,16 +182,16 @@ impl Window {
     }
 
     fn check_no_exposure_epoch(&self, call: &str) -> Result<()> {
-        let exposed = self.epochs.state.lock().exposed.is_some();
+        let exposed = self.state.lock().exposed.is_some();
         ensure!(!exposed, RmaSync, "{call} is not allowed between a post and its wait");
         Ok(())
     }
 
     /// Fails if any epoch is open, so that the window cannot be freed.
-    pub(crate) fn end_epochs(&self) -> Result<()> {
+    pub(crate) fn end(&self) -> Result<()> {
         self.check_no_access_epoch("free")?;
         self.check_no_exposure_epoch("free")?;
-        self.epochs.set_mode(Mode::Idle);
+        self.set_mode(Mode::Idle);
         Ok(())
     }
 }

@@ -1,11 +1,11 @@
 //! Put, get, atomics and signals by symmetric address.
 //!
-//! Each begins with an inlined path for the heap of a neighbour, which is done when it returns.
+//! Each tries the [fast tier](crate::mapped), which covers the heaps of neighbours, and then the
+//! general one.
 
 use std::ptr::null_mut;
 
-use farside_core::arch::copy_racy;
-use farside_core::datatype::Element;
+use farside_core::datatype::{Element, Run};
 use farside_core::reduce::Op;
 use farside_core::{Rank, Result, ensure};
 use farside_fabrics::contract::{Completion, Piece};
@@ -13,11 +13,11 @@ use farside_fabrics::endpoint::SignalOp;
 
 use super::Heap;
 use super::peer::Span;
-use crate::Action;
-use crate::atomics::{Operands, Update};
-use crate::check::Effect;
-use crate::record::Traffic;
-use crate::signal::as_update;
+use crate::atomics::route::Action;
+use crate::atomics::update::{Operands, Update};
+use crate::buffer::Buffer;
+use crate::check::{Effect, Operation};
+use crate::origin::{Origin, signal_update};
 
 /// When an operation is done with the caller's buffer. Writes have landed only after a quiet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,13 +46,12 @@ impl Heap {
     /// `from` stays readable and unchanged until `finish`.
     #[inline(always)]
     pub unsafe fn put(&self, to: *mut u8, from: Piece, rank: Rank, finish: Finish) -> Result<()> {
-        match self.mapped(to, from.len, rank) {
-            // SAFETY: the caller vouches for one side, and the other is in the mapped heap.
-            Some(to) => unsafe { copy_racy(to, from.start, from.len) },
-            // SAFETY: passed on from the caller.
-            None => return unsafe { self.put_slowly(to, from, rank, finish) },
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let fast =
+                self.fast(to, from.len, rank).and_then(|(it, at)| it.put(at, from.start, from.len));
+            fast.map_or_else(|| self.put_general(to, from, rank, finish), Ok)
         }
-        Ok(())
     }
 
     /// Reads the copy that `rank` has of the symmetric bytes `from`.
@@ -61,13 +60,12 @@ impl Heap {
     /// As many bytes at `to` stay writable and unread until `finish`.
     #[inline(always)]
     pub unsafe fn get(&self, to: *mut u8, from: Piece, rank: Rank, finish: Finish) -> Result<()> {
-        match self.mapped(from.start, from.len, rank) {
-            // SAFETY: the caller vouches for one side, and the other is in the mapped heap.
-            Some(start) => unsafe { copy_racy(to, start, from.len) },
-            // SAFETY: passed on from the caller.
-            None => return unsafe { self.get_slowly(to, from, rank, finish) },
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let fast =
+                self.fast(from.start, from.len, rank).and_then(|(it, at)| it.get(at, to, from.len));
+            fast.map_or_else(|| self.get_general(to, from, rank, finish), Ok)
         }
-        Ok(())
     }
 
     /// Atomically combines `operand` into the copy that `rank` has of the element at `at`. Unless
@@ -110,13 +108,13 @@ impl Heap {
         unsafe { self.update(Update::compare_swap(element)?, at, operands, rank, finish) }
     }
 
-    /// Either of the two above as code that calls nothing, in the way of [`crate::Express::update`].
+    /// Either of the two above by the fast tier alone.
     /// Unless it returns `Some`, it has done nothing.
     ///
     /// # Safety
     /// As for those.
     #[inline(always)]
-    pub unsafe fn update_express(
+    pub unsafe fn try_update(
         &self,
         (action, element): (Action, Element),
         at: *mut u8,
@@ -125,9 +123,9 @@ impl Heap {
         rank: Rank,
     ) -> Option<()> {
         let update = Update::of(action, element)?;
-        let (memory, offset) = self.for_cpu(at, element.width(), rank)?;
-        // SAFETY: the element is in the memory, and the caller vouches for the operands.
-        unsafe { memory.update_words_if_open(update, offset, 1, Operands { operand, result }) }
+        let (mapped, offset) = self.fast(at, update.width, rank)?;
+        // SAFETY: passed on from the caller.
+        unsafe { mapped.update(update, offset, 1, Operands { operand, result }) }
     }
 
     /// [`Self::put`], and then a signal to the same rank. Whoever sees the signal sees this data.
@@ -145,19 +143,21 @@ impl Heap {
     ) -> Result<()> {
         let HeapSignal { word, op, value } = signal;
         ensure!(word.is_aligned(), Disp, "the signal at {word:p} is not aligned to 8 bytes");
-        let data = if from.len == 0 { Some(to) } else { self.mapped(to, from.len, rank) };
-        let Some((to, (memory, offset))) = data.zip(self.for_cpu(word.cast(), 8, rank)) else {
-            // SAFETY: passed on from the caller.
-            return unsafe { self.put_signal_slowly(to, from, signal, rank, finish) };
-        };
         let operands = Operands { operand: (&raw const value).cast(), result: null_mut() };
-        // SAFETY: the caller vouches for the source, and the rest is in the mapped heap. The word
-        // is aligned, so it is updated, by an atomic that releases the data.
-        unsafe {
-            copy_racy(to, from.start, from.len);
-            memory.update_word(as_update(op)?, offset, operands);
+        let update = signal_update(op)?;
+        // SAFETY: passed on from the caller. The word's atomic releases the data.
+        let fast = self.fast(word.cast(), 8, rank).and_then(|(mapped, offset)| unsafe {
+            mapped.bytes(offset, 8)?;
+            if from.len != 0 {
+                mapped.put(self.fast(to, from.len, rank)?.1, from.start, from.len)?;
+            }
+            mapped.update(update, offset, 1, operands)
+        });
+        match fast {
+            Some(()) => self.endpoint().ring(self.window.group().job_rank(rank)),
+            // SAFETY: passed on from the caller.
+            None => unsafe { self.put_signal_general(to, from, signal, rank, finish) },
         }
-        self.endpoint().ring(self.window.group().job_rank(rank))
     }
 
     /// A signal with no data.
@@ -173,24 +173,30 @@ impl Heap {
     #[inline(always)]
     pub(super) unsafe fn update(
         &self,
-        update: Update,
+        update: &Update,
         at: *mut u8,
         operands: Operands,
         rank: Rank,
         finish: Finish,
     ) -> Result<()> {
-        if let Some((memory, offset)) = self.for_cpu(at, update.width(), rank)
-            // SAFETY: the element is in the memory, and the caller vouches for the operands.
-            && unsafe { memory.update_word(update, offset, operands) }
-        {
-            return Ok(());
-        }
         // SAFETY: passed on from the caller.
-        unsafe { self.update_slowly(update, at, operands, rank, finish) }
+        unsafe {
+            let fast = self
+                .fast(at, update.width, rank)
+                .and_then(|(mapped, offset)| mapped.update(update, offset, 1, operands));
+            fast.map_or_else(|| self.update_general(update, at, operands, rank, finish), Ok)
+        }
+    }
+
+    /// Tells the checker that the program has seen what was written to these bytes of this rank.
+    #[inline]
+    pub fn note_seen(&self, Piece { start, len }: Piece) -> Result<()> {
+        let (own, bytes) = (self.endpoint().job().rank, Run::block(start.addr() as isize, len));
+        self.window.members().checked(|check| check.reveal(own, vec![bytes]))
     }
 
     #[inline(never)]
-    unsafe fn put_slowly(
+    unsafe fn put_general(
         &self,
         to: *mut u8,
         from: Piece,
@@ -198,25 +204,23 @@ impl Heap {
         finish: Finish,
     ) -> Result<()> {
         if from.len == 0 {
-            return self.window.target(rank).map(drop);
+            return self.window.members().target(rank).map(drop);
         }
         let span = self.span(to, from.len, rank)?;
-        let put = |done: Option<&Completion>| {
-            span.for_each_part(|area, offset, bytes| {
-                // SAFETY: the caller of `put` vouches for the source until `done` or a flush.
-                unsafe { self.endpoint().put(area, offset, &[part_of(from, bytes)], done) }
-            })
-        };
-        // SAFETY: as above.
+        // SAFETY: the caller of `put` vouches for the source until `done` or a flush.
         unsafe {
-            self.perform((Effect::PUT, None), &span, (from.start, finish), || {
-                self.post(&span, finish, put)
+            self.observe(("put", Effect::PUT), &span, (from.start, finish), |origin| {
+                self.post(&span, finish, |done| {
+                    span.for_each_part(|area, at, bytes| {
+                        origin.put_block(area, at, &[part_of(from, bytes)], done)
+                    })
+                })
             })
         }
     }
 
     #[inline(never)]
-    unsafe fn get_slowly(
+    unsafe fn get_general(
         &self,
         to: *mut u8,
         from: Piece,
@@ -224,55 +228,50 @@ impl Heap {
         finish: Finish,
     ) -> Result<()> {
         if from.len == 0 {
-            return self.window.target(rank).map(drop);
+            return self.window.members().target(rank).map(drop);
         }
-        let span = self.span(from.start, from.len, rank)?;
-        let get = |done: Option<&Completion>| {
-            span.for_each_part(|area, offset, bytes| {
-                let to = to.wrapping_add(bytes.start);
-                // SAFETY: the caller of `get` vouches for the buffer until `done` or a flush.
-                unsafe { self.endpoint().get(area, offset, to, bytes.len(), done) }
-            })
-        };
-        // SAFETY: as above.
+        let (span, to) = (self.span(from.start, from.len, rank)?, Piece { start: to, ..from });
+        // SAFETY: the caller of `get` vouches for the buffer until `done` or a flush.
         unsafe {
-            self.perform((Effect::GET, None), &span, (to, finish), || {
-                self.fetch(&span, finish, get)
+            self.observe(("get", Effect::GET), &span, (to.start, finish), |origin| {
+                self.fetch(&span, finish, |done| {
+                    span.for_each_part(|area, at, bytes| {
+                        origin.get_block(area, at, part_of(to, bytes), done)
+                    })
+                })
             })
         }
     }
 
     #[inline(never)]
-    unsafe fn update_slowly(
+    unsafe fn update_general(
         &self,
-        update: Update,
+        update: &Update,
         at: *mut u8,
         operands: Operands,
         rank: Rank,
         finish: Finish,
     ) -> Result<()> {
-        let (span, area, offset) = self.element(at, update.width(), rank)?;
+        let (span, area, offset) = self.element(at, update.width, rank)?;
+        let effect = Effect::of(update, operands);
         // SAFETY: the element is in the area, and the caller of `update` vouches for the operands.
-        let apply = |done: Option<&Completion>| unsafe {
-            self.window.update_at(span.target, area, offset, update, operands, done)
-        };
-        let start = || match operands.result.is_null() {
-            true => self.post(&span, Finish::ByQuiet, apply),
-            false => self.fetch(&span, finish, apply),
-        };
-        // SAFETY: the caller of `update` vouches for the result.
         unsafe {
-            self.perform(
-                (update.effect(operands), Some(update.action)),
+            self.observe(
+                (update.name(effect.fetches), effect),
                 &span,
                 (operands.result, finish),
-                start,
+                |origin| {
+                    let apply = |done: Option<&Completion>| {
+                        origin.update_at(area, offset, update, operands, done)
+                    };
+                    self.fetch(&span, if effect.fetches { finish } else { Finish::ByQuiet }, apply)
+                },
             )
         }
     }
 
     #[inline(never)]
-    unsafe fn put_signal_slowly(
+    unsafe fn put_signal_general(
         &self,
         to: *mut u8,
         from: Piece,
@@ -282,32 +281,49 @@ impl Heap {
     ) -> Result<()> {
         let (span, flags, at) = self.element(word.cast(), 8, rank)?;
         let data = (from.len != 0).then(|| self.span(to, from.len, rank)).transpose()?;
+        let (origin, peer) = (span.origin(), span.target.peer());
+        let (call, len) = data.as_ref().map_or(("signal", 8), |it| ("put with signal", it.len));
         if let Some(data) = &data {
-            let peer = span.target.peer();
-            self.window.checked(|check| check.announce_signalled(peer, Effect::PUT, data.run()))?;
+            self.window
+                .members()
+                .checked(|it| it.announce_signalled(peer, Effect::PUT, data.run()))?;
         }
-        let put = |done: Option<&Completion>| {
+        // SAFETY: the caller of `put_signal` vouches for the source, and the word is in its area.
+        let put = |done: Option<&Completion>| unsafe {
             if let Some(data) = &data {
                 data.for_each_part(|area, offset, bytes| {
-                    let part = &[part_of(from, bytes)];
-                    // SAFETY: the caller of `put_signal` vouches for the source.
-                    unsafe { self.endpoint().put_ahead_of(flags, area, offset, part, done) }
+                    origin.put_block_ahead_of(flags, area, offset, part_of(from, bytes), done)
                 })?;
             }
-            // SAFETY: the word is aligned and in its area.
-            unsafe { self.window.raise(span.target, flags, at, op, value) }
+            origin.signal(flags, at, op, value)
         };
-        if !self.window.observed {
-            return self.post(&span, finish, put);
-        }
-        let traffic = match &data {
-            Some(data) => Traffic { call: "put with signal", ..data.traffic(Effect::PUT, None) },
-            None => Traffic {
-                call: "signal",
-                ..span.traffic(Effect::SIGNAL, Some(as_update(op)?.action))
-            },
+        origin.record(call, len, || self.post(&span, finish, put))
+    }
+
+    /// Has `start` perform an operation on `span`, in sight of the checker and the recorder.
+    ///
+    /// # Safety
+    /// `local` is null, or as many bytes as the span has are readable there until `finish`.
+    #[inline]
+    unsafe fn observe(
+        &self,
+        (call, effect): (&'static str, Effect),
+        span: &Span,
+        (local, finish): (*const u8, Finish),
+        start: impl FnOnce(&Origin) -> Result<()>,
+    ) -> Result<()> {
+        let origin = span.origin();
+        let start = || origin.record(call, span.len, || start(&origin));
+        let Some(check) = &self.window.members().check else { return start() };
+        let operation = Operation {
+            target: span.target.peer(),
+            effect,
+            runs: vec![span.run()],
+            buffers: [(!local.is_null()).then(|| Buffer::bytes(local.cast_mut(), span.len)), None],
+            blocks: finish == Finish::Now,
         };
-        self.window.record(traffic, || self.post(&span, finish, put))
+        // SAFETY: passed on from the caller.
+        unsafe { check.perform(operation, start) }
     }
 
     /// Starts operations that the next quiet completes, and waits for their buffers if need be.

@@ -1,4 +1,4 @@
-//! Allocation. Every rank makes the same calls on the same books, and so gets the same offsets.
+//! Allocation. Every rank makes the same calls on the same allocator state, and so gets the same offsets.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -8,7 +8,7 @@ use farside_core::arch::copy_racy;
 use farside_core::{FreeList, Result, ensure, error};
 
 use super::{Heap, chunks};
-use crate::Team;
+use crate::window::Team;
 
 /// Objects never share a cache line.
 const GRAIN: usize = 64;
@@ -41,7 +41,7 @@ impl Heap {
     pub fn allocate(&self, team: &dyn Team, size: usize, alignment: usize) -> Result<*mut u8> {
         let mut allocator = self.allocator.lock();
         let offsets = self.place(&mut allocator, size, alignment);
-        let offsets = self.settle(team, &mut allocator, offsets, [size, alignment])?;
+        let offsets = self.commit_everywhere(team, &mut allocator, offsets, [size, alignment])?;
         allocator.objects.insert(offsets.start, offsets.len());
         Ok(self.address(offsets.start))
     }
@@ -51,17 +51,17 @@ impl Heap {
     /// first. Collective, like [`Self::allocate`].
     pub fn reallocate(&self, team: &dyn Team, object: *mut u8, size: usize) -> Result<*mut u8> {
         let mut allocator = self.allocator.lock();
-        let old = self.meet_over(team, &allocator, object, size)?;
+        let old = self.agree_on_object(team, &allocator, object, size)?;
         let end = old.start + self.padded(size)?;
         let new = if end <= old.end {
             allocator.give_back(end..old.end);
             old.start..end
         } else if allocator.free.take_at(old.end..end) {
-            self.settle(team, &mut allocator, Ok(old.end..end), [size, 0])?;
+            self.commit_everywhere(team, &mut allocator, Ok(old.end..end), [size, 0])?;
             old.start..end
         } else {
             let new = self.place(&mut allocator, size, GRAIN);
-            let new = self.settle(team, &mut allocator, new, [size, 0])?;
+            let new = self.commit_everywhere(team, &mut allocator, new, [size, 0])?;
             // SAFETY: both objects are ours, and the new one is the longer.
             unsafe { copy_racy(self.address(new.start), self.address(old.start), old.len()) };
             allocator.objects.remove(&old.start);
@@ -78,7 +78,7 @@ impl Heap {
     /// [`Self::allocate`].
     pub fn deallocate(&self, team: &dyn Team, object: *mut u8) -> Result<()> {
         let mut allocator = self.allocator.lock();
-        let offsets = self.meet_over(team, &allocator, object, 0)?;
+        let offsets = self.agree_on_object(team, &allocator, object, 0)?;
         allocator.objects.remove(&offsets.start);
         allocator.give_back(offsets);
         Ok(())
@@ -94,18 +94,23 @@ impl Heap {
         Ok(size.max(1).next_multiple_of(GRAIN))
     }
 
-    fn place(&self, books: &mut Allocator, size: usize, alignment: usize) -> Result<Range<usize>> {
+    fn place(
+        &self,
+        allocator: &mut Allocator,
+        size: usize,
+        alignment: usize,
+    ) -> Result<Range<usize>> {
         ensure!(alignment.is_power_of_two(), Arg, "the alignment {alignment} is no power of two");
         let len = self.padded(size)?;
         let start =
-            (alignment <= self.capacity).then(|| books.free.take(len, alignment.max(GRAIN)));
+            (alignment <= self.capacity).then(|| allocator.free.take(len, alignment.max(GRAIN)));
         start.flatten().map(|start| start..start + len).ok_or_else(|| {
             error!(NoMem, "the heap has no room for {size} bytes aligned to {alignment}")
         })
     }
 
     /// Waits until every rank is done with `object`, and returns its offsets. Collective.
-    fn meet_over(
+    fn agree_on_object(
         &self,
         team: &dyn Team,
         allocator: &Allocator,
@@ -120,7 +125,7 @@ impl Heap {
     }
 
     /// Backs newly taken offsets with memory on every rank, or else gives them back. Collective.
-    fn settle(
+    fn commit_everywhere(
         &self,
         team: &dyn Team,
         allocator: &mut Allocator,

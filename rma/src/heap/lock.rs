@@ -12,7 +12,7 @@ use farside_core::{Rank, Result, ensure, error};
 use farside_fabrics::endpoint::{Awaiting, SignalOp, Stall};
 
 use super::{Finish, Heap, HeapSignal};
-use crate::atomics::{Operands, Update};
+use crate::atomics::update::{Operands, Update};
 
 const SUCCESSOR: u64 = HANDED_OVER - 1;
 const HANDED_OVER: u64 = 1 << 31;
@@ -77,7 +77,7 @@ impl QueueLock<'_> {
     }
 
     /// Updates the copy of `rank`, and returns what it held.
-    fn fetch(&self, update: Update, operands: [u64; 2], rank: Rank) -> Result<u64> {
+    fn fetch(&self, update: &Update, operands: [u64; 2], rank: Rank) -> Result<u64> {
         let mut old = 0_u64;
         let operands =
             Operands { operand: operands.as_ptr().cast(), result: (&raw mut old).cast() };

@@ -9,7 +9,6 @@ mod access;
 mod allocate;
 mod chunks;
 mod lock;
-mod observe;
 mod peer;
 mod quiet;
 mod strided;
@@ -18,21 +17,24 @@ use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use farside_core::{Lock, PeerTable, Rank, Result, error};
+use farside_core::{Lock, PeerTable, Rank, Result, error, memcheck};
 use farside_fabrics::endpoint::{Audience, Endpoint, Exposure};
 use farside_fabrics::shm::Block;
 use rustix::process::{Resource, getrlimit};
 
-use crate::{Hints, Team, Window};
+use crate::properties::Hints;
+use crate::window::{Team, Window};
 pub use access::{Finish, HeapSignal};
 use allocate::{Allocator, agree};
 pub use lock::QueueLock;
-use peer::{Card, Peer};
+use peer::{HeapDescriptor, Peer};
 use quiet::Unflushed;
 pub use strided::Strides;
 
 /// The addresses that the heaps of one machine may take up in each process.
 const ADDRESS_BUDGET: usize = 1 << 45;
+/// Valgrind has few addresses to give, and keeps state for each page.
+const VALGRIND_BUDGET: usize = 1 << 34;
 const LEAST_CAPACITY: usize = 4 << 20;
 
 /// One rank's handle on a symmetric heap. Threads may share it.
@@ -49,8 +51,8 @@ pub struct Heap {
     statics: Vec<Range<usize>>,
     allocator: Lock<Allocator>,
     window: Window,
-    /// Holds each rank's [`Card`].
-    cards: Window,
+    /// Holds each rank's [`HeapDescriptor`].
+    descriptors: Window,
     _exposure: Exposure,
     /// Last, so that it is no longer registered or served when it goes.
     reservation: Reservation,
@@ -63,10 +65,10 @@ struct Reservation {
 }
 
 impl Heap {
-    /// An empty heap. Of the hints, only the order of accumulates counts. Collective.
-    pub fn new(team: &dyn Team, hints: Hints) -> Result<Self> {
+    /// An empty heap. Collective.
+    pub fn new(team: &dyn Team) -> Result<Self> {
         // SAFETY: there are no statics.
-        unsafe { Self::with_statics(team, hints, Vec::new()) }
+        unsafe { Self::with_statics(team, Vec::new()) }
     }
 
     /// [`Self::new`], where these addresses are symmetric too. They lie at the same distances from
@@ -74,31 +76,29 @@ impl Heap {
     ///
     /// # Safety
     /// They stay valid, and open to reads and writes by peers, until the heap has been freed.
-    pub unsafe fn with_statics(
-        team: &dyn Team,
-        hints: Hints,
-        statics: Vec<Range<usize>>,
-    ) -> Result<Self> {
+    pub unsafe fn with_statics(team: &dyn Team, statics: Vec<Range<usize>>) -> Result<Self> {
         let endpoint = team.runtime().endpoint();
-        let window = Window::create_dynamic(team, hints)?;
+        let window = Window::create_dynamic(team, Hints::default())?;
         window.set_name("symmetric heap");
-        let cards = Window::allocate(team, size_of::<Card>(), 1, Hints::default())?;
+        let descriptors = Window::allocate(team, size_of::<HeapDescriptor>(), 1, Hints::default())?;
         let prepared = reserve(endpoint).and_then(|reservation| {
             let size = reservation.size() / 2;
             let start = reservation.start().wrapping_add(reservation.start().align_offset(size));
             // SAFETY: the heap keeps the reservation for longer than the exposure.
             let exposure = unsafe { endpoint.expose(start, size, Audience::Node) }?;
             let statics_start = statics.first().map_or(0, |first| first.start as u64);
-            let card = Card { heap: *exposure.descriptor(), statics_start };
-            // SAFETY: the window holds one card, and nobody reads it before the agreement below.
-            unsafe { cards.local().base.cast::<Card>().write_unaligned(card) };
+            let descriptor = HeapDescriptor { heap: *exposure.descriptor(), statics_start };
+            // SAFETY: the window holds one descriptor, and nobody reads it before the agreement below.
+            unsafe {
+                descriptors.local().base.cast::<HeapDescriptor>().write_unaligned(descriptor)
+            };
             for segment in &statics {
                 let start = std::ptr::with_exposed_provenance_mut(segment.start);
                 // SAFETY: passed on from the caller.
                 unsafe { window.attach(start, segment.len()) }?;
             }
-            window.open_for_good();
-            cards.open_for_good();
+            window.epochs.open_for_good();
+            descriptors.epochs.open_for_good();
             Ok((reservation, exposure, start.expose_provenance()))
         });
         // Each size is one bit, so the lowest bit of all is the least.
@@ -115,7 +115,7 @@ impl Heap {
             statics,
             allocator: Lock::new(Allocator::new(capacity)),
             window,
-            cards,
+            descriptors,
             _exposure: exposure,
             reservation: Reservation { block: ManuallyDrop::new(reservation), freed: false.into() },
         })
@@ -145,7 +145,7 @@ impl Heap {
 
     /// As [`Window::retire`].
     pub fn retire(&self) -> Result<()> {
-        self.window.retire().and(self.cards.retire())
+        self.window.retire().and(self.descriptors.retire())
     }
 
     /// As [`Window::release_on_drop`].
@@ -156,7 +156,7 @@ impl Heap {
         // SAFETY: passed on from the caller.
         unsafe {
             self.window.release_on_drop();
-            self.cards.release_on_drop();
+            self.descriptors.release_on_drop();
         }
         // Relaxed: only `drop` reads it, through `&mut`.
         self.reservation.freed.store(true, Ordering::Relaxed);
@@ -164,7 +164,7 @@ impl Heap {
 
     #[inline(always)]
     fn endpoint(&self) -> &Endpoint {
-        self.window.endpoint()
+        self.window.members().endpoint()
     }
 }
 
@@ -183,7 +183,8 @@ fn reserve(endpoint: &Endpoint) -> Result<Block> {
     let machine = rustix::system::sysinfo();
     let memory = (machine.totalram + machine.totalswap) as usize * machine.mem_unit as usize;
     let limit = getrlimit(Resource::As).current.map_or(usize::MAX, |limit| limit as usize / 2);
-    let share = limit.min(ADDRESS_BUDGET) / endpoint.job().ranks_on_machine;
+    let budget = if memcheck::is_running() { VALGRIND_BUDGET } else { ADDRESS_BUDGET };
+    let share = limit.min(budget) / endpoint.job().ranks_on_machine;
     let mut size = (2 * memory.next_power_of_two()).min(1 << share.max(1).ilog2());
     loop {
         match endpoint.reserve(size.max(2 * LEAST_CAPACITY)) {

@@ -7,17 +7,17 @@ use std::sync::{Arc, OnceLock};
 use bytemuck::{Pod, Zeroable, bytes_of_mut};
 use farside_core::datatype::Run;
 use farside_core::{Error, Rank, Result, ensure, error};
-use farside_fabrics::endpoint::{Descriptor, Domain, Remote};
+use farside_fabrics::endpoint::{Descriptor, Remote};
 
 use super::{Heap, chunks};
-use crate::atomics::cpu::MappedMemory;
-use crate::control::{Control, Geometry};
-use crate::window::Target;
+use crate::mapped::Mapped;
+use crate::origin::Origin;
+use crate::target::Target;
 
 /// What a rank publishes about its symmetric memory.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Card {
+pub(super) struct HeapDescriptor {
     /// All of its heap, for neighbours to map.
     pub(super) heap: Descriptor,
     pub(super) statics_start: u64,
@@ -27,11 +27,8 @@ pub(super) struct Card {
 pub(super) struct Peer {
     /// Our address for its heap, or 0.
     shared: usize,
-    /// The same for the inlined paths, which stay shut while something watches.
-    mapped: usize,
-    /// Our address for its control block, or 0 unless our CPU may execute atomics on its heap.
-    control: usize,
-    geometry: Geometry,
+    /// Its heap, for the fast tier.
+    mapped: Mapped,
     /// Its own address for its heap.
     heap: u64,
     /// What to add to the address of a static of ours.
@@ -85,39 +82,31 @@ impl Heap {
         self.statics.iter().position(holds)
     }
 
-    /// Our address for bytes of the heap of a neighbour that we have met. It calls nothing, and
-    /// `rank` may be any number.
+    /// Our address for bytes of the heap of a neighbour, if the fast tier covers them.
     #[inline(always)]
     pub fn mapped(&self, address: *const u8, len: usize, rank: Rank) -> Option<*mut u8> {
-        let (offset, peer) = (self.offset_of(address, len)?, self.peers.get(rank)?);
-        (peer.mapped != 0).then(|| std::ptr::with_exposed_provenance_mut(peer.mapped + offset))
+        self.fast(address, len, rank).and_then(|(mapped, offset)| mapped.bytes(offset, len))
     }
 
-    /// [`Self::mapped`] for atomics: that rank's whole heap, and the offset in it.
+    /// The fast tier's record for `rank`, which may be any number, and the offset of heap bytes.
     #[inline(always)]
-    pub(super) fn for_cpu(
+    pub(super) fn fast(
         &self,
         address: *const u8,
         len: usize,
         rank: Rank,
-    ) -> Option<(MappedMemory<'_>, usize)> {
-        let offset = self.offset_of(address, len)?;
-        let &Peer { mapped, control, geometry, .. } =
-            self.peers.get(rank).filter(|peer| peer.control != 0)?;
-        let [base, control] = [mapped, control].map(std::ptr::with_exposed_provenance_mut);
-        // SAFETY: this is our mapping of the control block, which lasts until the heap is freed.
-        let gate = unsafe { Control::gate(control, geometry) };
-        let seats = &self.window.targets.get(rank)?.seats;
-        Some((MappedMemory { gate, geometry, base, seats }, offset))
+    ) -> Option<(&Mapped, usize)> {
+        Some((&self.peers.get(rank)?.mapped, self.offset_of(address, len)?))
     }
 
     pub(super) fn span(&self, address: *const u8, len: usize, rank: Rank) -> Result<Span<'_>> {
-        let target = self.window.accessible(rank)?;
-        let peer = self.peers.get_or_try_insert(rank, || self.meet(target))?;
+        let target = self.window.epochs.accessible(rank)?;
+        let peer = self.peers.get_or_try_insert(rank, || self.connect(target))?;
         let (address, segment) = match self.offset_of(address, len) {
             Some(offset) => (peer.heap + offset as u64, None),
             None => {
-                let segment = self.segment_of(address, len).ok_or_else(|| self.stray(address, len));
+                let segment =
+                    self.segment_of(address, len).ok_or_else(|| self.not_symmetric(address, len));
                 ((address.addr() as u64).wrapping_add(peer.statics_shift), Some(segment?))
             }
         };
@@ -138,7 +127,7 @@ impl Heap {
     }
 
     #[cold]
-    fn stray(&self, address: *const u8, len: usize) -> Error {
+    fn not_symmetric(&self, address: *const u8, len: usize) -> Error {
         match self.contains(address, 1) {
             true => error!(RmaRange, "{len} bytes at {address:p} pass the end of symmetric memory"),
             false => error!(RmaRange, "{address:p} is not a symmetric address"),
@@ -146,24 +135,29 @@ impl Heap {
     }
 
     #[cold]
-    fn meet(&self, target: &Target) -> Result<Peer> {
-        let (endpoint, domain) = (self.endpoint(), self.window.served.domain);
-        let mut card = Card::zeroed();
-        let memory = &self.cards.target(target.rank)?.memory;
-        // SAFETY: the cards stay exposed until every rank has freed the heap.
-        unsafe { endpoint.read(memory, 0, bytes_of_mut(&mut card)) }?;
-        let shared = endpoint.open(target.peer(), &card.heap, domain)?.mapped();
-        let mapped = shared.filter(|_| !self.window.observed);
-        let control = mapped.and(target.control.mapped()).filter(|_| domain == Domain::Cpu);
+    fn connect(&self, target: &Target) -> Result<Peer> {
+        let members = self.window.members();
+        let (endpoint, domain) = (members.endpoint(), members.served.domain);
+        let mut descriptor = HeapDescriptor::zeroed();
+        let memory = &self.descriptors.members().target(target.rank)?.memory;
+        // SAFETY: the descriptors stay exposed until every rank has freed the heap.
+        unsafe { endpoint.at(memory).read(0, bytes_of_mut(&mut descriptor)) }?;
+        let shared_memory = endpoint.open(target.peer(), &descriptor.heap, domain)?;
+        let mapping = shared_memory.mapped_for_atomics().zip(target.control.mapped());
+        let mapping = mapping.filter(|_| !members.observed).map(Into::into);
+        // SAFETY: both mappings last until the heap is freed. Chunks start at multiples of the
+        // stripes' period, so an element has the same stripe in its chunk as in the whole heap.
+        let mapped = unsafe {
+            Mapped::new(mapping, self.capacity, target.geometry, Arc::clone(&target.slots))
+        };
+        mapped.set_open(true);
         let own_statics = self.statics.first().map_or(0, |first| first.start as u64);
         let areas = self.statics.len() + chunks::index(self.capacity) + 1;
         Ok(Peer {
-            shared: shared.map_or(0, <*mut u8>::expose_provenance),
-            mapped: mapped.map_or(0, <*mut u8>::expose_provenance),
-            control: control.map_or(0, <*mut u8>::expose_provenance),
-            geometry: target.geometry,
-            heap: card.heap.address(),
-            statics_shift: card.statics_start.wrapping_sub(own_statics),
+            shared: shared_memory.mapped().map_or(0, <*mut u8>::expose_provenance),
+            mapped,
+            heap: descriptor.heap.address(),
+            statics_shift: descriptor.statics_start.wrapping_sub(own_statics),
             areas: std::iter::repeat_with(OnceLock::new).take(areas).collect(),
             is_unflushed: false.into(),
         })
@@ -171,6 +165,10 @@ impl Heap {
 }
 
 impl<'a> Span<'a> {
+    pub(super) fn origin(&self) -> Origin<'a> {
+        Origin::new(self.heap.window.members(), self.target)
+    }
+
     /// Its bytes, by their addresses at the peer.
     pub(super) fn run(&self) -> Run {
         Run::block(self.address as isize, self.len)
@@ -199,7 +197,7 @@ impl<'a> Span<'a> {
         let area = match slot.get() {
             Some(area) => area,
             None => {
-                let area = heap.window.region(target, address)?;
+                let area = heap.window.members().region(target, address)?;
                 slot.get_or_init(|| area)
             }
         };

@@ -45,17 +45,17 @@ impl Heap {
     /// Completes, here and at their targets, all operations that any thread has started.
     #[inline(always)]
     pub fn quiet(&self) -> Result<()> {
-        self.window.fence_memory();
+        self.window.epochs.fence_memory();
         if self.unflushed.any.load(Acquire) { self.flush_unflushed() } else { Ok(()) }
     }
 
     /// [`Self::quiet`] for just these ranks.
     pub fn flush(&self, ranks: impl IntoIterator<Item = Rank, IntoIter: Clone>) -> Result<()> {
-        let _timed = self.window.time("quiet", None);
-        // A rank that we have never met has nothing to complete.
-        let mut targets = ranks.into_iter().filter_map(|it| self.window.targets.get(it));
-        self.window.flush_targets(targets.clone())?;
-        self.window.checked(|check| {
+        let _timer = self.window.members().time("quiet", None);
+        // A rank that we have never touched has nothing to complete.
+        let mut targets = ranks.into_iter().filter_map(|it| self.window.members().targets.get(it));
+        self.window.members().flush_each(targets.clone())?;
+        self.window.members().checked(|check| {
             targets.try_for_each(|it| check.complete(it.peer(), Completion::REMOTE))
         })
     }
@@ -70,7 +70,7 @@ impl Heap {
 
     #[inline(never)]
     fn flush_unflushed(&self) -> Result<()> {
-        let _timed = self.window.time("quiet", None);
+        let _timer = self.window.members().time("quiet", None);
         let Unflushed { any, ranks, flushing } = &self.unflushed;
         let mut taken = flushing.lock();
         {
@@ -83,8 +83,9 @@ impl Heap {
             }
         }
         self.window
-            .flush_targets(taken.iter().filter_map(|&rank| self.window.targets.get(rank)))?;
-        self.window.checked(|check| check.complete_all(Completion::REMOTE))?;
+            .members()
+            .flush_each(taken.iter().filter_map(|&rank| self.window.members().targets.get(rank)))?;
+        self.window.members().checked(|check| check.complete_all(Completion::REMOTE))?;
         let ranks = ranks.lock();
         any.store(!ranks.is_empty(), Release);
         Ok(())

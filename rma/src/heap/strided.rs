@@ -1,11 +1,11 @@
 //! Put and get of evenly spaced blocks.
 
-use farside_core::arch::copy_racy;
+use farside_core::arch::{acquiring, copy_racy};
 use farside_core::datatype::{Datatype, Element, Run};
 use farside_core::{Rank, Result, error};
 
 use super::Heap;
-use crate::{Buffer, Place};
+use crate::buffer::{Buffer, Place};
 
 /// Evenly spaced blocks on two sides, in bytes.
 #[derive(Clone, Copy, Debug)]
@@ -72,7 +72,7 @@ impl Heap {
         rank: Rank,
     ) -> Result<()> {
         if strides.count == 0 || strides.len == 0 {
-            return self.window.target(rank).map(drop);
+            return self.window.members().target(rank).map(drop);
         }
         let (low, len) = strides.hull(to, strides.to)?;
         let lead = to.addr().wrapping_sub(low.addr());
@@ -104,13 +104,13 @@ impl Heap {
         rank: Rank,
     ) -> Result<()> {
         if strides.count == 0 || strides.len == 0 {
-            return self.window.target(rank).map(drop);
+            return self.window.members().target(rank).map(drop);
         }
         let (low, len) = strides.hull(from, strides.from)?;
         let lead = from.addr().wrapping_sub(low.addr());
         if let Some(low) = self.mapped(low, len, rank) {
             // SAFETY: the caller vouches for one side, and the other is in the mapped heap.
-            unsafe { strides.copy(to, low.add(lead)) };
+            acquiring(|| unsafe { strides.copy(to, low.add(lead)) });
             return Ok(());
         }
         let displacement = self.displacement(low, len, rank)? + lead as isize;

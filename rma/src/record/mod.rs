@@ -1,11 +1,12 @@
 //! `FARSIDE_STATS` and `FARSIDE_TRACE`: what one rank has done, and how long it took.
 //!
-//! Each rank keeps tallies and a timeline, both of bounded size. At the end of the job the layer
+//! Each rank keeps counters and a timeline, both of bounded size. At the end of the job the layer
 //! above brings them to rank 0.
 
 mod path;
 mod table;
 mod timeline;
+mod total;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -16,14 +17,13 @@ use farside_core::{Rank, Result, error, host};
 use farside_fabrics::Job;
 use parking_lot::Mutex;
 
-use crate::check::Effect;
-use crate::directory::WindowId;
-use crate::{Action, Place, Window};
-use path::Path;
+use crate::name::{WindowId, WindowName};
+pub(crate) use path::{Path, Taken};
+use table::Counters;
 pub use table::Table;
-use table::Tally;
 use timeline::Slice;
 pub use timeline::{Timeline, TraceWriter};
+pub use total::Activity;
 
 /// Windows, or kinds of wait, beyond this many share one name.
 const MOST_NAMES: usize = 4096;
@@ -34,15 +34,15 @@ const OTHER_WINDOWS: WindowId = 0;
 pub struct Recorder {
     /// Times count from here.
     origin: Duration,
-    books: Mutex<Books>,
+    state: Mutex<State>,
 }
 
 #[derive(Default)]
-struct Books {
+struct State {
     labels: BTreeMap<WindowId, Label>,
-    tallies: BTreeMap<Deed, Tally>,
+    calls: BTreeMap<CallKey, Counters>,
     /// All waits for other ranks, in a window's calls or not.
-    waits: Tally,
+    waits: Counters,
     timeline: Option<Timeline>,
     /// On rank 0, where the trace will go.
     file: Option<File>,
@@ -61,14 +61,15 @@ impl Label {
         Self { exact: if name.is_empty() { printed.clone() } else { name }, printed }
     }
 
-    fn of(window: &Window) -> Self {
-        Self::new(window.to_string(), window.name())
+    fn of(window: &WindowName) -> Self {
+        let printed = window.to_string();
+        Self::new(printed, window.given.lock().clone())
     }
 }
 
 /// One kind of call on one window.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Deed {
+struct CallKey {
     window: WindowId,
     call: &'static str,
     /// `None` for a synchronisation.
@@ -97,9 +98,9 @@ impl Recorder {
             })
         };
         let file = trace.filter(|_| job.rank == 0).map(open).transpose()?;
-        let books =
-            Books { timeline: trace.map(|_| Timeline::default()), file, ..Books::default() };
-        Ok((stats || trace.is_some()).then(|| Self { origin: host::now(), books: books.into() }))
+        let state =
+            State { timeline: trace.map(|_| Timeline::default()), file, ..State::default() };
+        Ok((stats || trace.is_some()).then(|| Self { origin: host::now(), state: state.into() }))
     }
 
     /// The time on the clock of this rank's records.
@@ -109,15 +110,15 @@ impl Recorder {
 
     /// Hands over all that has been recorded. `network` names the fabric between nodes.
     pub fn close(&self, network: &str) -> Records {
-        let Books { labels, tallies, waits, mut timeline, file } =
-            std::mem::take(&mut *self.books.lock());
+        let State { labels, calls, waits, mut timeline, file } =
+            std::mem::take(&mut *self.state.lock());
         let mut table = Table::default();
-        for (Deed { window, call, path }, tally) in tallies {
+        for (CallKey { window, call, path }, counters) in calls {
             table.add(
                 &labels[&window].printed,
                 call,
-                path.map(|it| it.spell(network)).unwrap_or_default(),
-                tally,
+                path.map(|it| it.describe(network)).unwrap_or_default(),
+                counters,
             );
         }
         table.add_waits(waits);
@@ -127,19 +128,29 @@ impl Recorder {
         Records { table, timeline, file }
     }
 
+    /// Starts to time a call on `window`.
+    pub(crate) fn time<'a>(
+        &'a self,
+        window: &'a WindowName,
+        call: &'static str,
+        target: Option<Rank>,
+    ) -> Timer<'a> {
+        Timer { recorder: self, window, call, target, began: self.now() }
+    }
+
     /// Follows a change of the window's name.
-    pub(crate) fn relabel(&self, window: &Window) {
-        let mut books = self.books.lock();
-        books.labels.entry(window.served.card.window).and_modify(|it| *it = Label::of(window));
+    pub(crate) fn relabel(&self, window: &WindowName) {
+        let mut state = self.state.lock();
+        state.labels.entry(window.id).and_modify(|it| *it = Label::of(window));
     }
 
     /// Records a wait for another rank that has just ended.
     pub(crate) fn note_wait(&self, what: String, since: Duration) {
         let began = since - self.origin;
         let time = self.now() - began;
-        let mut books = self.books.lock();
-        books.waits += Tally { calls: 1, bytes: 0, time };
-        if let Some(timeline) = &mut books.timeline {
+        let mut state = self.state.lock();
+        state.waits += Counters { calls: 1, bytes: 0, time };
+        if let Some(timeline) = &mut state.timeline {
             timeline.add_wait(Slice { began, time, thread: thread_token() }, what);
         }
     }
@@ -147,20 +158,20 @@ impl Recorder {
     fn note(&self, timer: &Timer, path: Option<Path>, bytes: usize) {
         let Timer { window, call, target, began, .. } = *timer;
         let time = self.now() - began;
-        let mut books = self.books.lock();
-        let deed = Deed { window: books.admit(window), call, path };
-        *books.tallies.entry(deed).or_default() += Tally { calls: 1, bytes: bytes as u64, time };
-        if let Some(timeline) = &mut books.timeline {
+        let mut state = self.state.lock();
+        let key = CallKey { window: state.id_for(window), call, path };
+        *state.calls.entry(key).or_default() += Counters { calls: 1, bytes: bytes as u64, time };
+        if let Some(timeline) = &mut state.timeline {
             let slice = Slice { began, time, thread: thread_token() };
-            timeline.add_call(slice, deed, target, bytes);
+            timeline.add_call(slice, key, target, bytes);
         }
     }
 }
 
-impl Books {
-    /// The id under which the window's calls are booked.
-    fn admit(&mut self, window: &Window) -> WindowId {
-        let id = window.served.card.window;
+impl State {
+    /// The id under which the window's calls are counted.
+    fn id_for(&mut self, window: &WindowName) -> WindowId {
+        let id = window.id;
         if self.labels.len() >= MOST_NAMES && !self.labels.contains_key(&id) {
             self.labels
                 .entry(OTHER_WINDOWS)
@@ -172,75 +183,30 @@ impl Books {
     }
 }
 
-/// A call on a window that is under way.
-struct Timer<'a> {
+/// A call on a window that is under way. Dropping it records it as a synchronisation.
+pub(crate) struct Timer<'a> {
     recorder: &'a Recorder,
-    window: &'a Window,
+    window: &'a WindowName,
     call: &'static str,
     /// In the job's numbering.
     target: Option<Rank>,
     began: Duration,
 }
 
-/// A synchronisation that is under way. Dropping it records it.
-pub(crate) struct Timed<'a>(Timer<'a>);
+impl Timer<'_> {
+    /// Records it as an operation instead, unless it was refused.
+    #[cold]
+    pub(crate) fn finish_operation(self, was_accepted: bool, path: Option<Path>, bytes: usize) {
+        let timer = std::mem::ManuallyDrop::new(self);
+        if was_accepted {
+            timer.recorder.note(&timer, path, bytes);
+        }
+    }
+}
 
-impl Drop for Timed<'_> {
+impl Drop for Timer<'_> {
     #[cold]
     fn drop(&mut self) {
-        self.0.recorder.note(&self.0, None, 0);
-    }
-}
-
-/// An operation, as far as its route depends on it.
-#[derive(Clone, Copy)]
-pub(crate) struct Traffic<'a> {
-    pub call: &'static str,
-    pub place: Place<'a>,
-    pub bytes: usize,
-    /// `None` unless it is atomic.
-    pub action: Option<Action>,
-}
-
-impl<'a> Traffic<'a> {
-    /// Names the call after what it does.
-    pub fn new(effect: Effect, action: Option<Action>, place: Place<'a>, bytes: usize) -> Self {
-        let call = match (action, effect.writes, effect.fetches) {
-            (None, true, _) => "put",
-            (None, false, _) => "get",
-            (Some(Action::CompareSwap), ..) => "compare and swap",
-            (Some(_), _, true) => "fetching atomic",
-            (Some(_), _, false) => "accumulate",
-        };
-        Self { call, place, bytes, action }
-    }
-}
-
-impl Window {
-    /// Records a synchronisation, from now until the result is dropped.
-    #[inline(always)]
-    pub(crate) fn time(&self, call: &'static str, target: Option<Rank>) -> Option<Timed<'_>> {
-        if self.observed { self.timer(call, target).map(Timed) } else { None }
-    }
-
-    /// Has `perform` carry out an operation, and records it if it succeeds.
-    pub(crate) fn record(
-        &self,
-        traffic: Traffic,
-        perform: impl FnOnce() -> Result<()>,
-    ) -> Result<()> {
-        let Some(timer) = self.timer(traffic.call, Some(traffic.place.rank)) else {
-            return perform();
-        };
-        perform()?;
-        timer.recorder.note(&timer, self.path_of(traffic), traffic.bytes);
-        Ok(())
-    }
-
-    #[cold]
-    fn timer(&self, call: &'static str, target: Option<Rank>) -> Option<Timer<'_>> {
-        let (recorder, group) = (self.runtime.recorder()?, self.group());
-        let target = target.filter(|&rank| rank < group.size()).map(|rank| group.job_rank(rank));
-        Some(Timer { recorder, window: self, call, target, began: recorder.now() })
+        self.recorder.note(self, None, 0);
     }
 }

@@ -1,25 +1,43 @@
-//! Which way an operation goes, and why that is not the fastest.
-//!
-//! It asks the functions that make the choice, so the answer holds with the express lanes open too.
+//! The route that an operation took, and why that is not the fastest, in the words of the statistics.
 
-use farside_core::datatype::{Cursor, Element};
-use farside_fabrics::endpoint::{Domain, Remote};
+use farside_core::Rank;
+use farside_fabrics::endpoint::{Endpoint, Remote};
 
-use super::Traffic;
-use crate::{Action, Executor, Flavour, Route, Window, route};
+use crate::atomics::route::{Decision, LockCause, Route};
+
+/// What the general tier did with the first bytes of an operation.
+#[derive(Clone, Copy)]
+pub(crate) enum Taken {
+    LoadStore,
+    /// A put or get of the endpoint, to memory that is not mapped.
+    Transfer,
+    /// Packed, for the target's agent to place.
+    Packed,
+    /// An update, by who executed it.
+    Cpu(Decision),
+    Agent(Decision),
+    Nic(Decision),
+}
+
+impl Taken {
+    /// A put or get of one block of `area`.
+    pub(crate) fn direct(area: &Remote) -> Self {
+        if area.mapped().is_some() { Self::LoadStore } else { Self::Transfer }
+    }
+}
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Path {
+pub(crate) struct Path {
     /// `None` unless the operation is atomic.
     atomic: Option<&'static str>,
     carrier: &'static str,
     is_far: bool,
     /// What is wrong with the memory or the fabric, and what with the operation.
-    detours: [Option<Detour>; 2],
+    causes: [Option<SlowCause>; 2],
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Detour {
+enum SlowCause {
     PrivateMemory,
     SoftwareFabric,
     CpuChosen,
@@ -31,24 +49,63 @@ enum Detour {
 
 /// A [`Path`] in words.
 #[derive(Default)]
-pub(super) struct Spelt {
+pub(super) struct PathText {
     pub route: String,
     pub fabric: String,
     pub advice: Vec<String>,
 }
 
 impl Path {
-    pub fn spell(self, network: &str) -> Spelt {
-        let Self { atomic, carrier, is_far, detours } = self;
-        Spelt {
+    pub(crate) fn new(endpoint: &Endpoint, peer: Rank, taken: Taken) -> Self {
+        let is_far = matches!(taken, Taken::Nic(_)) || !endpoint.job().is_neighbour(peer);
+        let is_hardware = endpoint.network().is_some_and(|it| it.hardware);
+        let slow_memory = match is_far {
+            false => Some(SlowCause::PrivateMemory),
+            true => (!is_hardware).then_some(SlowCause::SoftwareFabric),
+        };
+        let (carrier, memory, decision) = match taken {
+            Taken::LoadStore => ("load/store", None, None),
+            Taken::Transfer if !is_far => ("kernel or agent", slow_memory, None),
+            Taken::Transfer if is_hardware => ("RDMA", None, None),
+            Taken::Transfer => ("software RDMA", slow_memory, None),
+            Taken::Packed => ("packed to agent", slow_memory, None),
+            Taken::Cpu(decision) => ("CPU", None, Some(decision)),
+            Taken::Agent(decision) => {
+                ("agent", slow_memory.or(Some(SlowCause::CpuChosen)), Some(decision))
+            }
+            Taken::Nic(decision) => ("NIC", slow_memory, Some(decision)),
+        };
+        let (atomic, operation) = match decision.map(|it| (it.route, it.cause)) {
+            None => {
+                (None, (matches!(taken, Taken::Packed) && is_far).then_some(SlowCause::ShortBlocks))
+            }
+            Some((Route::Native(_), _)) => (Some("atomic"), None),
+            Some((Route::CasLoop, _)) => (
+                Some("CAS loop"),
+                matches!(taken, Taken::Nic(_)).then_some(SlowCause::NoSuchAtomic),
+            ),
+            Some((_, Some(LockCause::Misaligned { by, width }))) => {
+                (Some("lock"), Some(SlowCause::Misaligned { by, width }))
+            }
+            Some((_, Some(LockCause::NoAtomicOfWidth(width)))) => {
+                (Some("lock"), Some(SlowCause::NoAtomicOfWidth(width)))
+            }
+            Some((Route::Locked, _)) => (Some("bulk"), None),
+        };
+        Self { atomic, carrier, is_far, causes: [memory, operation] }
+    }
+
+    pub(super) fn describe(self, network: &str) -> PathText {
+        let Self { atomic, carrier, is_far, causes } = self;
+        PathText {
             route: atomic.map_or(carrier.into(), |atomic| format!("{atomic} by {carrier}")),
             fabric: if is_far { network } else { "shm" }.into(),
-            advice: detours.into_iter().flatten().map(Detour::advice).collect(),
+            advice: causes.into_iter().flatten().map(SlowCause::advice).collect(),
         }
     }
 }
 
-impl Detour {
+impl SlowCause {
     fn advice(self) -> String {
         match self {
             Self::PrivateMemory => {
@@ -85,78 +142,5 @@ impl Detour {
                     .into()
             }
         }
-    }
-}
-
-impl Window {
-    /// The path of the first block of an operation that has been accepted, unless it moves nothing.
-    pub(super) fn path_of(&self, Traffic { place, bytes, action, .. }: Traffic) -> Option<Path> {
-        let target = self.targets.get(place.rank).filter(|_| bytes != 0)?;
-        let element = place.datatype.element();
-        let layout = action.map_or(place.datatype.layout(), |_| place.datatype.element_layout());
-        let cursor = layout.cursor(place.count);
-        let first = cursor.clone().next_run(bytes)?;
-        let offset = target.offset_of(place.displacement)?.wrapping_add(first.offset) as u64;
-        let region;
-        let (area, address) = if self.flavour() == Flavour::Dynamic {
-            region = self.region(target, offset).ok()?;
-            (&*region, offset)
-        } else {
-            (&target.memory, target.memory.address() + offset)
-        };
-        Some(match action.zip(element) {
-            Some(update @ (_, element)) => {
-                self.path_of_update(area, update, address, first.bytes() / element.width())
-            }
-            None => self.path_of_transfer(area, &cursor),
-        })
-    }
-
-    fn path_of_transfer(&self, area: &Remote, cursor: &Cursor) -> Path {
-        let is_far = !self.endpoint().job().is_neighbour(area.peer());
-        let (carrier, detour) = match is_far {
-            false if area.mapped().is_some() => ("load/store", None),
-            false => ("kernel or agent", Some(Detour::PrivateMemory)),
-            true if self.endpoint().abilities_towards(area.peer()).hardware => ("RDMA", None),
-            true => ("software RDMA", Some(Detour::SoftwareFabric)),
-        };
-        let is_packed = area.mapped().is_none() && !self.goes_block_by_block(area, cursor);
-        let carrier = if is_packed { "packed to agent" } else { carrier };
-        let detours = [detour, (is_packed && is_far).then_some(Detour::ShortBlocks)];
-        Path { atomic: None, carrier, is_far, detours }
-    }
-
-    fn path_of_update(
-        &self,
-        area: &Remote,
-        (action, element): (Action, Element),
-        address: u64,
-        count: usize,
-    ) -> Path {
-        let endpoint = self.endpoint();
-        let nic = endpoint.network().filter(|_| area.domain() == Domain::Nic);
-        let executor = nic.map_or(Executor::Cpu, |nic| Executor::Nic(nic.atomics));
-        let is_far = nic.is_some() || !endpoint.job().is_neighbour(area.peer());
-        let is_hardware = endpoint.network().is_some_and(|it| it.hardware);
-        let (carrier, detour) = match (nic, is_far) {
-            (Some(_), _) => ("NIC", (!is_hardware).then_some(Detour::SoftwareFabric)),
-            (None, true) if is_hardware => ("agent", Some(Detour::CpuChosen)),
-            (None, true) => ("agent", Some(Detour::SoftwareFabric)),
-            (None, false) if area.mapped().is_some() => ("CPU", None),
-            (None, false) => ("agent", Some(Detour::PrivateMemory)),
-        };
-        let (width, at) =
-            (element.width() as u8, |address| route(action, element, address, count, executor));
-        let (atomic, cause) = match (at(address), at(0)) {
-            (Route::Native(_), _) => ("atomic", None),
-            (Route::CasLoop, _) => ("CAS loop", nic.map(|_| Detour::NoSuchAtomic)),
-            (Route::Locked, Route::Native(_) | Route::CasLoop) => {
-                ("lock", Some(Detour::Misaligned { by: (address % u64::from(width)) as u8, width }))
-            }
-            _ if count == 1 => ("lock", Some(Detour::NoAtomicOfWidth(width))),
-            // For a run of elements, this is the fast route.
-            _ => ("bulk", None),
-        };
-        Path { atomic: Some(atomic), carrier, is_far, detours: [detour, cause] }
     }
 }

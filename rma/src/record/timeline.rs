@@ -3,16 +3,16 @@
 //! A rank is a process there, and each call or wait is a complete event on its thread.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::fmt::{self, Display, Formatter, Write as _};
 use std::fs::File;
 use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
 use farside_core::Rank;
+use serde_json::{Value, json};
 
-use super::{Deed, Label, MOST_NAMES};
-use crate::directory::WindowId;
+use super::{CallKey, Label, MOST_NAMES};
+use crate::name::WindowId;
 
 /// A rank keeps this many of its first events, and as many of its last.
 const KEPT: usize = 1 << 16;
@@ -26,7 +26,7 @@ pub(super) struct Slice {
 }
 
 enum Event {
-    Call { deed: Deed, target: Option<Rank>, bytes: usize },
+    Call { key: CallKey, target: Option<Rank>, bytes: usize },
     Wait(Arc<str>),
 }
 
@@ -45,11 +45,11 @@ impl Timeline {
     pub(super) fn add_call(
         &mut self,
         slice: Slice,
-        deed: Deed,
+        key: CallKey,
         target: Option<Rank>,
         bytes: usize,
     ) {
-        self.add(slice, Event::Call { deed, target, bytes });
+        self.add(slice, Event::Call { key, target, bytes });
     }
 
     pub(super) fn add_wait(&mut self, slice: Slice, what: String) {
@@ -79,47 +79,58 @@ impl Timeline {
     /// The events of `rank` as JSON, each after a comma. `lead` is how many nanoseconds the trace's
     /// clock is ahead of this rank's.
     pub fn events(&self, rank: Rank, lead: i64) -> impl Iterator<Item = String> {
-        let at = move |time: Duration| Micros((time.as_nanos() as u64).saturating_add_signed(lead));
+        let at = move |time: Duration| micros((time.as_nanos() as u64).saturating_add_signed(lead));
         // Perfetto keeps process 0 for the idle task.
         let pid = rank + 1;
-        let heading = format!(
-            ",\n{{\"ph\":\"M\",\"name\":\"process_name\",\"pid\":{pid},\"args\":{{\"name\":\"rank {rank}\"}}}}"
-        );
+        let name = json!({ "name": format!("rank {rank}") });
+        let heading = json!({ "ph": "M", "name": "process_name", "pid": pid, "args": name });
         let gap = self.first.last().filter(|_| self.dropped != 0).map(|(slice, _)| {
-            let (dropped, ts) = (self.dropped, at(slice.began + slice.time));
-            format!(",\n{{\"ph\":\"i\",\"s\":\"p\",\"name\":\"{dropped} events dropped\",\"pid\":{pid},\"ts\":{ts}}}")
+            let (name, ts) =
+                (format!("{} events dropped", self.dropped), at(slice.began + slice.time));
+            json!({ "ph": "i", "s": "p", "name": name, "pid": pid, "ts": ts })
         });
         let mut threads = BTreeMap::new();
         let slices = self.first.iter().chain(&self.last).map(move |(slice, event)| {
             let next = threads.len() + 1;
             let tid = *threads.entry(slice.thread).or_insert(next);
-            let (ts, dur, rest) =
-                (at(slice.began), Micros(slice.time.as_nanos() as u64), self.spell(event));
-            format!(
-                ",\n{{\"ph\":\"X\",\"pid\":{pid},\"tid\":{tid},\"ts\":{ts},\"dur\":{dur},{rest}}}"
-            )
+            let (ts, dur) = (at(slice.began), micros(slice.time.as_nanos() as u64));
+            let mut object = json!({ "ph": "X", "pid": pid, "tid": tid, "ts": ts, "dur": dur });
+            self.describe(event, &mut object);
+            object
         });
-        std::iter::once(heading).chain(gap).chain(slices)
+        std::iter::once(heading).chain(gap).chain(slices).map(|event| {
+            // Markup, which can only be inside a string, is escaped for viewers that embed a trace.
+            format!(",\n{event}")
+                .replace('<', "\\u003c")
+                .replace('>', "\\u003e")
+                .replace('&', "\\u0026")
+        })
     }
 
-    fn spell(&self, event: &Event) -> String {
-        let (Deed { window, call, path }, target, bytes) = match event {
-            Event::Wait(what) => {
-                return format!("\"cat\":\"wait\",\"name\":{}", Json(&format!("wait for {what}")));
+    fn describe(&self, event: &Event, object: &mut Value) {
+        match *event {
+            Event::Wait(ref what) => {
+                (object["cat"], object["name"]) =
+                    ("wait".into(), format!("wait for {what}").into());
             }
-            Event::Call { deed, target, bytes } => (*deed, target, bytes),
-        };
-        let mut arguments = format!("\"window\":{}", Json(&self.labels[&window].exact));
-        arguments.extend(target.map(|target| format!(",\"target\":{target}")));
-        arguments.extend(path.map(|path| path.spell(&self.network)).map(|path| {
-            format!(
-                ",\"bytes\":{bytes},\"route\":{},\"fabric\":{}",
-                Json(&path.route),
-                Json(&path.fabric)
-            )
-        }));
-        format!("\"cat\":\"rma\",\"name\":\"{call}\",\"args\":{{{arguments}}}")
+            Event::Call { key: CallKey { window, call, path }, target, bytes } => {
+                (object["cat"], object["name"]) = ("rma".into(), call.into());
+                let arguments = &mut object["args"];
+                arguments["window"] = self.labels[&window].exact.as_str().into();
+                target.inspect(|&target| arguments["target"] = target.into());
+                if let Some(path) = path.map(|path| path.describe(&self.network)) {
+                    (arguments["route"], arguments["fabric"]) =
+                        (path.route.into(), path.fabric.into());
+                    arguments["bytes"] = bytes.into();
+                }
+            }
+        }
     }
+}
+
+/// Nanoseconds in the format's unit.
+fn micros(nanoseconds: u64) -> f64 {
+    nanoseconds as f64 / 1000.0
 }
 
 /// Writes the trace. After an error it swallows the rest, so that no rank is left waiting.
@@ -151,32 +162,6 @@ impl TraceWriter {
     }
 }
 
-/// Nanoseconds, shown in the format's unit.
-struct Micros(u64);
-
-impl Display for Micros {
-    fn fmt(&self, out: &mut Formatter) -> fmt::Result {
-        write!(out, "{}.{:03}", self.0 / 1000, self.0 % 1000)
-    }
-}
-
-/// Text as a JSON string. Markup is escaped too, for viewers that embed a trace in a page.
-struct Json<'a>(&'a str);
-
-impl Display for Json<'_> {
-    fn fmt(&self, out: &mut Formatter) -> fmt::Result {
-        out.write_char('"')?;
-        for letter in self.0.chars() {
-            match letter {
-                '"' | '\\' => write!(out, "\\{letter}"),
-                '\0'..' ' | '<' | '>' | '&' => write!(out, "\\u{:04x}", letter as u32),
-                _ => out.write_char(letter),
-            }?;
-        }
-        out.write_char('"')
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -193,7 +178,7 @@ mod tests {
         let events = Vec::from_iter(timeline.events(0, 1));
         assert_eq!(events.len(), 2 + 2 * KEPT);
         assert!(events[1].contains("5 events dropped"), "{}", events[1]);
-        assert!(events[2].contains(r#""ts":0.001,"#), "{}", events[2]);
-        assert!(events[2 + KEPT].contains(&format!(r#""ts":{}.001,"#, KEPT + 5)));
+        assert!(events[2].contains(r#""ts":0.001}"#), "{}", events[2]);
+        assert!(events[2 + KEPT].contains(&format!(r#""ts":{}.001}}"#, KEPT + 5)));
     }
 }

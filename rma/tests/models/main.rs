@@ -1,19 +1,25 @@
-//! Checks the gate, the lease's tenure and the window lock under every schedule and every
-//! reordering that loom knows. The production files are compiled here against loom's atomics.
+//! Checks the gate, a lease's states, the window lock and the end of a get under every schedule and
+//! every reordering that loom knows. The production files are compiled here against loom's atomics.
 
+#[path = "../../../core/src/arch/acquire.rs"]
+mod acquire;
 #[path = "../../src/atomics/gate.rs"]
 mod gate;
-#[path = "../../src/epoch/rwlock.rs"]
+#[path = "../../src/atomics/lease_state.rs"]
+mod lease_state;
+#[allow(dead_code, reason = "the limit on ranks is for windows")]
+#[path = "../../src/rwlock.rs"]
 mod rwlock;
-#[path = "../../src/atomics/tenure.rs"]
-mod tenure;
 
 mod gate_model;
+mod get_model;
+mod lease_model;
 mod rwlock_model;
 mod sync;
-mod tenure_model;
 
 use std::sync::Arc;
+
+use loom::sync::atomic::fence;
 
 /// Runs each of `threads` on one shared state under every schedule with a few preemptions, and
 /// then `check`. A schedule that spins for ever fails.

@@ -64,18 +64,6 @@ static void added_codes(void) {
     FAILS(MPI_Error_class(code, &class), MPI_ERR_ARG);
 }
 
-static void absent_features(void) {
-    MPI_File file;
-    int number;
-    FAILS(MPI_File_open(WORLD, "x", MPI_MODE_RDONLY, MPI_INFO_NULL, &file),
-          MPI_ERR_UNSUPPORTED_OPERATION);
-    CHECK_EQ(MPI_T_cvar_get_num(&number), MPI_T_ERR_NOT_INITIALIZED);
-    MPI_T_init_thread(MPI_THREAD_SINGLE, &number);
-    CHECK(MPI_T_pvar_get_num(&number) == MPI_SUCCESS && number == 0);
-    CHECK_EQ(MPI_T_cvar_get_index("x", &number), MPI_T_ERR_INVALID_NAME);
-    CHECK(MPI_T_finalize() == MPI_SUCCESS && MPI_T_finalize() == MPI_T_ERR_NOT_INITIALIZED);
-}
-
 static void bad_arguments(void) {
     int number = 0;
     FAILS(MPI_Send(NULL, 1, MPI_INT, 0, 0, WORLD), MPI_ERR_BUFFER);
@@ -91,7 +79,6 @@ static void bad_arguments(void) {
 
 int main(void) {
     start();
-    absent_features();
     handlers();
     added_codes();
     bad_arguments();

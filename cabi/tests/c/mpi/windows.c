@@ -69,6 +69,18 @@ static void hints(void) {
     MPI_Free_mem(base);
 }
 
+/* Pages that went back to the system read as 0. */
+static void repeated_allocation_keeps_its_pages(void) {
+    enum { LEN = 3 << 20 };
+    for (int round = 0; round < 4; round++) {
+        char *memory;
+        MPI_Alloc_mem(LEN, MPI_INFO_NULL, &memory);
+        CHECK_EQ(memory[LEN / 2], round < 2 ? 0 : round);
+        memory[LEN / 2] = round + 1;
+        MPI_Free_mem(memory);
+    }
+}
+
 int main(void) {
     start();
     MPI_Win win;
@@ -97,5 +109,6 @@ int main(void) {
     exercise(win, MPI_WIN_FLAVOR_DYNAMIC, memory, address);
     MPI_Free_mem(memory);
     hints();
+    repeated_allocation_keeps_its_pages();
     return MPI_Finalize();
 }

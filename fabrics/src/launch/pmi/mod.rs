@@ -3,12 +3,11 @@
 mod channel;
 pub mod wire;
 
+use std::env;
 use std::net::TcpStream;
 use std::os::fd::{BorrowedFd, RawFd};
-use std::os::unix::fs::FileTypeExt;
 use std::str::FromStr;
 use std::time::Duration;
-use std::{env, fs};
 
 use farside_core::{Rank, Result, ensure, error};
 use rustix::io::{FdFlags, fcntl_setfd};
@@ -35,11 +34,10 @@ pub struct Pmi {
 /// If `PMI_FD` names an open socket, the process that made it, or 0 if that cannot be told.
 pub fn inherited_server() -> Option<u32> {
     let fd: RawFd = variable("PMI_FD").ok()?;
-    fs::metadata(format!("/proc/self/fd/{fd}")).ok().filter(|file| file.file_type().is_socket())?;
     let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
     let mut length = size_of_val(&peer) as libc::socklen_t;
-    // SAFETY: `peer` is writable for `length` bytes. On failure it stays as it is.
-    unsafe {
+    // SAFETY: `peer` is writable for `length` bytes.
+    let status = unsafe {
         libc::getsockopt(
             fd,
             libc::SOL_SOCKET,
@@ -48,7 +46,7 @@ pub fn inherited_server() -> Option<u32> {
             &mut length,
         )
     };
-    Some(peer.pid as u32)
+    (status == 0).then_some(peer.pid as u32)
 }
 
 impl Pmi {

@@ -79,7 +79,7 @@ pub fn decode(text: &str) -> Option<Vec<u8>> {
 pub fn parse_mapping(text: &str, size: usize) -> Option<Placement> {
     let items = text.strip_prefix("(vector,")?.strip_suffix(')')?;
     if let Some((machines, ranks)) = parse_block(items) {
-        return Some(Placement::dealt(size, ranks, machines.len()));
+        return Some(Placement::block_cyclic(size, ranks, machines.len()));
     }
     let mut groups = Vec::new();
     for item in split_list(items) {

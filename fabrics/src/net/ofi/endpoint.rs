@@ -12,10 +12,10 @@ use super::domain::{Domain, Region, datatype, operation};
 use super::provider::Provider;
 use super::sys::*;
 use crate::Secret;
-use crate::contract::{AtomicOp, Key, PackedKey, Piece, Place};
+use crate::contract::{AtomicOp, Key, PackedKey, Piece, RemoteAddress};
 use crate::net::memlock;
 use crate::net::pages::Pages;
-use crate::net::serial::{Alarm, Driver, Events, MESSAGE, Pin, SLOTS, Started, Work};
+use crate::net::serial::{Driver, Events, MESSAGE, Pin, SLOTS, Started, Wakeup, Work};
 
 /// The most local pieces in one put.
 pub(super) const MAX_PIECES: usize = 4;
@@ -25,13 +25,14 @@ const RECEIVES: usize = 16;
 const BATCH: usize = 64;
 
 /// A put or an atomic completes only when the target can see it.
-const LANDED: u64 = (FI_COMPLETION | FI_DELIVERY_COMPLETE) as u64;
+const ON_DELIVERY: u64 = (FI_COMPLETION | FI_DELIVERY_COMPLETE) as u64;
 /// A request needs no acknowledgement of ours.
-const LEFT: u64 = (FI_COMPLETION | FI_INJECT_COMPLETE) as u64;
+const ON_INJECTION: u64 = (FI_COMPLETION | FI_INJECT_COMPLETE) as u64;
 
 /// Fields close in this order.
 pub(super) struct Endpoint {
-    object: Object<fid_ep>,
+    /// Absent once halted.
+    object: Option<Object<fid_ep>>,
     queue: Object<fid_cq>,
     addresses: Object<fid_av>,
     inbox_pin: Pin<Region>,
@@ -93,7 +94,7 @@ impl Endpoint {
             (ManuallyDrop::into_inner(object), addresses)
         };
         let mut endpoint = Self {
-            object,
+            object: Some(object),
             queue,
             addresses,
             inbox_pin: Pin::NONE,
@@ -116,10 +117,20 @@ impl Endpoint {
         let mut address = vec![0u8; 256];
         let mut len = address.len();
         // SAFETY: the call writes at most `len` bytes.
-        unsafe { call!(self.object, cm => getname(address.as_mut_ptr().cast(), &mut len)) }
+        unsafe { call!(self.object(), cm => getname(address.as_mut_ptr().cast(), &mut len)) }
             .map_err(|code| error!(Other, "fi_getname failed: {code}"))?;
         address.truncate(len);
         Ok(address)
+    }
+
+    fn open_object(&self) -> Result<&Object<fid_ep>> {
+        self.object
+            .as_ref()
+            .ok_or_else(|| error!(ProcAborted, "a lost peer has closed the network"))
+    }
+
+    fn object(&self) -> &Object<fid_ep> {
+        self.object.as_ref().expect("no operation or progress follows a halt")
     }
 
     fn context(&self, index: usize) -> *mut c_void {
@@ -136,7 +147,7 @@ impl Endpoint {
             let descriptor = self.inbox_pin.descriptor;
             // SAFETY: the buffer and the context are unused, and outlive the endpoint.
             let posted = unsafe {
-                call!(self.object, msg => recv(buffer.cast(), MESSAGE, descriptor, FI_ADDR_UNSPEC, context))
+                call!(self.object(), msg => recv(buffer.cast(), MESSAGE, descriptor, FI_ADDR_UNSPEC, context))
             };
             if posted.is_err() {
                 return;
@@ -177,11 +188,11 @@ impl Endpoint {
 }
 
 impl Drop for Endpoint {
-    /// If a message is still unread when `ofi_rxm` closes a connection, it posts a receive on what it
-    /// has just freed. Its own messages, which return credit, show as no work.
+    /// Reads what has arrived, which `ofi_rxm` mishandles as it closes on a device without shared
+    /// receive queues. Its own messages, which return credit, show as no work.
     fn drop(&mut self) {
         let mut quiet_looks = 0;
-        for _ in 0..SLOTS {
+        for _ in 0..self.object.as_ref().map_or(0, |_| SLOTS) {
             quiet_looks = if self.progress() { 0 } else { quiet_looks + 1 };
             if quiet_looks == 4 {
                 break;
@@ -191,7 +202,7 @@ impl Drop for Endpoint {
 }
 
 /// The key, and the address as the provider counts it. See [`Driver::expose`].
-fn remote(place: Place) -> (u64, u64) {
+fn remote(place: RemoteAddress) -> (u64, u64) {
     let Key([key, origin]) = place.key;
     (key, place.address.wrapping_sub(origin))
 }
@@ -216,7 +227,7 @@ impl Driver for Endpoint {
     unsafe fn expose(&mut self, memory: Piece, writable: bool) -> Result<(Region, PackedKey)> {
         let access = FI_REMOTE_READ | if writable { FI_REMOTE_WRITE } else { 0 };
         // SAFETY: the caller keeps the memory mapped.
-        let region = unsafe { self.domain.register(memory, access, &self.object) }?;
+        let region = unsafe { self.domain.register(memory, access, self.open_object()?) }?;
         let origin = if self.domain.demands(FI_MR_VIRT_ADDR) { 0 } else { memory.start as u64 };
         let mut packed = PackedKey([0; _]);
         packed.0[..2].copy_from_slice(&[region.key(), origin]);
@@ -229,7 +240,7 @@ impl Driver for Endpoint {
         }
         let access = FI_SEND | FI_WRITE | if writable { FI_RECV | FI_READ } else { 0 };
         // SAFETY: the caller keeps the memory mapped.
-        let region = unsafe { self.domain.register(memory, access, &self.object) }?;
+        let region = unsafe { self.domain.register(memory, access, self.open_object()?) }?;
         Ok(Pin { descriptor: region.descriptor(), _region: Some(region) })
     }
 
@@ -271,13 +282,15 @@ impl Driver for Endpoint {
         // provider copies the structures that describe them before it returns.
         let posted = unsafe {
             match work {
-                Work::Put { to, from } => {
-                    transfer(to, from, &|put| call!(self.object, rma => writemsg(put, LANDED)))
-                }
+                Work::Put { to, from } => transfer(
+                    to,
+                    from,
+                    &|put| call!(self.object(), rma => writemsg(put, ON_DELIVERY)),
+                ),
                 Work::Get { from, to } => transfer(
                     from,
                     &[to],
-                    &|get| call!(self.object, rma => readmsg(get, FI_COMPLETION.into())),
+                    &|get| call!(self.object(), rma => readmsg(get, FI_COMPLETION.into())),
                 ),
                 Work::Atomic { at, op, width, words } => {
                     let one = |word: *mut u64| fi_ioc { addr: word.cast(), count: 1 };
@@ -297,15 +310,15 @@ impl Driver for Endpoint {
                         data,
                     };
                     if op == AtomicOp::CompareSwap {
-                        call!(self.object, atomic => compwritemsg(atomic, expected, desc, 1, old, desc, 1, LANDED))
+                        call!(self.object(), atomic => compwritemsg(atomic, expected, desc, 1, old, desc, 1, ON_DELIVERY))
                     } else {
-                        call!(self.object, atomic => readwritemsg(atomic, old, desc, 1, LANDED))
+                        call!(self.object(), atomic => readwritemsg(atomic, old, desc, 1, ON_DELIVERY))
                     }
                 }
                 Work::Send(message) => {
                     let msg_iov = &iovec(message);
                     let message = &fi_msg { msg_iov, desc, iov_count: 1, addr, context, data };
-                    call!(self.object, msg => sendmsg(message, LEFT))
+                    call!(self.object(), msg => sendmsg(message, ON_INJECTION))
                 }
                 // Whatever has completed has landed.
                 Work::Flush => return Ok(Started::Finished),
@@ -345,15 +358,20 @@ impl Driver for Endpoint {
         &mut self.events
     }
 
-    fn arm(&mut self) -> Alarm {
+    /// Closing discards what is in flight, also for a provider that has threads of its own.
+    fn halt(&mut self) {
+        self.object = None;
+    }
+
+    fn arm(&mut self) -> Wakeup {
         let Some(wait) = self.wait.filter(|_| self.unposted.is_empty()) else {
-            return Alarm::Missing;
+            return Wakeup::Unsupported;
         };
         // SAFETY: the queue is open and belongs to this fabric.
         match unsafe { call!(self.domain.fabric, ops => trywait(&mut self.queue.fid(), 1)) } {
-            Ok(_) => Alarm::On(wait),
-            Err(code) if code.is(FI_EAGAIN) => Alarm::Rung,
-            Err(_) => Alarm::Missing,
+            Ok(_) => Wakeup::Descriptor(wait),
+            Err(code) if code.is(FI_EAGAIN) => Wakeup::Now,
+            Err(_) => Wakeup::Unsupported,
         }
     }
 }

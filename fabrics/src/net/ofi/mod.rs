@@ -5,14 +5,17 @@ mod endpoint;
 mod provider;
 mod sys;
 
+use std::env;
 use std::sync::Arc;
 
 use farside_core::{Error, Result, Settings, ensure, error};
 
-use super::serial::{Engine, Habits, MAX_REQUEST, Serial};
-use super::{Device, Need, Opened};
-use crate::contract::{Abilities, AtomicOp, AtomicSet};
-use crate::shield::shielded;
+use super::interfaces::{self, Interface};
+use super::liveness::Monitor;
+use super::serial::{Engine, MAX_REQUEST, Modes, Serial};
+use super::{Device, Need, Opened, verbs};
+use crate::contract::{AtomicOp, AtomicSet, Capabilities};
+use crate::library::{preserving_signals, set_defaults};
 use crate::{Job, Secret};
 use domain::Domain;
 use endpoint::{Endpoint, MAX_PIECES};
@@ -28,16 +31,26 @@ pub(super) fn open(job: &Job, need: Need) -> Result<Opened> {
         let offers = provider::offers(api)?;
         let mut providers = Provider::ranked(&offers);
         providers.retain(|it| it.suits(job.is_on_one_machine()));
+        // It can stall for ever when a receive buffer fills, so it is no default.
+        providers.retain(|it| it.name != "sockets" || env::var_os("FI_PROVIDER").is_some());
         providers.retain(|it| need == Need::Any || it.is_hardware());
+        let interfaces = if providers.is_empty() { Vec::new() } else { interfaces::ranked(job)? };
+        providers.sort_by_key(|provider| {
+            let place = interfaces.iter().position(|it| Some(it.ip) == provider.ip);
+            provider.socket_rank().map(|rank| (rank, place.unwrap_or(usize::MAX)))
+        });
         let mut first_refusal = None;
         for provider in &providers {
-            match start(api, provider, job.secret) {
-                Ok((engine, abilities)) => {
+            let monitor = monitor(provider, interfaces.first())?;
+            let contact = monitor.contact.clone();
+            match start(api, provider, job.secret, monitor) {
+                Ok((engine, capabilities)) => {
                     let address = engine.driver.address()?;
-                    let fabric = Serial::new(job, format!("ofi ({provider})"), abilities, engine)?;
+                    let fabric =
+                        Serial::new(job, format!("ofi ({provider})"), capabilities, engine)?;
                     let Provider { name, address_format, .. } = provider;
-                    let dialect = format!("{name} with address format {address_format}");
-                    return Ok(Opened { fabric: Arc::new(fabric), address, dialect });
+                    let protocol = format!("{name} with address format {address_format}");
+                    return Ok(Opened { fabric: Arc::new(fabric), address, contact, protocol });
                 }
                 Err(why) => {
                     first_refusal
@@ -49,8 +62,21 @@ pub(super) fn open(job: &Job, need: Need) -> Result<Opened> {
     })
 }
 
+/// Probes go to a TCP provider's own address, and otherwise to the machine's `best` interface.
+fn monitor(provider: &Provider, best: Option<&Interface>) -> Result<Monitor> {
+    let device = &provider.domain;
+    let address = provider.ip.map_or(device.clone(), |ip| format!("{ip} ({device})"));
+    let mut monitor = Monitor::new(address, provider.device_setting());
+    monitor.is_over_tcp = provider.uses_sockets();
+    let port = |end| env::var(format!("FI_TCP_PORT_{end}_RANGE")).ok()?.parse().ok();
+    if let Some(ip) = if monitor.is_over_tcp { provider.ip } else { best.map(|it| it.ip) } {
+        monitor.listen(ip, port("LOW").zip(port("HIGH")).map(|(low, high)| low..=high))?;
+    }
+    Ok(monitor)
+}
+
 /// Tries each provider on each of its devices.
-pub(super) fn survey(_settings: &Settings) -> Result<Vec<Device>> {
+pub(super) fn list_devices(_settings: &Settings) -> Result<Vec<Device>> {
     with_library(1, |api| {
         let offers = provider::offers(api)?;
         let mut devices: Vec<Device> = Vec::new();
@@ -76,10 +102,10 @@ fn describe(api: &Api, provider: &Provider) -> Result<String> {
     Ok(format!("libfabric {}, {kind}", api.release()))
 }
 
-/// Runs `work` with the library loaded, and with the variables that it reads only as it starts.
+/// Runs `work` with the library loaded, and with settings for which it has no call.
 fn with_library<T>(ranks: usize, work: impl FnOnce(&'static Api) -> Result<T>) -> Result<T> {
     let universe = ranks.clamp(16, 1024).to_string();
-    let defaults = [
+    set_defaults(&[
         // `ofi_rxm` sizes its completion queue for this many peers, and small devices refuse 1,024.
         ("FI_UNIVERSE_SIZE", &*universe),
         // A cache hooks the allocator, and keeps a revoked key working.
@@ -97,19 +123,29 @@ fn with_library<T>(ranks: usize, work: impl FnOnce(&'static Api) -> Result<T>) -
         ("FI_SOCKETS_MAX_BUF_SZ", "4194304"),
         // Neighbours have our own shared memory, and `efa` has no descriptor to sleep on with its.
         ("FI_EFA_ENABLE_SHM_TRANSFER", "0"),
-        // Libraries that some providers link to install signal handlers.
-        ("IPATH_NO_BACKTRACE", "1"),
-        ("HFI_NO_BACKTRACE", "1"),
-    ];
-    shielded(&defaults, || work(Api::get()?))
+    ]);
+    let api = Api::get()?;
+    if verbs::has_shared_receive_queues() {
+        // Otherwise, if a message is unread as `verbs;ofi_rxm` closes a connection, it posts a
+        // receive on what it has just freed.
+        set_defaults(&[("FI_OFI_RXM_USE_SRX", "1")]);
+    }
+    preserving_signals(|| work(api))
 }
 
-fn start(api: &Api, provider: &Provider, secret: Secret) -> Result<(Engine<Endpoint>, Abilities)> {
+fn start(
+    api: &Api,
+    provider: &Provider,
+    secret: Secret,
+    monitor: Monitor,
+) -> Result<(Engine<Endpoint>, Capabilities)> {
     let (domain, atomics) = open_domain(api, provider)?;
-    let habits = Habits {
+    let modes = Modes {
         pins_buffers: domain.demands(FI_MR_LOCAL),
         flushes: false,
         tears_words: !provider.nic_writes(),
+        // TCP retransmits for a quarter of an hour. A NIC gives up, and fails the transfer.
+        keeps_buffers: provider.uses_sockets(),
     };
     // SAFETY: an offer has all its attributes.
     let (longest, pieces) = unsafe {
@@ -117,7 +153,7 @@ fn start(api: &Api, provider: &Provider, secret: Secret) -> Result<(Engine<Endpo
         ((*info.ep_attr).max_msg_size, (*info.tx_attr).iov_limit)
     };
     ensure!(longest >= super::serial::MESSAGE, Other, "its messages hold only {longest} bytes");
-    let abilities = Abilities {
+    let capabilities = Capabilities {
         hardware: provider.is_hardware(),
         atomics,
         // Asking for order would forbid adaptive routing, and `ofi_rxm` has none beside atomics.
@@ -125,10 +161,10 @@ fn start(api: &Api, provider: &Provider, secret: Secret) -> Result<(Engine<Endpo
         atomics_in_order: false,
         checks_keys: true,
         max_transfer: longest.min(MAX_TRANSFER),
-        max_pieces: if habits.pins_buffers { 1 } else { pieces.clamp(1, MAX_PIECES) },
+        max_pieces: if modes.pins_buffers { 1 } else { pieces.clamp(1, MAX_PIECES) },
         max_request: MAX_REQUEST,
     };
-    Ok((Engine::new(Endpoint::open(domain, provider, secret)?, habits)?, abilities))
+    Ok((Engine::new(Endpoint::open(domain, provider, secret)?, modes, monitor)?, capabilities))
 }
 
 /// Opens a provider, unless it cannot keep the contract.
@@ -141,7 +177,7 @@ fn open_domain(api: &Api, provider: &Provider) -> Result<(Arc<Domain>, AtomicSet
     let domain = Domain::open(api, provider)?;
     let (atomics, needed) = (domain.atomics(), AtomicSet::BASIC.with(AtomicOp::Swap, 8));
     ensure!(
-        atomics.meet(needed) == needed,
+        atomics.intersect(needed) == needed,
         Other,
         "it lacks 8-byte atomics; name another provider in FI_PROVIDER"
     );
@@ -149,7 +185,7 @@ fn open_domain(api: &Api, provider: &Provider) -> Result<(Arc<Domain>, AtomicSet
 }
 
 fn no_provider(api: &Api) -> Error {
-    let advice = match std::env::var("FI_PROVIDER") {
+    let advice = match env::var("FI_PROVIDER") {
         Ok(names) => format!("FI_PROVIDER={names} limits the choice, so change or unset it"),
         Err(_) => "check that a network interface is up".into(),
     };

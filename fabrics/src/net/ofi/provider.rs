@@ -7,6 +7,7 @@ use std::ptr::NonNull;
 use farside_core::{Result, error};
 
 use super::sys::*;
+use crate::net::interfaces::ip_of;
 
 /// Providers whose NIC executes atomics as well as puts and gets. The others emulate them.
 const HARDWARE: [&str; 1] = ["cxi"];
@@ -52,7 +53,7 @@ pub(super) struct Provider<'a> {
     /// The device or interface.
     pub domain: String,
     pub address_format: u32,
-    ip: Option<IpAddr>,
+    pub ip: Option<IpAddr>,
     list: PhantomData<&'a Offers>,
 }
 
@@ -75,18 +76,8 @@ impl<'a> Provider<'a> {
         // SAFETY: an offer has all its attributes, and a source address in its own format or none.
         unsafe {
             let offer = info.as_ref();
-            let ip = match offer.addr_format {
-                _ if offer.src_addr.is_null() => None,
-                FI_SOCKADDR_IN => {
-                    let socket = offer.src_addr.cast::<libc::sockaddr_in>().read_unaligned();
-                    Some(socket.sin_addr.s_addr.to_ne_bytes().into())
-                }
-                FI_SOCKADDR_IN6 => {
-                    let socket = offer.src_addr.cast::<libc::sockaddr_in6>().read_unaligned();
-                    Some(socket.sin6_addr.s6_addr.into())
-                }
-                _ => None,
-            };
+            let is_ip = matches!(offer.addr_format, FI_SOCKADDR_IN | FI_SOCKADDR_IN6);
+            let ip = is_ip.then(|| ip_of(offer.src_addr.cast())).flatten();
             Self {
                 info,
                 name: text((*offer.fabric_attr).prov_name),
@@ -127,7 +118,20 @@ impl<'a> Provider<'a> {
         }
     }
 
-    fn socket_rank(&self) -> Option<usize> {
+    /// The variable that chooses its device.
+    pub(super) fn device_setting(&self) -> &'static str {
+        match self.name.split(';').next() {
+            Some("tcp") => "FI_TCP_IFACE",
+            Some("sockets") => "FI_SOCKETS_IFACE",
+            Some("verbs") => "FI_VERBS_IFACE",
+            Some("efa") => "FI_EFA_IFACE",
+            Some("cxi") => "FI_CXI_DEVICE_NAME",
+            _ => "FI_PROVIDER",
+        }
+    }
+
+    /// Its place among the providers over sockets.
+    pub(super) fn socket_rank(&self) -> Option<usize> {
         let core = self.name.split(';').next()?;
         OVER_SOCKETS.iter().position(|&name| name == core)
     }

@@ -6,7 +6,7 @@ use std::os::fd::RawFd;
 use farside_core::{Rank, Result};
 
 use crate::Secret;
-use crate::contract::{AtomicOp, Key, PackedKey, Piece, Place};
+use crate::contract::{AtomicOp, Key, PackedKey, Piece, RemoteAddress};
 
 /// How many operations may be in flight. Each is known by the number of its slot.
 pub(in crate::net) const SLOTS: usize = 512;
@@ -20,9 +20,6 @@ pub(in crate::net) trait Driver: Send + 'static {
     type Route: Copy + Send;
     /// Registered memory, deregistered by dropping it.
     type Region: Send + Sync;
-    /// It may never finish a transfer whose peer is lost. Such a transfer touches memory only
-    /// inside a call to the library.
-    const STRANDS_TRANSFERS: bool = false;
 
     /// Learns a peer's address. It need not connect yet.
     fn route(&mut self, peer: Rank, address: &[u8]) -> Result<Self::Route>;
@@ -34,7 +31,7 @@ pub(in crate::net) trait Driver: Send + 'static {
     unsafe fn expose(&mut self, memory: Piece, writable: bool)
     -> Result<(Self::Region, PackedKey)>;
 
-    /// Registers a local buffer, if [`Habits::pins_buffers`].
+    /// Registers a local buffer, if [`Modes::pins_buffers`].
     ///
     /// # Safety
     /// As for [`Self::expose`].
@@ -66,18 +63,24 @@ pub(in crate::net) trait Driver: Send + 'static {
     fn events(&mut self) -> &mut Events;
 
     /// Prepares for a sleep, which any later call may spoil.
-    fn arm(&mut self) -> Alarm;
+    fn arm(&mut self) -> Wakeup;
+
+    /// Makes sure that the library touches no buffer again, if [`Modes::keeps_buffers`]. No
+    /// operation or progress follows, which is enough for a library without threads of its own.
+    fn halt(&mut self) {}
 }
 
 /// What a library leaves to its user.
 #[derive(Clone, Copy)]
-pub(in crate::net) struct Habits {
+pub(in crate::net) struct Modes {
     /// Local buffers must be registered.
     pub pins_buffers: bool,
     /// A put finishes before it has landed, which only [`Work::Flush`] tells.
     pub flushes: bool,
     /// The target's CPU copies puts out of a stream, so even one word may land in pieces.
     pub tears_words: bool,
+    /// A transfer whose peer is lost may never finish.
+    pub keeps_buffers: bool,
 }
 
 /// A local buffer's registration, if it needs one.
@@ -98,9 +101,9 @@ impl<R> Pin<R> {
 /// One operation.
 #[derive(Clone, Copy)]
 pub(in crate::net) enum Work<'a> {
-    Put { to: Place, from: &'a [Piece] },
-    Get { from: Place, to: Piece },
-    Atomic { at: Place, op: AtomicOp, width: usize, words: *mut Words },
+    Put { to: RemoteAddress, from: &'a [Piece] },
+    Get { from: RemoteAddress, to: Piece },
+    Atomic { at: RemoteAddress, op: AtomicOp, width: usize, words: *mut Words },
     Flush,
     Send(Piece),
 }
@@ -124,13 +127,13 @@ pub(in crate::net) enum Started {
 }
 
 /// How to wait for the library's next piece of work.
-pub(in crate::net) enum Alarm {
+pub(in crate::net) enum Wakeup {
     /// There is work already.
-    Rung,
+    Now,
     /// This descriptor will become readable.
-    On(RawFd),
+    Descriptor(RawFd),
     /// Only polling finds it.
-    Missing,
+    Unsupported,
 }
 
 /// What the library has reported.

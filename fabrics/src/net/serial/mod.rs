@@ -5,8 +5,7 @@
 
 mod driver;
 mod engine;
-mod ledger;
-mod standing;
+mod outstanding;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,22 +13,24 @@ use std::time::Duration;
 use farside_core::{Rank, Result};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
-use super::pages;
 use super::sleeper::Sleeper;
-use crate::contract::{Abilities, Atomic, Completion, Fabric, Key, PackedKey, Piece, Place};
+use super::{liveness, pages};
+use crate::contract::{
+    Atomic, Capabilities, Completion, Fabric, Key, PackedKey, Piece, RemoteAddress,
+};
 use crate::contract::{Posted, Registration, Urgency};
 use crate::{Job, Secret};
 use driver::Inbox;
-pub(super) use driver::{Alarm, Driver, Events, Habits, MESSAGE, Pin, SLOTS, Started, Work};
+pub(super) use driver::{Driver, Events, MESSAGE, Modes, Pin, SLOTS, Started, Wakeup, Work};
 pub(super) use engine::Engine;
 
-/// [`Abilities::max_request`].
+/// [`Capabilities::max_request`].
 pub(super) const MAX_REQUEST: usize = MESSAGE - size_of::<Secret>();
 
-/// Without an alarm, sleeps double from the first of these to the second while nothing happens.
-const SHORTEST_NAP: Duration = Duration::from_micros(50);
-const LONGEST_NAP: Duration = Duration::from_millis(10);
-/// The same with an alarm. Libraries have timers that ring none, and some releases of UCX ring none
+/// Without a descriptor to wait on, sleeps double from the first of these to the second while nothing happens.
+const SHORTEST_POLL_INTERVAL: Duration = Duration::from_micros(50);
+const LONGEST_POLL_INTERVAL: Duration = Duration::from_millis(10);
+/// The same with one. Libraries have timers that do not signal it, and some releases of UCX do not
 /// for the last step of making a connection.
 const SHORTEST_SLEEP: Duration = Duration::from_millis(16);
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
@@ -39,33 +40,33 @@ const RETRY: Duration = Duration::from_millis(1);
 /// A fabric made of a driver and a lock.
 pub(super) struct Serial<D: Driver> {
     name: String,
-    abilities: Abilities,
+    capabilities: Capabilities,
     job: Job,
-    gate: Arc<Gate<D>>,
+    shared: Arc<Shared<D>>,
     /// Requests on their way to `deliver`, which runs outside the lock.
     arrived: Mutex<Inbox>,
 }
 
 /// The lock around the library, and the thread that may be asleep on it.
-struct Gate<D: Driver> {
-    inside: Mutex<Inside<D>>,
+struct Shared<D: Driver> {
+    locked: Mutex<Locked<D>>,
     sleeper: Sleeper,
 }
 
-struct Inside<D: Driver> {
+struct Locked<D: Driver> {
     engine: Engine<D>,
     /// A thread sleeps, trusting that nothing has changed since it armed the library.
     armed: bool,
 }
 
-impl<D: Driver> Gate<D> {
+impl<D: Driver> Shared<D> {
     fn enter(&self) -> MappedMutexGuard<'_, Engine<D>> {
-        let mut inside = self.inside.lock();
+        let mut locked = self.locked.lock();
         // Any call may leave work that the descriptor does not show, so the sleeper must arm again.
-        if std::mem::take(&mut inside.armed) {
+        if std::mem::take(&mut locked.armed) {
             self.sleeper.wake();
         }
-        MutexGuard::map(inside, |inside| &mut inside.engine)
+        MutexGuard::map(locked, |locked| &mut locked.engine)
     }
 }
 
@@ -73,25 +74,25 @@ impl<D: Driver> Serial<D> {
     pub(super) fn new(
         job: &Job,
         name: String,
-        abilities: Abilities,
+        capabilities: Capabilities,
         engine: Engine<D>,
     ) -> Result<Self> {
-        let inside = Mutex::new(Inside { engine, armed: false });
-        let gate = Arc::new(Gate { inside, sleeper: Sleeper::new()? });
-        Ok(Self { name, abilities, job: job.clone(), gate, arrived: Mutex::default() })
+        let locked = Mutex::new(Locked { engine, armed: false });
+        let shared = Arc::new(Shared { locked, sleeper: Sleeper::new()? });
+        Ok(Self { name, capabilities, job: job.clone(), shared, arrived: Mutex::default() })
     }
 
     /// Enters the library, having told it where `peer` is.
-    fn reach(&self, peer: Rank) -> Result<MappedMutexGuard<'_, Engine<D>>> {
-        let engine = self.gate.enter();
+    fn enter_for(&self, peer: Rank) -> Result<MappedMutexGuard<'_, Engine<D>>> {
+        let engine = self.shared.enter();
         if engine.knows(peer) {
             return Ok(engine);
         }
         // The launcher may be slow, and other peers need serving meanwhile.
         drop(engine);
-        let address = super::address_of(&self.job, peer)?;
-        let mut engine = self.gate.enter();
-        engine.meet(peer, &address)?;
+        let (address, contact) = super::address_of(&self.job, peer)?;
+        let mut engine = self.shared.enter();
+        engine.add_peer(peer, self.job.node_of(peer), &address, contact)?;
         Ok(engine)
     }
 }
@@ -101,71 +102,76 @@ impl<D: Driver> Fabric for Serial<D> {
         &self.name
     }
 
-    fn abilities(&self) -> Abilities {
-        self.abilities
+    fn capabilities(&self) -> Capabilities {
+        self.capabilities
     }
 
     unsafe fn register(&self, start: *mut u8, len: usize) -> Result<Registration> {
         let memory = Piece { start, len };
         let writable = !pages::is_read_only(memory);
         // SAFETY: the caller keeps the memory mapped until the guard, and so the region, drops.
-        let exposed = unsafe { self.gate.enter().driver.expose(memory, writable) };
+        let exposed = unsafe { self.shared.enter().driver.expose(memory, writable) };
         let (region, key) = exposed.map_err(|why| pages::refusal(memory, why))?;
-        let guard = Box::new(Exposed { region: Some(region), gate: self.gate.clone() });
+        let guard = Box::new(Exposed { region: Some(region), shared: self.shared.clone() });
         Ok(Registration { key, guard })
     }
 
     fn import(&self, peer: Rank, key: &PackedKey) -> Result<Option<Key>> {
-        self.reach(peer)?.import(peer, key).map(Some)
+        self.enter_for(peer)?.import(peer, key).map(Some)
     }
 
     fn forget(&self, _peer: Rank, key: Key) {
-        self.gate.enter().driver.forget(key);
+        self.shared.enter().driver.forget(key);
     }
 
-    unsafe fn put(&self, to: Place, from: &[Piece], done: Option<&Completion>) -> Result<Posted> {
+    unsafe fn put(
+        &self,
+        to: RemoteAddress,
+        from: &[Piece],
+        done: Option<&Completion>,
+    ) -> Result<Posted> {
         // SAFETY: the contract is the same.
-        unsafe { self.reach(to.peer)?.put(to, from, done) }
+        unsafe { self.enter_for(to.peer)?.put(to, from, done) }
     }
 
     unsafe fn get(
         &self,
-        from: Place,
+        from: RemoteAddress,
         to: *mut u8,
         len: usize,
         done: Option<&Completion>,
     ) -> Result<Posted> {
         // SAFETY: the contract is the same.
-        unsafe { self.reach(from.peer)?.get(from, to, len, done) }
+        unsafe { self.enter_for(from.peer)?.get(from, to, len, done) }
     }
 
     unsafe fn atomic(
         &self,
-        at: Place,
+        at: RemoteAddress,
         atomic: Atomic,
         old: *mut u8,
         done: Option<&Completion>,
     ) -> Result<Posted> {
-        if !self.abilities.atomics.has(atomic.op, atomic.width.into()) {
-            return Ok(Posted::Unable);
+        if !self.capabilities.atomics.has(atomic.op, atomic.width.into()) {
+            return Ok(Posted::Unsupported);
         }
         // SAFETY: the contract is the same.
-        unsafe { self.reach(at.peer)?.atomic(at, atomic, old, done) }
+        unsafe { self.enter_for(at.peer)?.atomic(at, atomic, old, done) }
     }
 
     unsafe fn flush(&self, peer: Rank, done: &Completion) -> Result<Posted> {
         // SAFETY: the contract is the same.
-        unsafe { self.gate.enter().flush(peer, done) }
+        unsafe { self.shared.enter().flush(peer, done) }
     }
 
     fn send(&self, peer: Rank, parts: &[&[u8]], _urgency: Urgency) -> Result<Posted> {
-        self.reach(peer)?.send(peer, parts)
+        self.enter_for(peer)?.send(peer, parts)
     }
 
     fn poll(&self, deliver: &mut dyn FnMut(&[u8])) -> Result<bool> {
         let mut arrived = self.arrived.lock();
-        let mut engine = self.gate.enter();
-        let advanced = engine.advance() | std::mem::take(&mut engine.stirred);
+        let mut engine = self.shared.enter();
+        let advanced = engine.advance() | std::mem::take(&mut engine.woken_by_traffic);
         if !advanced {
             engine.watch_peers();
         }
@@ -177,18 +183,18 @@ impl<D: Driver> Fabric for Serial<D> {
     }
 
     fn sleep(&self, mut limit: Duration) {
-        let mut inside = self.gate.inside.lock();
-        let engine = &mut inside.engine;
+        let mut locked = self.shared.locked.lock();
+        let engine = &mut locked.engine;
         let descriptor = match engine.arm() {
-            Alarm::Rung => return,
-            Alarm::On(descriptor) => {
+            Wakeup::Now => return,
+            Wakeup::Descriptor(descriptor) => {
                 let sleep = SHORTEST_SLEEP * (1 << engine.idle_sleeps.min(16));
                 limit = limit.min(sleep).min(LONGEST_SLEEP);
                 Some(descriptor)
             }
-            Alarm::Missing => {
-                let nap = SHORTEST_NAP * (1 << (engine.idle_sleeps / 8).min(16));
-                limit = limit.min(nap).min(LONGEST_NAP);
+            Wakeup::Unsupported => {
+                let interval = SHORTEST_POLL_INTERVAL * (1 << (engine.idle_sleeps / 8).min(16));
+                limit = limit.min(interval).min(LONGEST_POLL_INTERVAL);
                 None
             }
         };
@@ -197,31 +203,31 @@ impl<D: Driver> Fabric for Serial<D> {
             limit = limit.min(RETRY);
         }
         if engine.knows_anybody() {
-            limit = limit.min(standing::TICK);
+            limit = limit.min(liveness::TICK);
         }
-        inside.armed = true;
-        let sleep = || self.gate.sleeper.sleep(descriptor.as_slice(), limit);
-        inside.engine.stirred = MutexGuard::unlocked(&mut inside, sleep);
-        inside.armed = false;
-        if inside.engine.stirred {
-            inside.engine.idle_sleeps = 0;
+        locked.armed = true;
+        let sleep = || self.shared.sleeper.sleep(descriptor.as_slice(), limit);
+        locked.engine.woken_by_traffic = MutexGuard::unlocked(&mut locked, sleep);
+        locked.armed = false;
+        if locked.engine.woken_by_traffic {
+            locked.engine.idle_sleeps = 0;
         }
     }
 
     fn wake(&self) {
-        self.gate.sleeper.wake();
+        self.shared.sleeper.wake();
     }
 }
 
 /// A region that peers can reach. Deregistering is a call into the library like any other.
 struct Exposed<D: Driver> {
     region: Option<D::Region>,
-    gate: Arc<Gate<D>>,
+    shared: Arc<Shared<D>>,
 }
 
 impl<D: Driver> Drop for Exposed<D> {
     fn drop(&mut self) {
-        let _engine = self.gate.enter();
+        let _engine = self.shared.enter();
         self.region = None;
     }
 }

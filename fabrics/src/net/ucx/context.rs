@@ -1,5 +1,6 @@
 //! A UCP context and the memory registered with it.
 
+use std::ffi::CString;
 use std::io;
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
@@ -34,8 +35,14 @@ unsafe impl Send for Region {}
 unsafe impl Sync for Region {}
 
 impl Context {
-    /// Opens the devices and transports that the environment allows, for a job of so many `ranks`.
-    pub(super) fn open(api: &'static Api, ranks: usize, has_nic: bool) -> Result<Arc<Self>> {
+    /// Opens the devices and transports that the environment allows, once the `settings` have
+    /// replaced its values, for a job of so many `ranks`.
+    pub(super) fn open(
+        api: &'static Api,
+        settings: &[(&str, String)],
+        ranks: usize,
+        has_nic: bool,
+    ) -> Result<Arc<Self>> {
         let atomics = UCP_FEATURE_AMO32 | UCP_FEATURE_AMO64;
         let wanted = ucp_params_t {
             field_mask: (UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_ESTIMATED_NUM_EPS).into(),
@@ -43,10 +50,20 @@ impl Context {
             estimated_num_eps: ranks,
             ..Default::default()
         };
-        let mut handle = null_mut();
-        // SAFETY: without a configuration, it reads the environment.
-        let status =
-            unsafe { (api.ucp_init_version)(OLDEST.0, OLDEST.1, &wanted, null(), &mut handle) };
+        let (mut config, mut handle) = (null_mut(), null_mut());
+        let c_string = |text: &str| CString::new(text).expect("a setting holds no zero");
+        // SAFETY: the configuration is used between being read and released, and copies the strings.
+        let status = unsafe {
+            api.check("read its settings", (api.ucp_config_read)(null(), null(), &mut config))?;
+            let mut results = settings.iter().map(|(name, value)| {
+                (api.ucp_config_modify)(config, c_string(name).as_ptr(), c_string(value).as_ptr())
+            });
+            let status = results.find(|&status| status != UCS_OK).unwrap_or_else(|| {
+                (api.ucp_init_version)(OLDEST.0, OLDEST.1, &wanted, config, &mut handle)
+            });
+            (api.ucp_config_release)(config);
+            status
+        };
         api.check(
             "start (check UCX_TLS and UCX_NET_DEVICES, and that an interface is up)",
             status,

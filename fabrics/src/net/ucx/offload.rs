@@ -13,14 +13,15 @@ use farside_core::{Result, ensure};
 use super::context::Context;
 use super::worker::Worker;
 use crate::Secret;
-use crate::contract::{Atomic, AtomicOp, Completion, Piece, Place, Posted};
+use crate::contract::{Atomic, AtomicOp, Completion, Piece, Posted, RemoteAddress};
+use crate::net::liveness::Monitor;
 use crate::net::pages::Pages;
 use crate::net::serial::{Driver, Engine};
 
 /// A NIC answers in microseconds. Mistaking one for software costs only speed.
-const UNAIDED: Duration = Duration::from_millis(20);
+const WITHOUT_TARGET: Duration = Duration::from_millis(20);
 /// Time enough to connect, even on an emulated machine.
-const AIDED: Duration = Duration::from_secs(60);
+const WITH_TARGET: Duration = Duration::from_secs(60);
 
 /// What runs without the target's CPU.
 #[derive(Clone, Copy, Default)]
@@ -49,14 +50,14 @@ pub(super) fn measure(context: &Arc<Context>, secret: Secret) -> Result<Offload>
     let region = unsafe { context.register(Piece { start: word.start(), len: 8 }, true) }?;
     let origin = Worker::open(context.clone(), secret)?;
     let mut pair = Pair {
-        origin: Engine::new(origin, super::habits(Offload::default()))?,
+        origin: Engine::new(origin, super::modes(Offload::default()), Monitor::new("", ""))?,
         target: Worker::open(context.clone(), secret)?,
         done: Box::default(),
         fetched: Box::default(),
     };
-    pair.origin.meet(0, &pair.target.address()?)?;
+    pair.origin.add_peer(0, 0, &pair.target.address()?, Default::default())?;
     let key = pair.origin.import(0, &region.pack()?)?;
-    let place = Place { peer: 0, key, address: word.start() as u64 };
+    let place = RemoteAddress { peer: 0, key, address: word.start() as u64 };
     let narrow = Atomic { op: AtomicOp::Xor, width: 4, ..Atomic::READ };
     Ok(Offload {
         transfers: pair.is_offloaded(place, Trial::Get)?,
@@ -66,17 +67,17 @@ pub(super) fn measure(context: &Arc<Context>, secret: Secret) -> Result<Offload>
 }
 
 impl Pair {
-    fn is_offloaded(&mut self, place: Place, trial: Trial) -> Result<bool> {
+    fn is_offloaded(&mut self, place: RemoteAddress, trial: Trial) -> Result<bool> {
         // The first run makes the connection, which does need both sides.
         self.start(place, trial)?;
         self.finish()?;
         self.start(place, trial)?;
-        let offloaded = self.wait(UNAIDED, false);
+        let offloaded = self.wait(WITHOUT_TARGET, false);
         self.finish()?;
         Ok(offloaded)
     }
 
-    fn start(&mut self, place: Place, trial: Trial) -> Result<()> {
+    fn start(&mut self, place: RemoteAddress, trial: Trial) -> Result<()> {
         let done = Some(&*self.done);
         // SAFETY: the completion and the buffer outlive the engine.
         let posted = unsafe {
@@ -85,13 +86,13 @@ impl Pair {
                 Trial::Atomic(atomic) => self.origin.atomic(place, atomic, null_mut(), done),
             }
         }?;
-        ensure!(posted == Posted::Yes, Intern, "UCX refused an operation while it was idle");
+        ensure!(posted == Posted::Accepted, Intern, "UCX refused an operation while it was idle");
         Ok(())
     }
 
     fn finish(&mut self) -> Result<()> {
         ensure!(
-            self.wait(AIDED, true) && self.done.result().is_ok(),
+            self.wait(WITH_TARGET, true) && self.done.result().is_ok(),
             Other,
             "UCX cannot reach this machine through its own devices; choose them with \
              UCX_NET_DEVICES, and on RoCE the address with UCX_IB_GID_INDEX"

@@ -12,9 +12,9 @@ use farside_core::{Rank, Result};
 use super::context::{Context, Region};
 use super::sys::*;
 use crate::Secret;
-use crate::contract::{AtomicOp, Key, PackedKey, Piece, Place};
+use crate::contract::{AtomicOp, Key, PackedKey, Piece, RemoteAddress};
 use crate::net::pages::is_read_only;
-use crate::net::serial::{Alarm, Driver, Events, Pin, SLOTS, Started, Work};
+use crate::net::serial::{Driver, Events, Pin, SLOTS, Started, Wakeup, Work};
 
 /// The active message that carries requests.
 const REQUEST: c_uint = 0;
@@ -25,21 +25,21 @@ pub(super) struct Worker {
     wait: Option<RawFd>,
     keys: BTreeMap<u64, Rc<RemoteKey>>,
     /// Owned, but reached by callbacks too, so never borrowed across a call into UCX.
-    desk: NonNull<Desk>,
+    state: NonNull<CallbackState>,
 }
 
 // SAFETY: the worker is made for use by one thread after another, and no `Rc` leaves it.
 unsafe impl Send for Worker {}
 
 /// What the callbacks work with.
-struct Desk {
+struct CallbackState {
     api: &'static Api,
     events: Events,
     peers: BTreeMap<ucp_ep_h, Rank>,
     /// The key that each slot's operation uses.
     keys_in_use: Vec<Option<Rc<RemoteKey>>>,
     /// What each slot's completion callback is given.
-    tags: Vec<(NonNull<Desk>, usize)>,
+    tags: Vec<(NonNull<CallbackState>, usize)>,
 }
 
 /// An endpoint, which lives as long as its worker.
@@ -74,7 +74,7 @@ impl Worker {
             )?;
             (api.ucp_worker_get_efd)(handle, &mut wait) == UCS_OK
         };
-        let desk = NonNull::from(Box::leak(Box::new(Desk {
+        let state = NonNull::from(Box::leak(Box::new(CallbackState {
             api,
             events: Events::new(secret),
             peers: BTreeMap::new(),
@@ -82,8 +82,8 @@ impl Worker {
             tags: Vec::new(),
         })));
         let wait = can_wait.then_some(wait);
-        let mut worker = Self { context, handle, wait, keys: BTreeMap::new(), desk };
-        worker.desk().tags = (0..SLOTS).map(|slot| (desk, slot)).collect();
+        let mut worker = Self { context, handle, wait, keys: BTreeMap::new(), state };
+        worker.state().tags = (0..SLOTS).map(|slot| (state, slot)).collect();
         let handler = ucp_am_handler_param_t {
             field_mask: u64::from(
                 UCP_AM_HANDLER_PARAM_FIELD_ID
@@ -92,10 +92,10 @@ impl Worker {
             ),
             id: REQUEST,
             cb: Some(on_message),
-            arg: desk.as_ptr().cast(),
+            arg: state.as_ptr().cast(),
             ..Default::default()
         };
-        // SAFETY: the desk outlives the worker.
+        // SAFETY: the state outlives the worker.
         let status = unsafe { (api.ucp_worker_set_am_recv_handler)(handle, &handler) };
         api.check("take active messages", status)?;
         Ok(worker)
@@ -121,60 +121,60 @@ impl Worker {
         }
     }
 
-    fn desk(&mut self) -> &mut Desk {
+    fn state(&mut self) -> &mut CallbackState {
         // SAFETY: callbacks run only inside calls into UCX, which this borrow of `self` excludes.
-        unsafe { self.desk.as_mut() }
+        unsafe { self.state.as_mut() }
     }
 
     /// The key for `place`, kept alive while `slot` is in use.
-    fn hold_key(&mut self, slot: usize, place: Place) -> Result<ucp_rkey_h, String> {
+    fn hold_key(&mut self, slot: usize, place: RemoteAddress) -> Result<ucp_rkey_h, String> {
         let key = self.keys.get(&place.key.0[0]).ok_or("its key is not imported")?.clone();
-        Ok(self.desk().keys_in_use[slot].insert(key).1)
+        Ok(self.state().keys_in_use[slot].insert(key).1)
     }
 }
 
 unsafe extern "C" fn on_message(
-    desk: *mut c_void,
+    state: *mut c_void,
     _header: *const c_void,
     _header_len: usize,
     data: *mut c_void,
     len: usize,
     about: *const ucp_am_recv_param_t,
 ) -> ucs_status_t {
-    // SAFETY: `desk` is the worker's, unborrowed while UCX runs. Unless this is a rendezvous, which
+    // SAFETY: `state` is the worker's, unborrowed while UCX runs. Unless this is a rendezvous, which
     // no rank sends, `data` holds the whole message.
     unsafe {
         if len > 0 && (*about).recv_attr & u64::from(UCP_AM_RECV_ATTR_FLAG_RNDV) == 0 {
-            (*desk.cast::<Desk>()).events.receive(std::slice::from_raw_parts(data.cast(), len));
+            (*state.cast::<CallbackState>())
+                .events
+                .receive(std::slice::from_raw_parts(data.cast(), len));
         }
     }
     UCS_OK
 }
 
 unsafe extern "C" fn on_completion(request: *mut c_void, status: ucs_status_t, tag: *mut c_void) {
-    // SAFETY: `tag` is one of the desk's, and the desk is unborrowed while UCX runs. A request may
+    // SAFETY: `tag` is one of the state's, and the state is unborrowed while UCX runs. A request may
     // be freed from its callback.
     unsafe {
-        let (mut desk, slot) = *tag.cast::<(NonNull<Desk>, usize)>();
-        let desk = desk.as_mut();
-        desk.events.finished.push((slot, desk.api.explain(status)));
-        (desk.api.ucp_request_free)(request);
+        let (mut state, slot) = *tag.cast::<(NonNull<CallbackState>, usize)>();
+        let state = state.as_mut();
+        state.events.finished.push((slot, state.api.explain(status)));
+        (state.api.ucp_request_free)(request);
     }
 }
 
-unsafe extern "C" fn on_failure(desk: *mut c_void, endpoint: ucp_ep_h, status: ucs_status_t) {
-    // SAFETY: `desk` is the worker's, unborrowed while UCX runs.
-    let desk = unsafe { &mut *desk.cast::<Desk>() };
-    if let (Some(&peer), Err(why)) = (desk.peers.get(&endpoint), desk.api.explain(status)) {
-        desk.events.lost.push((peer, why));
+unsafe extern "C" fn on_failure(state: *mut c_void, endpoint: ucp_ep_h, status: ucs_status_t) {
+    // SAFETY: `state` is the worker's, unborrowed while UCX runs.
+    let state = unsafe { &mut *state.cast::<CallbackState>() };
+    if let (Some(&peer), Err(why)) = (state.peers.get(&endpoint), state.api.explain(status)) {
+        state.events.lost.push((peer, why));
     }
 }
 
 impl Driver for Worker {
     type Route = Route;
     type Region = Region;
-    /// One that it emulates, since `route` does without the mode that would cancel it.
-    const STRANDS_TRANSFERS: bool = true;
 
     fn route(&mut self, peer: Rank, address: &[u8]) -> Result<Route> {
         let (api, mut endpoint) = (self.context.api, null_mut());
@@ -183,13 +183,16 @@ impl Driver for Worker {
         let wanted = ucp_ep_params_t {
             field_mask: (UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLER).into(),
             address: address.as_ptr().cast(),
-            err_handler: ucp_err_handler_t { cb: Some(on_failure), arg: self.desk.as_ptr().cast() },
+            err_handler: ucp_err_handler_t {
+                cb: Some(on_failure),
+                arg: self.state.as_ptr().cast(),
+            },
             ..Default::default()
         };
-        // SAFETY: the address is a worker's, and the desk outlives the endpoint.
+        // SAFETY: the address is a worker's, and the state outlives the endpoint.
         let status = unsafe { (api.ucp_ep_create)(self.handle, &wanted, &mut endpoint) };
-        api.check(format_args!("reach rank {peer}"), status)?;
-        self.desk().peers.insert(endpoint, peer);
+        api.check("make an endpoint", status)?;
+        self.state().peers.insert(endpoint, peer);
         Ok(Route(endpoint))
     }
 
@@ -231,7 +234,7 @@ impl Driver for Worker {
         let api = self.context.api;
         let mut options = ucp_request_param_t {
             op_attr_mask: UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA,
-            user_data: self.desk().tags.as_ptr().wrapping_add(slot).cast_mut().cast(),
+            user_data: self.state().tags.as_ptr().wrapping_add(slot).cast_mut().cast(),
             ..Default::default()
         };
         options.cb.send = Some(on_completion);
@@ -278,37 +281,37 @@ impl Driver for Worker {
             }
         };
         let Some(status) = status_in(returned) else { return Ok(Started::Pending) };
-        self.desk().keys_in_use[slot] = None;
+        self.state().keys_in_use[slot] = None;
         api.explain(status).map(|()| Started::Finished)
     }
 
     fn progress(&mut self) -> bool {
-        // SAFETY: the worker is open, and the desk is not borrowed.
+        // SAFETY: the worker is open, and the state is not borrowed.
         let worked = unsafe { (self.context.api.ucp_worker_progress)(self.handle) } != 0;
-        let desk = self.desk();
-        for &(slot, _) in &desk.events.finished {
-            desk.keys_in_use[slot] = None;
+        let state = self.state();
+        for &(slot, _) in &state.events.finished {
+            state.keys_in_use[slot] = None;
         }
         worked
     }
 
     fn events(&mut self) -> &mut Events {
-        &mut self.desk().events
+        &mut self.state().events
     }
 
-    fn arm(&mut self) -> Alarm {
-        let Some(wait) = self.wait else { return Alarm::Missing };
+    fn arm(&mut self) -> Wakeup {
+        let Some(wait) = self.wait else { return Wakeup::Unsupported };
         // Arming is valid only straight after a progress that found nothing to do.
         if self.progress() {
-            return Alarm::Rung;
+            return Wakeup::Now;
         }
         // SAFETY: the worker is open.
         match unsafe { (self.context.api.ucp_worker_arm)(self.handle) } {
             // Only some devices raise an event for a completion that came just before the arming.
-            UCS_OK if self.progress() => Alarm::Rung,
-            UCS_OK => Alarm::On(wait),
-            UCS_ERR_BUSY => Alarm::Rung,
-            _ => Alarm::Missing,
+            UCS_OK if self.progress() => Wakeup::Now,
+            UCS_OK => Wakeup::Descriptor(wait),
+            UCS_ERR_BUSY => Wakeup::Now,
+            _ => Wakeup::Unsupported,
         }
     }
 }
@@ -316,12 +319,12 @@ impl Driver for Worker {
 impl Drop for Worker {
     fn drop(&mut self) {
         self.keys.clear();
-        self.desk().keys_in_use.fill(None);
-        // SAFETY: the worker goes before the desk that its callbacks use. It takes its endpoints
+        self.state().keys_in_use.fill(None);
+        // SAFETY: the worker goes before the state that its callbacks use. It takes its endpoints
         // with it: closing each would wait for a peer that may have gone.
         unsafe {
             (self.context.api.ucp_worker_destroy)(self.handle);
-            drop(Box::from_raw(self.desk.as_ptr()));
+            drop(Box::from_raw(self.state.as_ptr()));
         }
     }
 }

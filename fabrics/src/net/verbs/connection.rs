@@ -3,18 +3,20 @@
 use std::io;
 use std::time::Duration;
 
-use farside_core::{Rank, Result, error, host};
+use farside_core::{Error, Rank, Result, host};
+use parking_lot::Mutex;
 
-use super::handshake::{Door, Hello, Stage};
+use super::handshake::{HandshakeQp, Hello, Stage};
 use super::nic::Nic;
 use super::port::Address;
-use super::queue::{SCRATCH, SendQueue};
+use super::queue::{SPARE, SendQueue};
 use super::sys::{self, AddressHandle, ibv_qp_attr};
 use crate::Job;
+use crate::net::address_of;
+use crate::net::liveness::{Awaited, Contact, Liveness, Monitor};
 
+/// Between the first two hellos. It doubles seven times.
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
-/// With pauses that double seven times, this is about a minute.
-const MOST_CALLS: u32 = 100;
 
 /// 4.096 µs times two to this power, about a second. A silent peer gets seven such tries.
 const ACKNOWLEDGEMENT_TIMEOUT: u8 = 18;
@@ -28,23 +30,50 @@ const ENDLESS_RETRIES: u8 = 7;
 /// The parts of a rank's fabric that connections use.
 pub(super) struct Local {
     pub job: Job,
-    pub door: Door,
+    pub handshake: HandshakeQp,
     pub nic: Nic,
+    /// Locked after a connection, never before.
+    pub monitor: Mutex<Monitor>,
+}
+
+impl Local {
+    /// The error for a lost `peer`.
+    #[cold]
+    pub(super) fn explain(
+        &self,
+        peer: Rank,
+        was_connected: bool,
+        why: impl std::fmt::Display,
+    ) -> Error {
+        let contact = self.contact_of(peer);
+        self.monitor.lock().explain(peer, &contact, was_connected, why)
+    }
+
+    fn contact_of(&self, peer: Rank) -> Contact {
+        match peer == self.job.rank {
+            true => self.monitor.lock().contact.clone(),
+            false => address_of(&self.job, peer).unwrap_or_default().1,
+        }
+    }
 }
 
 pub(super) struct Connection {
     pub queue: SendQueue,
     stage: Stage,
-    address: Address,
+    pub address: Address,
     route: AddressHandle,
-    calls: u32,
-    next_call: Duration,
+    hellos_sent: u32,
+    next_hello: Duration,
+    liveness: Liveness,
+    /// Fetched only if the handshake is slow.
+    contact: Option<Contact>,
+    retired_at_last_tick: u64,
 }
 
 impl Connection {
     pub(super) fn new(local: &Local, peer: Rank, address: Address) -> Result<Self> {
         let nic = &local.nic;
-        let unreachable = |cause| unreachable(nic, peer, cause);
+        let unreachable = |cause: io::Error| local.explain(peer, false, cause);
         let queue = SendQueue::new(nic, peer)?;
         let attr = ibv_qp_attr {
             port_num: nic.port.number,
@@ -56,11 +85,14 @@ impl Connection {
         let route = nic.memory.domain.address_handle(nic.port.route_to(&address));
         let mut connection = Self {
             queue,
-            stage: Stage::Calling,
+            stage: Stage::Init,
             address,
             route: route.map_err(unreachable)?,
-            calls: 0,
-            next_call: Duration::ZERO,
+            hellos_sent: 0,
+            next_hello: Duration::ZERO,
+            liveness: Liveness::default(),
+            contact: None,
+            retired_at_last_tick: 0,
         };
         if peer == local.job.rank {
             connection.point_at(local, connection.queue.pair.number()).map_err(unreachable)?;
@@ -74,69 +106,87 @@ impl Connection {
     pub(super) fn is_ready(&mut self, local: &Local) -> Result<bool> {
         self.queue.check()?;
         if self.stage != Stage::Established {
-            return self.call(local).map(|()| false);
+            self.advance_handshake(local);
+            return Ok(false);
         }
         Ok(self.queue.has_room(&local.nic))
     }
 
     #[cold]
-    fn call(&mut self, local: &Local) -> Result<()> {
+    fn advance_handshake(&mut self, local: &Local) {
         let now = host::now();
-        if now < self.next_call {
+        if now >= self.next_hello {
+            self.next_hello = now + FIRST_PAUSE * (1 << self.hellos_sent.min(7));
+            self.hellos_sent += 1;
+            self.send_hello(local);
+        }
+    }
+
+    /// Lets `elapsed` pass. An error means that the handshake has now been given up.
+    pub(super) fn watch(&mut self, local: &Local, elapsed: Duration) -> Result<()> {
+        let (peer, is_up) = (self.queue.peer, self.stage == Stage::Established);
+        if self.queue.check().is_err() || peer == local.job.rank || !is_up && self.hellos_sent == 0
+        {
             return Ok(());
         }
-        if self.calls == MOST_CALLS {
-            let why = unreachable(&local.nic, self.queue.peer, io::ErrorKind::TimedOut.into());
-            self.queue.fail(&local.nic, why);
-            return self.queue.check();
+        let retired = self.queue.retired();
+        self.liveness.was_heard =
+            std::mem::replace(&mut self.retired_at_last_tick, retired) != retired;
+        // Once the connection is up, the device itself tells a lost peer from a stopped one.
+        let contact =
+            (!is_up).then(|| &*self.contact.get_or_insert_with(|| local.contact_of(peer)));
+        let awaited = if is_up { Awaited::Nothing } else { Awaited::Connection };
+        let keepalive = self.liveness.tick(&local.monitor.lock(), elapsed, contact, awaited);
+        match keepalive {
+            Ok(true) if is_up => self.queue.keep_alive(&local.nic),
+            Ok(true) => self.advance_handshake(local),
+            Ok(false) => {}
+            Err(why) => _ = self.queue.fail(&local.nic, local.explain(peer, false, why)),
         }
-        self.next_call = now + FIRST_PAUSE * (1 << self.calls.min(7));
-        self.calls += 1;
-        self.say_hello(local);
-        Ok(())
+        self.queue.check()
     }
 
     /// Acts on the peer's hello. An error means that this broke the connection.
-    pub(super) fn hear(&mut self, local: &Local, hello: &Hello) -> Result<()> {
+    pub(super) fn on_hello(&mut self, local: &Local, hello: &Hello) -> Result<()> {
         if self.queue.check().is_err() {
             return Ok(());
         }
-        if self.stage == Stage::Calling
+        if self.stage == Stage::Init
             && let Err(cause) = self.point_at(local, hello.queue_pair)
         {
-            self.queue.fail(&local.nic, unreachable(&local.nic, self.queue.peer, cause));
+            self.queue.fail(&local.nic, local.explain(self.queue.peer, false, cause));
             return self.queue.check();
         }
         let answer;
-        (self.stage, answer) = self.stage.hear(hello.stage());
+        (self.stage, answer) = self.stage.on_hello(hello.stage());
         if answer {
-            self.say_hello(local);
+            self.send_hello(local);
         }
         Ok(())
     }
 
-    fn say_hello(&mut self, local: &Local) {
-        const { assert!(size_of::<Hello>() <= SCRATCH) };
-        let Local { job, door, nic } = local;
-        let hello = door.hello(job, self.queue.peer, self.queue.pair.number(), self.stage);
+    fn send_hello(&mut self, local: &Local) {
+        const { assert!(size_of::<Hello>() <= SPARE) };
+        let Local { job, handshake, nic, .. } = local;
+        let hello = handshake.hello(job, self.queue.peer, self.queue.pair.number(), self.stage);
         let span = self.queue.spare(size_of::<Hello>());
-        // SAFETY: the slot is ours, aligned and large enough, and connections outlive the door. An
+        // SAFETY: the slot is ours, aligned and large enough, and connections outlive the handshake queue pair. An
         // earlier hello may still be leaving from it, but only the stage differs, and both are true.
         unsafe {
             (span.addr as *mut Hello).write_volatile(hello);
-            door.send(nic, &self.route, self.address.door, span);
+            handshake.send(nic, &self.route, self.address.handshake_qp, span);
         }
     }
 
     fn point_at(&self, local: &Local, dest_qp_num: u32) -> io::Result<()> {
-        let (ours, theirs) = (&local.door.address, &self.address);
+        let (ours, theirs) = (&local.handshake.address, &self.address);
         let reads = ours.reads.min(theirs.reads);
         let attr = ibv_qp_attr {
             ah_attr: local.nic.port.route_to(theirs),
             path_mtu: ours.mtu.min(theirs.mtu).into(),
             dest_qp_num,
-            rq_psn: local.door.first_packet(),
-            sq_psn: local.door.first_packet(),
+            rq_psn: local.handshake.first_packet(),
+            sq_psn: local.handshake.first_packet(),
             max_rd_atomic: reads,
             max_dest_rd_atomic: reads,
             min_rnr_timer: NOT_READY_PAUSE,
@@ -159,13 +209,4 @@ impl Connection {
         self.queue.pair.enter(sys::IBV_QPS_RTR, attr, to_receive)?;
         self.queue.pair.enter(sys::IBV_QPS_RTS, attr, to_send)
     }
-}
-
-fn unreachable(nic: &Nic, peer: Rank, cause: io::Error) -> farside_core::Error {
-    error!(
-        ProcAborted,
-        "cannot connect to rank {peer} from {}: {cause}. If that rank is alive, choose a network \
-         that both are on with FARSIDE_VERBS_DEVICE, FARSIDE_VERBS_PORT and FARSIDE_VERBS_GID_INDEX",
-        nic.port.name
-    )
 }

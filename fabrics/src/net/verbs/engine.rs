@@ -10,19 +10,19 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::connection::{Connection, Local};
-use super::handshake::{DOOR, Hello};
+use super::handshake::{HANDSHAKE, Hello};
 use super::queue::SendQueue;
 use super::sys::{self, ibv_wc};
 use super::transfer::Transfer;
 use crate::contract::{Completion, Posted};
-use crate::net::address_of;
 use crate::net::sleeper::Sleeper;
+use crate::net::{address_of, liveness};
 
 /// How many completions one look takes.
 const BATCH: usize = 16;
 
 pub(super) struct Engine {
-    // Declared first: the door goes before the routes and hellos that it may still be sending.
+    // Declared first: the handshake queue pair goes before the routes and hellos that it may still be sending.
     pub local: Local,
     connections: PeerTable<Mutex<Connection>>,
     /// Arrivals that were taken from the device but not handled yet.
@@ -30,7 +30,7 @@ pub(super) struct Engine {
     /// Failures that `poll` has yet to report.
     failures: Mutex<Vec<Error>>,
     /// Whether something happened that `poll` has yet to report.
-    news: AtomicBool,
+    has_event: AtomicBool,
     pub sleeper: Sleeper,
 }
 
@@ -41,7 +41,7 @@ impl Engine {
             connections: PeerTable::default(),
             arrivals: Mutex::default(),
             failures: Mutex::default(),
-            news: AtomicBool::new(false),
+            has_event: AtomicBool::new(false),
             sleeper: Sleeper::new()?,
         })
     }
@@ -54,33 +54,38 @@ impl Engine {
         done: Option<&Completion>,
         post: impl FnOnce(Transfer) -> Result<Posted>,
     ) -> Result<Posted> {
-        let mut connection = self.connections.get_or_try_insert(peer, || self.dial(peer))?.lock();
+        let mut connection =
+            self.connections.get_or_try_insert(peer, || self.connect(peer))?.lock();
         if !connection.is_ready(&self.local)? {
-            return Ok(Posted::Busy);
+            return Ok(Posted::Again);
         }
         let posted = post(Transfer { nic: &self.local.nic, queue: &mut connection.queue, done })?;
         connection.queue.check().map(|()| posted)
     }
 
     #[cold]
-    fn dial(&self, peer: Rank) -> Result<Mutex<Connection>> {
-        let Local { job, door, .. } = &self.local;
+    fn connect(&self, peer: Rank) -> Result<Mutex<Connection>> {
+        let Local { job, handshake, .. } = &self.local;
         let address = if peer == job.rank {
-            door.address
+            handshake.address
         } else {
-            bytemuck::try_pod_read_unaligned(&address_of(job, peer)?)
+            bytemuck::try_pod_read_unaligned(&address_of(job, peer)?.0)
                 .map_err(|_| error!(Other, "the launcher garbled the address of rank {peer}"))?
         };
-        Connection::new(&self.local, peer, address).map(Mutex::new)
+        // Whatever else waits for this peer must fail too.
+        Connection::new(&self.local, peer, address)
+            .map(Mutex::new)
+            .inspect_err(|why| self.report(why.clone()))
     }
 
     /// # Safety
     /// As for `Fabric::flush`.
     #[inline]
     pub(super) unsafe fn flush(&self, peer: Rank, done: &Completion) -> Result<Posted> {
-        let Some(connection) = self.connections.get(peer) else { return Ok(Posted::Yes) };
+        let Some(connection) = self.connections.get(peer) else { return Ok(Posted::Accepted) };
+        let Connection { queue, address, .. } = &mut *connection.lock();
         // SAFETY: the caller vouches for `done`.
-        unsafe { connection.lock().queue.flush(&self.local.nic, done) }
+        unsafe { queue.flush(&self.local.nic, address, done) }
     }
 
     pub(super) fn poll(&self, deliver: &mut dyn FnMut(&[u8])) -> Result<bool> {
@@ -93,29 +98,43 @@ impl Engine {
             }
         }
         drop(arrivals);
-        // Relaxed, then Acquire: the load only spares the swap, which pairs with `announce`.
-        if self.news.load(Ordering::Relaxed) && self.news.swap(false, Ordering::Acquire) {
+        if !advanced {
+            self.watch_peers();
+        }
+        // Relaxed, then Acquire: the load only spares the swap, which pairs with `note_event`.
+        if self.has_event.load(Ordering::Relaxed) && self.has_event.swap(false, Ordering::Acquire) {
             let failure = self.failures.lock().pop();
             return failure.map_or(Ok(true), |why| {
                 // There may be more.
-                self.announce();
+                self.note_event();
                 Err(why)
             });
         }
         Ok(advanced)
     }
 
+    fn watch_peers(&self) {
+        let Some(elapsed) = self.local.monitor.lock().tick() else { return };
+        for (_, connection) in self.connections.iter() {
+            if let Err(why) = connection.lock().watch(&self.local, elapsed) {
+                self.report(why);
+            }
+        }
+    }
+
     pub(super) fn sleep(&self, limit: Duration) {
+        // Probes and keepalives have no descriptor here, and need no finer clock.
+        let limit = limit.min(4 * liveness::TICK);
         let nic = &self.local.nic;
         // Arming announces only later completions, so look once more for earlier ones. After an
         // error there is no sleeping either: the next poll meets it too.
         let armed = nic.sent.arm().and(nic.received.arm()).is_ok();
-        self.reap_aside();
+        self.reap_outside_poll();
         let quiet = matches!(self.gather(&mut self.arrivals.lock()), Ok(false));
-        // Relaxed: news from another thread comes with a wake.
+        // Relaxed: an event from another thread comes with a wake.
         if armed
             && quiet
-            && !self.news.load(Ordering::Relaxed)
+            && !self.has_event.load(Ordering::Relaxed)
             && self.sleeper.sleep(&[nic.channel.descriptor()], limit)
         {
             nic.channel.drain();
@@ -123,9 +142,9 @@ impl Engine {
     }
 
     /// Finishes what has completed, for a caller other than `poll`, which will tell of it.
-    pub(super) fn reap_aside(&self) {
+    pub(super) fn reap_outside_poll(&self) {
         if !matches!(self.reap(), Ok(false)) {
-            self.announce();
+            self.note_event();
         }
     }
 
@@ -136,7 +155,7 @@ impl Engine {
         let mut room = [MaybeUninit::uninit(); BATCH];
         let completions = nic.sent.poll(&mut room).map_err(|cause| self.broken(cause))?;
         for completion in completions {
-            if completion.wr_id == DOOR {
+            if completion.wr_id == HANDSHAKE {
                 nic.count_completion();
                 continue;
             }
@@ -155,17 +174,14 @@ impl Engine {
     fn lose(&self, queue: &mut SendQueue, completion: &ibv_wc) {
         let nic = &self.local.nic;
         let meaning = match completion.status {
-            sys::IBV_WC_RETRY_EXC_ERR => "; it has died, or the network is down",
             sys::IBV_WC_REM_ACCESS_ERR => "; the memory is not, or no longer, in a window",
             _ => "",
         };
-        let why = error!(
-            ProcAborted,
-            "lost the connection to rank {} over {}: {} (vendor code {:#x}){meaning}",
+        let (status, code) = (nic.sent.describe(completion.status), completion.vendor_err);
+        let why = self.local.explain(
             queue.peer,
-            nic.port.name,
-            nic.sent.describe(completion.status),
-            completion.vendor_err,
+            true,
+            format!("{status} (vendor code {code:#x}){meaning}"),
         );
         if queue.fail(nic, why.clone()) {
             self.report(why);
@@ -184,42 +200,42 @@ impl Engine {
     }
 
     fn handle(&self, arrival: &ibv_wc, deliver: &mut dyn FnMut(&[u8])) -> Result<()> {
-        let Local { job, door, nic } = &self.local;
-        let (slot, len) = ((arrival.wr_id & !DOOR) as usize, arrival.byte_len as usize);
+        let Local { job, handshake, nic, .. } = &self.local;
+        let (slot, len) = ((arrival.wr_id & !HANDSHAKE) as usize, arrival.byte_len as usize);
         // A receive that failed is the sender's to report.
         let whole = arrival.status == sys::IBV_WC_SUCCESS;
-        if arrival.wr_id & DOOR == 0 {
+        if arrival.wr_id & HANDSHAKE == 0 {
             if whole {
-                // SAFETY: this is the slot's completion, and it is offered only afterwards.
+                // SAFETY: this is the slot's completion, and it is posted only afterwards.
                 deliver(unsafe { nic.read_request(slot, len) });
             }
-            return nic.offer(slot).map_err(|cause| self.broken(cause));
+            return nic.post_receive(slot).map_err(|cause| self.broken(cause));
         }
         if arrival.status == sys::IBV_WC_WR_FLUSH_ERR {
-            // Offering the slot again would only have it flushed again.
+            // Posting the slot again would only have it flushed again.
             return Err(self.broken(io::Error::other("it takes no more connections")));
         }
         // SAFETY: as above.
-        let hello = whole.then(|| unsafe { door.read(job, slot, len) }).flatten();
-        door.offer(slot).map_err(|cause| self.broken(cause))?;
+        let hello = whole.then(|| unsafe { handshake.read(job, slot, len) }).flatten();
+        handshake.post_receive(slot).map_err(|cause| self.broken(cause))?;
         hello.map_or(Ok(()), |hello| self.answer(&hello))
     }
 
     fn answer(&self, hello: &Hello) -> Result<()> {
         let peer = hello.sender();
         let accept = || Connection::new(&self.local, peer, hello.address).map(Mutex::new);
-        self.connections.get_or_try_insert(peer, accept)?.lock().hear(&self.local, hello)
+        self.connections.get_or_try_insert(peer, accept)?.lock().on_hello(&self.local, hello)
     }
 
     #[cold]
     fn report(&self, why: Error) {
         self.failures.lock().push(why);
-        self.announce();
+        self.note_event();
     }
 
-    fn announce(&self) {
-        // Release: whoever takes the news also finds the failure that it is about.
-        self.news.store(true, Ordering::Release);
+    fn note_event(&self) {
+        // Release: whoever takes the event also finds the failure that it is about.
+        self.has_event.store(true, Ordering::Release);
     }
 
     #[cold]

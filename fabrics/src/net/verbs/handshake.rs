@@ -1,6 +1,6 @@
 //! How two ranks connect, by datagrams that may be lost, repeated or crossed.
 //!
-//! There is one message, [`Hello`], and one rule: on hearing it, point your queue pair at the
+//! There is one message, [`Hello`], and one rule: on receiving it, point your queue pair at the
 //! sender's, and answer unless the sender is established. Neither side leads, so it does not matter
 //! who starts, or whether both do. Whoever has work for the peer repeats its hello until it is
 //! established itself.
@@ -17,8 +17,8 @@ use super::sys::{self, AddressHandle, QueuePair, ibv_qp_attr, ibv_sge};
 use crate::net::memlock;
 use crate::{Job, Secret};
 
-/// Set in the identifiers of the door's work requests.
-pub(super) const DOOR: u64 = 1 << 63;
+/// Set in the identifiers of the handshake queue pair's work requests.
+pub(super) const HANDSHAKE: u64 = 1 << 63;
 
 const SLOTS: usize = 256;
 const SLOT_SIZE: usize = 128;
@@ -29,17 +29,17 @@ const HEADER: usize = 40;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Stage {
     /// It does not know the other's queue pair.
-    Calling,
+    Init,
     /// It can receive, but the other may not.
-    Listening,
+    ReadyToReceive,
     /// Both can receive, so it may send.
     Established,
 }
 
 impl Stage {
     /// The next stage after a hello from a peer at `theirs`, and whether to answer.
-    pub(super) fn hear(self, theirs: Self) -> (Self, bool) {
-        let reached = if theirs == Self::Calling { Self::Listening } else { Self::Established };
+    pub(super) fn on_hello(self, theirs: Self) -> (Self, bool) {
+        let reached = if theirs == Self::Init { Self::ReadyToReceive } else { Self::Established };
         (self.max(reached), theirs != Self::Established)
     }
 }
@@ -48,7 +48,7 @@ impl Stage {
 #[repr(C)]
 pub(super) struct Hello {
     secret: Secret,
-    /// Spares the hearer a call to the launcher.
+    /// Spares the receiver a call to the launcher.
     pub address: Address,
     from: u32,
     to: u32,
@@ -63,8 +63,8 @@ impl Hello {
 
     pub(super) fn stage(&self) -> Stage {
         match self.stage {
-            0 => Stage::Calling,
-            1 => Stage::Listening,
+            0 => Stage::Init,
+            1 => Stage::ReadyToReceive,
             _ => Stage::Established,
         }
     }
@@ -85,7 +85,7 @@ pub fn admit_hello(datagram: &[u8], secret: Secret, rank: Rank, size: usize) -> 
 }
 
 /// The datagram queue pair through which hellos come and go.
-pub(super) struct Door {
+pub(super) struct HandshakeQp {
     pair: QueuePair,
     slots: Slots,
     /// The device drops datagrams without it. Each job has its own.
@@ -93,7 +93,7 @@ pub(super) struct Door {
     pub address: Address,
 }
 
-impl Door {
+impl HandshakeQp {
     pub(super) fn new(nic: &Nic, job: &Job) -> Result<Self> {
         let failed = |cause| memlock::explain("create a datagram queue pair", cause);
         let cap = sys::ibv_qp_cap {
@@ -105,22 +105,27 @@ impl Door {
         };
         let (domain, queues) = (&nic.memory.domain, [&nic.sent, &nic.received]);
         let pair = domain.queue_pair(sys::IBV_QPT_UD, cap, queues, None).map_err(failed)?;
-        let door = Self {
+        let flush = &nic.flush_target;
+        let handshake = Self {
             slots: Slots::new(domain, SLOTS, SLOT_SIZE, 0)?,
             // Keys with the top bit set are reserved for privileged users.
             key: bytemuck::pod_read_unaligned::<u32>(&job.secret[..4]) >> 1,
-            address: nic.port.address(pair.number()),
+            address: nic.port.address(
+                pair.number(),
+                flush.region.remote_key(),
+                flush.start(0) as u64,
+            ),
             pair,
         };
-        door.open(nic.port.number).map_err(failed)?;
-        Ok(door)
+        handshake.open(nic.port.number).map_err(failed)?;
+        Ok(handshake)
     }
 
     fn open(&self, port_num: u8) -> io::Result<()> {
         let attr = ibv_qp_attr { port_num, qkey: self.key, ..Default::default() };
         let identity = sys::IBV_QP_PKEY_INDEX | sys::IBV_QP_PORT | sys::IBV_QP_QKEY;
         self.pair.enter(sys::IBV_QPS_INIT, attr, identity)?;
-        (0..SLOTS).try_for_each(|slot| self.offer(slot))?;
+        (0..SLOTS).try_for_each(|slot| self.post_receive(slot))?;
         self.pair.enter(sys::IBV_QPS_RTR, attr, 0)?;
         self.pair.enter(sys::IBV_QPS_RTS, attr, sys::IBV_QP_SQ_PSN)
     }
@@ -136,19 +141,19 @@ impl Door {
         Hello { secret: job.secret, address: self.address, from, to, queue_pair, stage }
     }
 
-    /// Sends a hello to another door. A full queue loses it, as the network might.
+    /// Sends a hello to another handshake queue pair. A full queue loses it, as the network might.
     ///
     /// # Safety
-    /// `route` and the registered bytes that `hello` names outlive this door.
+    /// `route` and the registered bytes that `hello` names outlive this handshake queue pair.
     pub(super) unsafe fn send(
         &self,
         nic: &Nic,
         route: &AddressHandle,
-        door: u32,
+        handshake_qp: u32,
         mut hello: ibv_sge,
     ) {
         let mut work = sys::ibv_send_wr {
-            wr_id: DOOR,
+            wr_id: HANDSHAKE,
             sg_list: &mut hello,
             num_sge: 1,
             opcode: sys::IBV_WR_SEND,
@@ -156,7 +161,7 @@ impl Door {
             ..Default::default()
         };
         (work.wr.ud.ah, work.wr.ud.remote_qpn, work.wr.ud.remote_qkey) =
-            (route.raw(), door, self.key);
+            (route.raw(), handshake_qp, self.key);
         nic.expect_completion();
         // SAFETY: the request is complete, and the caller vouches for what it names.
         if unsafe { self.pair.post(&mut work) }.is_err() {
@@ -167,17 +172,17 @@ impl Door {
     /// The hello in `slot`, if the `len` bytes there are one that we admit.
     ///
     /// # Safety
-    /// A completion for `len` bytes has named the slot, which has not been offered again.
+    /// A completion for `len` bytes has named the slot, which has not been posted again.
     pub(super) unsafe fn read(&self, job: &Job, slot: usize, len: usize) -> Option<Hello> {
-        // SAFETY: the device has written them, and writes no more until the slot is offered.
+        // SAFETY: the device has written them, and writes no more until the slot is posted.
         let bytes = unsafe { std::slice::from_raw_parts(self.slots.start(slot), len) };
         Hello::admit(bytes.get(HEADER..)?, &job.secret, job.rank, job.size)
     }
 
     /// Lets the device put a datagram in `slot`.
-    pub(super) fn offer(&self, slot: usize) -> io::Result<()> {
+    pub(super) fn post_receive(&self, slot: usize) -> io::Result<()> {
         // SAFETY: the slots outlive the queue pair, and are read only when complete.
-        unsafe { self.pair.receive(DOOR | slot as u64, self.slots.span(slot, SLOT_SIZE)) }
+        unsafe { self.pair.receive(HANDSHAKE | slot as u64, self.slots.span(slot, SLOT_SIZE)) }
     }
 }
 
@@ -205,39 +210,39 @@ mod tests {
 
     /// Explores every state that losing, repeating and reordering hellos can reach.
     #[test]
-    fn nobody_sends_to_a_deaf_peer_and_one_exchange_establishes_both() {
+    fn nobody_sends_before_the_peer_can_receive_and_one_exchange_establishes_both() {
         let mut seen = BTreeSet::new();
-        let mut unexplored = vec![([Stage::Calling; 2], BTreeSet::new())];
+        let mut unexplored = vec![([Stage::Init; 2], BTreeSet::new())];
         while let Some(state) = unexplored.pop() {
             if !seen.insert(state.clone()) {
                 continue;
             }
-            let (stages, said) = state;
+            let (stages, sent) = state;
             for side in [0, 1] {
-                assert!(stages[side] != Stage::Established || stages[1 - side] != Stage::Calling);
+                assert!(stages[side] != Stage::Established || stages[1 - side] != Stage::Init);
                 if stages[side] != Stage::Established {
                     assert_eq!(exchange(stages, side), [Stage::Established; 2]);
                 }
-                let mut more = said.clone();
+                let mut more = sent.clone();
                 more.insert((side, stages[side]));
                 unexplored.push((stages, more));
             }
-            for &(from, stage) in &said {
+            for &(from, stage) in &sent {
                 let mut next = stages;
-                next[1 - from] = stages[1 - from].hear(stage).0;
-                unexplored.push((next, said.clone()));
+                next[1 - from] = stages[1 - from].on_hello(stage).0;
+                unexplored.push((next, sent.clone()));
             }
         }
     }
 
-    fn exchange(mut stages: [Stage; 2], mut speaker: usize) -> [Stage; 2] {
+    fn exchange(mut stages: [Stage; 2], mut sender: usize) -> [Stage; 2] {
         for _ in 0..3 {
             let answers;
-            (stages[1 - speaker], answers) = stages[1 - speaker].hear(stages[speaker]);
+            (stages[1 - sender], answers) = stages[1 - sender].on_hello(stages[sender]);
             if !answers {
                 return stages;
             }
-            speaker = 1 - speaker;
+            sender = 1 - sender;
         }
         panic!("the exchange goes on after three hellos");
     }

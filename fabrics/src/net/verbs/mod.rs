@@ -19,33 +19,45 @@ use farside_core::{Rank, Result, ensure, error, host};
 
 use self::connection::Local;
 use self::engine::Engine;
-use self::handshake::Door;
+use self::handshake::HandshakeQp;
 use self::memory::Slots;
 use self::nic::{MAX_REQUEST, Nic};
-use super::{Need, Opened};
+use super::liveness::Monitor;
+use super::{Need, Opened, interfaces};
 use crate::Job;
 use crate::contract::{
-    Abilities, Atomic, AtomicSet, Completion, Fabric, Key, PackedKey, Piece, Place, Posted,
-    Registration, Urgency,
+    Atomic, AtomicSet, Capabilities, Completion, Fabric, Key, PackedKey, Piece, Posted,
+    Registration, RemoteAddress, Urgency,
 };
 #[cfg(fuzzing)]
 pub use handshake::admit_hello;
-pub(super) use port::survey;
+pub(super) use port::{has_shared_receive_queues, list_devices};
 
 /// Longer transfers gain nothing, and pinning the next part can overlap with sending this one.
 const MAX_TRANSFER: usize = 4 << 20;
 
 pub(super) fn open(job: &Job, _: Need) -> Result<Opened> {
     let nic = Nic::new(port::choose(&job.settings)?)?;
-    let door = Door::new(&nic, job)?;
-    let (address, port) = (bytemuck::bytes_of(&door.address).to_vec(), &nic.port);
-    let dialect = port.link().into();
+    let handshake = HandshakeQp::new(&nic, job)?;
+    let (address, port) = (bytemuck::bytes_of(&handshake.address).to_vec(), &nic.port);
+    let protocol = port.link().into();
+    let mut monitor = Monitor::new(
+        port.label(),
+        "FARSIDE_VERBS_DEVICE, FARSIDE_VERBS_PORT and FARSIDE_VERBS_GID_INDEX",
+    );
+    if let Some(interface) = interfaces::ranked(job)?.first()
+        && let Err(why) = monitor.listen(interface.ip, None)
+    {
+        // Verbs needs no IP network. Without one, a peer that is stopped cannot be told from a lost one.
+        crate::log!(job, Debug, Fabric, "answering no probes: {why}");
+    }
+    let contact = monitor.contact.clone();
     let mut verbs = Verbs {
         name: format!("verbs ({})", port.name),
-        abilities: Abilities {
+        capabilities: Capabilities {
             hardware: port.has_atomics(),
             atomics: if port.has_atomics() { AtomicSet::BASIC } else { AtomicSet::NONE },
-            writes_in_order: port.places_writes_in_order(),
+            writes_in_order: port.places_writes_at_once(),
             // InfiniBand lets an atomic overtake an earlier one unless it is fenced, and a fence
             // would stall the many that need no order.
             atomics_in_order: false,
@@ -55,18 +67,23 @@ pub(super) fn open(job: &Job, _: Need) -> Result<Opened> {
             max_request: MAX_REQUEST,
         },
         swaps_replies: false,
-        engine: Arc::new(Engine::new(Local { job: job.clone(), door, nic })?),
+        engine: Arc::new(Engine::new(Local {
+            job: job.clone(),
+            handshake,
+            nic,
+            monitor: monitor.into(),
+        })?),
     };
-    if verbs.abilities.hardware {
+    if verbs.capabilities.hardware {
         verbs.try_an_atomic()?;
     }
-    Ok(Opened { fabric: Arc::new(verbs), address, dialect })
+    Ok(Opened { fabric: Arc::new(verbs), address, contact, protocol })
 }
 
 /// A key is the remote key and whether the memory is writable, packed or not.
 struct Verbs {
     name: String,
-    abilities: Abilities,
+    capabilities: Capabilities,
     /// Whether an atomic returns the old value in the other byte order.
     swaps_replies: bool,
     engine: Arc<Engine>,
@@ -81,7 +98,7 @@ impl Verbs {
         let slots = Slots::new(&nic.memory.domain, 2, 8, nic.remote_access())?;
         let (word, reply) = (slots.start(0).cast::<u64>(), slots.start(1).cast::<u64>());
         let key = Key([slots.region.remote_key().into(), 1]);
-        let place = Place { peer: job.rank, key, address: word as u64 };
+        let place = RemoteAddress { peer: job.rank, key, address: word as u64 };
         let done = Completion::new();
         let deadline = host::now() + Duration::from_secs(20);
         let mut backoff = Backoff::brief();
@@ -90,10 +107,10 @@ impl Verbs {
         let (after, replied) = unsafe {
             word.write_volatile(BEFORE);
             let posted = self.atomic(place, Atomic::add(1), reply.cast(), Some(&done))?;
-            assert_eq!(posted, Posted::Yes, "a new connection to self is up and empty");
+            assert_eq!(posted, Posted::Accepted, "a new connection to self is up and empty");
             while !done.is_done() {
                 ensure!(host::now() < deadline, Other, "{} cannot reach itself", nic.port.name);
-                self.engine.reap_aside();
+                self.engine.reap_outside_poll();
                 backoff.pause();
             }
             (word.read_volatile(), reply.read_volatile())
@@ -102,17 +119,17 @@ impl Verbs {
         self.swaps_replies = replied == BEFORE.swap_bytes();
         if after != BEFORE + 1 || !(replied == BEFORE || self.swaps_replies) {
             // It takes memory to be big-endian, so its sums would disagree with the CPU's.
-            self.abilities =
-                Abilities { hardware: false, atomics: AtomicSet::NONE, ..self.abilities };
+            self.capabilities =
+                Capabilities { hardware: false, atomics: AtomicSet::NONE, ..self.capabilities };
         }
-        // Takes the news of that completion, which is no news to our caller.
+        // Clears the event of that completion, which does not concern our caller.
         self.engine.poll(&mut |_| ()).map(drop)
     }
 }
 
 /// The device would break the connection over this.
 #[inline]
-fn ensure_writable(place: Place) -> Result<()> {
+fn ensure_writable(place: RemoteAddress) -> Result<()> {
     ensure!(place.key.0[1] != 0, Arg, "the memory of rank {} is mapped read-only", place.peer);
     Ok(())
 }
@@ -122,8 +139,8 @@ impl Fabric for Verbs {
         &self.name
     }
 
-    fn abilities(&self) -> Abilities {
-        self.abilities
+    fn capabilities(&self) -> Capabilities {
+        self.capabilities
     }
 
     unsafe fn register(&self, start: *mut u8, len: usize) -> Result<Registration> {
@@ -143,16 +160,21 @@ impl Fabric for Verbs {
 
     fn forget(&self, _: Rank, _: Key) {}
 
-    unsafe fn put(&self, to: Place, from: &[Piece], done: Option<&Completion>) -> Result<Posted> {
+    unsafe fn put(
+        &self,
+        to: RemoteAddress,
+        from: &[Piece],
+        done: Option<&Completion>,
+    ) -> Result<Posted> {
         ensure_writable(to)?;
-        ensure!(from.len() <= self.abilities.max_pieces, Intern, "a put has too many pieces");
+        ensure!(from.len() <= self.capabilities.max_pieces, Intern, "a put has too many pieces");
         // SAFETY: the caller makes the same promises.
         self.engine.transfer(to.peer, done, |transfer| Ok(unsafe { transfer.put(to, from) }))
     }
 
     unsafe fn get(
         &self,
-        from: Place,
+        from: RemoteAddress,
         to: *mut u8,
         len: usize,
         done: Option<&Completion>,
@@ -163,13 +185,13 @@ impl Fabric for Verbs {
 
     unsafe fn atomic(
         &self,
-        at: Place,
+        at: RemoteAddress,
         atomic: Atomic,
         old: *mut u8,
         done: Option<&Completion>,
     ) -> Result<Posted> {
-        if !self.abilities.atomics.has(atomic.op, atomic.width.into()) {
-            return Ok(Posted::Unable);
+        if !self.capabilities.atomics.has(atomic.op, atomic.width.into()) {
+            return Ok(Posted::Unsupported);
         }
         ensure_writable(at)?;
         ensure!(
@@ -188,7 +210,7 @@ impl Fabric for Verbs {
         unsafe { self.engine.flush(peer, done) }
     }
 
-    /// Every request wakes the agent: those left lying would fill the receive queue, and then hold
+    /// Every request wakes the agent: those left unread would fill the receive queue, and then hold
     /// up the puts and gets behind them.
     fn send(&self, peer: Rank, parts: &[&[u8]], _: Urgency) -> Result<Posted> {
         let len = parts.iter().map(|part| part.len()).sum();
@@ -222,7 +244,7 @@ impl Drop for Exposure {
         self.engine.local.nic.memory.withdraw(self.start, &self.region);
         let mut backoff = Backoff::brief();
         while Arc::strong_count(&self.region) > 1 {
-            self.engine.reap_aside();
+            self.engine.reap_outside_poll();
             self.engine.sleeper.wake();
             backoff.pause();
         }

@@ -11,6 +11,8 @@ use super::sys::{self, Channel, Completions, QueuePair, SharedQueue, ibv_access_
 use crate::net::memlock;
 
 pub(super) const MAX_REQUEST: usize = 8 << 10;
+/// What fills a 256-byte queue entry on mlx5.
+pub(super) const MOST_INLINE: usize = 220;
 /// When all are full, senders' devices wait and retry.
 const REQUEST_SLOTS: usize = 64;
 /// Half of these are kept for the entries that failing connections add.
@@ -25,6 +27,8 @@ pub(super) struct Nic {
     pub received: Completions,
     requests: SharedQueue,
     request_slots: Slots,
+    /// A byte that peers read in order to flush. Unlike a window, it is always registered.
+    pub flush_target: Slots,
     /// The completions that `sent` holds or will get. Relaxed throughout: it guards no data.
     expected: AtomicUsize,
 }
@@ -43,13 +47,14 @@ impl Nic {
             received: queue(RECEIVED_ENTRIES)?,
             requests: domain.shared_queue(REQUEST_SLOTS).map_err(failed("a receive queue"))?,
             request_slots: Slots::new(&domain, REQUEST_SLOTS, MAX_REQUEST, 0)?,
+            flush_target: Slots::new(&domain, 1, 1, sys::IBV_ACCESS_REMOTE_READ)?,
             memory: Memory::new(domain, MAX_REQUEST)?,
             expected: AtomicUsize::new(0),
             channel,
             port,
         };
         (0..REQUEST_SLOTS)
-            .try_for_each(|slot| nic.offer(slot))
+            .try_for_each(|slot| nic.post_receive(slot))
             .map_err(failed("receive buffers"))?;
         Ok(nic)
     }
@@ -78,7 +83,7 @@ impl Nic {
             Ok((self.memory.domain.queue_pair(sys::IBV_QPT_RC, cap, queues, shared)?, inline))
         };
         // No query tells the limit on inline data: a device just refuses what is too much.
-        create(super::queue::MOST_INLINE).or_else(|_: io::Error| create(64)).or_else(|_| create(0))
+        create(MOST_INLINE).or_else(|_: io::Error| create(64)).or_else(|_| create(0))
     }
 
     /// Whether the queue of completions has room for another.
@@ -102,14 +107,14 @@ impl Nic {
     /// The request in `slot`.
     ///
     /// # Safety
-    /// A completion for `len` bytes has named the slot, which has not been offered again.
+    /// A completion for `len` bytes has named the slot, which has not been posted again.
     pub(super) unsafe fn read_request(&self, slot: usize, len: usize) -> &[u8] {
-        // SAFETY: the device has written them, and writes no more until the slot is offered.
+        // SAFETY: the device has written them, and writes no more until the slot is posted.
         unsafe { std::slice::from_raw_parts(self.request_slots.start(slot), len) }
     }
 
     /// Lets the device put a request in `slot`.
-    pub(super) fn offer(&self, slot: usize) -> io::Result<()> {
+    pub(super) fn post_receive(&self, slot: usize) -> io::Result<()> {
         // SAFETY: the slots are deregistered before they are unmapped, and read only when complete.
         unsafe { self.requests.receive(slot as u64, self.request_slots.span(slot, MAX_REQUEST)) }
     }

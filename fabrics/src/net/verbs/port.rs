@@ -10,7 +10,6 @@ use farside_core::{Result, Settings, ensure, error};
 use super::sys::{self, Context, Listed, ibv_ah_attr, ibv_device_attr, ibv_port_attr};
 use crate::net::Device;
 
-const MELLANOX: [u32; 2] = [0x02c9, 0x15b3];
 const SOFT_ROCE: u32 = 0xff_ffff;
 
 /// An active port that can carry reliable connections.
@@ -30,7 +29,10 @@ pub(super) struct Port {
 pub(super) struct Address {
     gid: [u8; 16],
     /// The queue pair that takes handshakes.
-    pub door: u32,
+    pub handshake_qp: u32,
+    /// The key and the address of a byte that a flush reads.
+    pub flush_key: u32,
+    pub flush_address: [u8; 8],
     lid: u16,
     pub mtu: u8,
     /// How many reads and atomics may be outstanding on a connection.
@@ -69,12 +71,20 @@ pub(super) fn choose(settings: &Settings) -> Result<Port> {
         .ok_or_else(|| error!(Other, "no RDMA port is usable ({})", reasons.join("; ")))
 }
 
-pub(in crate::net) fn survey(settings: &Settings) -> Result<Vec<Device>> {
+pub(in crate::net) fn list_devices(settings: &Settings) -> Result<Vec<Device>> {
     let describe = |(name, port): (String, Result<Port>)| Device {
         name,
         state: port.map(|port| port.summary()),
     };
     Ok(examine_all(settings)?.into_iter().map(describe).collect())
+}
+
+/// Whether there are RDMA devices, and all have shared receive queues.
+pub(in crate::net) fn has_shared_receive_queues() -> bool {
+    let devices = sys::devices(|_| true).unwrap_or_default();
+    let has =
+        |it: &Listed| it.context.as_ref().is_ok_and(|it| it.query().is_ok_and(|it| it.max_srq > 0));
+    !devices.is_empty() && devices.iter().all(has)
 }
 
 fn examine_all(settings: &Settings) -> Result<Vec<(String, Result<Port>)>> {
@@ -190,18 +200,27 @@ impl Port {
         self.device.atomic_cap != sys::IBV_ATOMIC_NONE
     }
 
-    /// Whether writes on one connection reach memory in order. InfiniBand orders their execution
-    /// but not their placement, so this holds only for devices known to promise more.
-    pub(super) fn places_writes_in_order(&self) -> bool {
-        let relaxed = std::env::var_os("MLX5_RELAXED_PACKET_ORDERING_ON").is_some();
-        let vendor = self.device.vendor_id;
-        vendor == SOFT_ROCE || MELLANOX.contains(&vendor) && !relaxed
+    /// Whether writes on one connection reach memory in order, and before they are acknowledged.
+    /// Soft-RoCE copies each packet and then answers. A card promises neither: adaptive routing
+    /// reorders placement, an acknowledged write may still be crossing PCIe, and
+    /// `ibv_query_qp_data_in_order` speaks only of the bytes within one work request.
+    pub(super) fn places_writes_at_once(&self) -> bool {
+        self.device.vendor_id == SOFT_ROCE
     }
 
-    pub(super) fn address(&self, door: u32) -> Address {
+    /// The port and its address, for people.
+    pub(super) fn label(&self) -> String {
+        match self.is_roce() {
+            true => format!("{} ({})", self.gid.value.to_canonical(), self.name),
+            false => format!("LID {} ({})", self.attr.lid, self.name),
+        }
+    }
+
+    pub(super) fn address(&self, handshake_qp: u32, flush_key: u32, flush_address: u64) -> Address {
+        let flush_address = flush_address.to_ne_bytes();
         let reads = self.device.max_qp_rd_atom.min(self.device.max_qp_init_rd_atom).min(16) as u8;
         let (gid, mtu) = (self.gid.value.octets(), self.attr.active_mtu as u8);
-        Address { gid, door, lid: self.attr.lid, mtu, reads }
+        Address { gid, handshake_qp, flush_key, flush_address, lid: self.attr.lid, mtu, reads }
     }
 
     pub(super) fn route_to(&self, peer: &Address) -> ibv_ah_attr {

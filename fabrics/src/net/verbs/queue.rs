@@ -11,21 +11,23 @@ use smallvec::SmallVec;
 
 use super::memory::Slots;
 use super::nic::Nic;
+use super::port::Address;
 use super::sys::{self, QueuePair, Region, ibv_send_wr, ibv_sge};
 use crate::contract::{ALWAYS_COPIED, Atomic, Completion, Posted, Ticket};
 use crate::net::memlock;
 use crate::net::staging::Buffer;
 
-/// What fills a 256-byte queue entry on mlx5.
-pub(super) const MOST_INLINE: usize = 220;
 /// The most work requests that one operation chains.
 pub(super) const LONGEST_CHAIN: usize = 4;
 /// The bytes of registered scratch space that each work request has.
 pub(super) const SCRATCH: usize = ALWAYS_COPIED;
 
+/// The bytes of [`SendQueue::spare`].
+pub(super) const SPARE: usize = 2 * SCRATCH;
+
 const DEPTH: usize = 128;
 /// Without a completion now and then, the queue would fill for good.
-const LONGEST_SILENCE: u64 = 32;
+const MOST_UNSIGNALLED: u64 = 32;
 
 /// What an operation keeps from being reused or deregistered.
 #[derive(Default)]
@@ -38,7 +40,7 @@ pub(super) enum Held {
 
 /// What is left to do when the device has fetched into our own memory.
 #[derive(Default)]
-pub(super) enum Landing {
+pub(super) enum CopyOut {
     #[default]
     Nothing,
     Bytes {
@@ -54,13 +56,13 @@ pub(super) enum Landing {
 }
 
 // SAFETY: whoever posts an operation lends its buffers to every thread until it finishes.
-unsafe impl Send for Landing {}
+unsafe impl Send for CopyOut {}
 
 /// What goes with a work request until it completes.
 #[derive(Default)]
 pub(super) struct Operation {
     pub held: Held,
-    pub landing: Landing,
+    pub copy_out: CopyOut,
     pub ticket: Option<Ticket>,
 }
 
@@ -68,11 +70,11 @@ impl Operation {
     fn finish(self, result: Result<()>) {
         // SAFETY: the device has written `from`, and the poster lent `to` until now.
         unsafe {
-            match self.landing {
+            match self.copy_out {
                 _ if result.is_err() => {}
-                Landing::Nothing => {}
-                Landing::Bytes { from, to, len } => copy_racy(to, from, len),
-                Landing::Word { from, to, swapped } => {
+                CopyOut::Nothing => {}
+                CopyOut::Bytes { from, to, len } => copy_racy(to, from, len),
+                CopyOut::Word { from, to, swapped } => {
                     let word = from.read();
                     Atomic::store_value(to, 8, if swapped { word.swap_bytes() } else { word });
                 }
@@ -100,6 +102,9 @@ pub(super) struct SendQueue {
     after_last_signalled: u64,
     /// Requests for the agent do not count: no flush waits for them.
     after_last_access: u64,
+    /// Since the last flush, a write or an atomic was posted that its completion does not show to be
+    /// in the target's memory.
+    needs_flush_read: bool,
     failure: Option<Error>,
 }
 
@@ -112,12 +117,13 @@ impl SendQueue {
             pair,
             peer,
             inline_limit,
-            scratch: Slots::new(&nic.memory.domain, DEPTH + 1, SCRATCH, 0)?,
+            scratch: Slots::new(&nic.memory.domain, DEPTH + SPARE / SCRATCH, SCRATCH, 0)?,
             outstanding: VecDeque::with_capacity(DEPTH),
             flushes: VecDeque::with_capacity(8),
             retired: 0,
             after_last_signalled: 0,
             after_last_access: 0,
+            needs_flush_read: false,
             failure: None,
         })
     }
@@ -178,7 +184,7 @@ impl SendQueue {
         let is_access = chain[0].opcode != sys::IBV_WR_SEND;
         let signalled = operation.ticket.is_some()
             || !matches!(operation.held, Held::Nothing)
-            || end - self.after_last_signalled >= LONGEST_SILENCE
+            || end - self.after_last_signalled >= MOST_UNSIGNALLED
             // A lone access is likely to be flushed at once, and then the flush sends nothing.
             || is_access && !self.expects_completion();
         if signalled {
@@ -188,6 +194,8 @@ impl SendQueue {
         }
         if is_access {
             self.after_last_access = end;
+            self.needs_flush_read |=
+                chain[0].opcode != sys::IBV_WR_RDMA_READ && !nic.port.places_writes_at_once();
         }
         self.outstanding.extend((1..count).map(|_| Default::default()));
         self.outstanding.push_back((operation, signalled));
@@ -206,7 +214,7 @@ impl SendQueue {
             let peer = self.peer;
             self.fail(nic, error!(Other, "the device refused work for rank {peer}: {cause}"));
         }
-        Posted::Yes
+        Posted::Accepted
     }
 
     /// See `Fabric::flush`.
@@ -214,18 +222,27 @@ impl SendQueue {
     /// # Safety
     /// `done` stays alive until its ticket finishes.
     #[inline]
-    pub(super) unsafe fn flush(&mut self, nic: &Nic, done: &Completion) -> Result<Posted> {
+    pub(super) unsafe fn flush(
+        &mut self,
+        nic: &Nic,
+        peer: &Address,
+        done: &Completion,
+    ) -> Result<Posted> {
         self.check()?;
+        if self.needs_flush_read {
+            // SAFETY: the caller vouches for `done`.
+            return Ok(unsafe { self.flush_by_reading(nic, peer, done) });
+        }
         if self.after_last_access <= self.retired {
-            return Ok(Posted::Yes);
+            return Ok(Posted::Accepted);
         }
         if self.after_last_access <= self.after_last_signalled {
             // SAFETY: the caller vouches for `done`.
             self.flushes.push_back((self.after_last_access, unsafe { done.ticket() }));
-            return Ok(Posted::Yes);
+            return Ok(Posted::Accepted);
         }
         if !self.has_room(nic) {
-            return Ok(Posted::Busy);
+            return Ok(Posted::Again);
         }
         // An empty write needs no key. It travels right behind the others, so it adds no round trip.
         let empty = ibv_send_wr { opcode: sys::IBV_WR_RDMA_WRITE, ..Default::default() };
@@ -234,6 +251,51 @@ impl SendQueue {
             let operation = Operation { ticket: Some(done.ticket()), ..Default::default() };
             Ok(self.post(nic, &mut [empty], operation))
         }
+    }
+
+    /// Reads a byte at the peer. PCIe lets no read pass an earlier write, even a relaxed one, so the
+    /// answer shows that the writes are in memory. The fence keeps the read behind atomics, and
+    /// behind writes that a card places out of order.
+    ///
+    /// # Safety
+    /// As for [`Self::flush`].
+    unsafe fn flush_by_reading(&mut self, nic: &Nic, peer: &Address, done: &Completion) -> Posted {
+        if !self.has_room(nic) {
+            return Posted::Again;
+        }
+        let mut span = self.scratch(1);
+        let mut read = ibv_send_wr {
+            opcode: sys::IBV_WR_RDMA_READ,
+            send_flags: sys::IBV_SEND_FENCE,
+            sg_list: &mut span,
+            num_sge: 1,
+            ..Default::default()
+        };
+        (read.wr.rdma.remote_addr, read.wr.rdma.rkey) =
+            (u64::from_ne_bytes(peer.flush_address), peer.flush_key);
+        self.needs_flush_read = false;
+        // SAFETY: there is room, the queue keeps its scratch space, and the caller vouches for `done`.
+        unsafe {
+            let operation = Operation { ticket: Some(done.ticket()), ..Default::default() };
+            self.post(nic, &mut [read], operation)
+        }
+    }
+
+    /// Posts an empty write, unless a completion is on its way anyhow. The peer's device acknowledges
+    /// it even if the process is stopped, so it fails only if the peer is lost.
+    pub(super) fn keep_alive(&mut self, nic: &Nic) {
+        if !self.expects_completion() && self.has_room(nic) {
+            let needed_read = self.needs_flush_read;
+            let empty = ibv_send_wr { opcode: sys::IBV_WR_RDMA_WRITE, ..Default::default() };
+            // SAFETY: there is room, and the request names no memory.
+            _ = unsafe { self.post(nic, &mut [empty], Operation::default()) };
+            self.needs_flush_read = needed_read;
+        }
+    }
+
+    /// How many work requests have completed.
+    pub(super) fn retired(&self) -> u64 {
+        self.retired
     }
 
     /// Finishes the work request `id`, and those before it. Threads may report out of order.

@@ -7,10 +7,10 @@ use farside_core::arch::copy_racy;
 use smallvec::SmallVec;
 
 use super::memory::{MOST_STAGED, Use};
-use super::nic::Nic;
-use super::queue::{Held, LONGEST_CHAIN, Landing, MOST_INLINE, Operation, SCRATCH, SendQueue};
+use super::nic::{MOST_INLINE, Nic};
+use super::queue::{CopyOut, Held, LONGEST_CHAIN, Operation, SCRATCH, SendQueue};
 use super::sys::{self, ibv_send_wr, ibv_sge, ibv_wr_opcode};
-use crate::contract::{Atomic, AtomicOp, Completion, Piece, Place, Posted};
+use crate::contract::{Atomic, AtomicOp, Completion, Piece, Posted, RemoteAddress};
 
 /// Shorter pieces are copied faster than the device fetches them one by one.
 const SHORTEST_GATHERED: usize = 1024;
@@ -27,7 +27,7 @@ pub(super) struct Transfer<'a> {
 /// Each method is unsafe for the same reasons as its namesake in the contract.
 impl Transfer<'_> {
     #[inline]
-    pub(super) unsafe fn put(mut self, to: Place, from: &[Piece]) -> Posted {
+    pub(super) unsafe fn put(mut self, to: RemoteAddress, from: &[Piece]) -> Posted {
         let len = from.iter().map(|piece| piece.len).sum();
         // SAFETY: the caller lends the pieces.
         unsafe {
@@ -38,24 +38,25 @@ impl Transfer<'_> {
                     None => {}
                 }
             }
-            self.copy_out(access(sys::IBV_WR_RDMA_WRITE, to), from, len).unwrap_or(Posted::Unable)
+            self.post_copy(access(sys::IBV_WR_RDMA_WRITE, to), from, len)
+                .unwrap_or(Posted::Unsupported)
         }
     }
 
     #[inline]
-    pub(super) unsafe fn get(mut self, from: Place, to: *mut u8, len: usize) -> Posted {
+    pub(super) unsafe fn get(mut self, from: RemoteAddress, to: *mut u8, len: usize) -> Posted {
         let work = access(sys::IBV_WR_RDMA_READ, from);
-        let landing = |span: ibv_sge| Landing::Bytes { from: span.addr as *const u8, to, len };
+        let copy_out = |span: ibv_sge| CopyOut::Bytes { from: span.addr as *const u8, to, len };
         // SAFETY: the caller lends `to`, and the queue or `held` keeps the rest.
         unsafe {
             if len <= SCRATCH {
                 let span = self.queue.scratch(len);
-                return self.fetch(work, span, Held::Nothing, landing(span));
+                return self.fetch(work, span, Held::Nothing, copy_out(span));
             }
             if len >= SHORTEST_GATHERED {
                 match self.in_place(&[Piece { start: to, len }], len, Use::Write) {
                     Some((spans, held)) => {
-                        return self.fetch(work, spans[0], held, Landing::Nothing);
+                        return self.fetch(work, spans[0], held, CopyOut::Nothing);
                     }
                     None if len > MOST_STAGED => return self.cannot_pin(),
                     None => {}
@@ -64,10 +65,10 @@ impl Transfer<'_> {
             match self.nic.memory.stage(len) {
                 Ok(Some(buffer)) => {
                     let span = buffer.registration().span(buffer.start(), len);
-                    self.fetch(work, span, Held::Buffer(buffer), landing(span))
+                    self.fetch(work, span, Held::Buffer(buffer), copy_out(span))
                 }
-                Ok(None) => Posted::Busy,
-                Err(_) => Posted::Unable,
+                Ok(None) => Posted::Again,
+                Err(_) => Posted::Unsupported,
             }
         }
     }
@@ -76,7 +77,7 @@ impl Transfer<'_> {
     #[inline]
     pub(super) unsafe fn atomic(
         mut self,
-        at: Place,
+        at: RemoteAddress,
         atomic: Atomic,
         old: *mut u8,
         swapped: bool,
@@ -90,21 +91,21 @@ impl Transfer<'_> {
         let span = self.queue.scratch(8);
         // With nothing to fetch, the operation is done as far as its ticket goes.
         self.done = self.done.filter(|_| !old.is_null());
-        let landing = Landing::Word { from: span.addr as *const u64, to: old, swapped };
+        let copy_out = CopyOut::Word { from: span.addr as *const u64, to: old, swapped };
         // SAFETY: the caller lends `old`, and the queue keeps its scratch space.
-        unsafe { self.fetch(work, span, Held::Nothing, landing) }
+        unsafe { self.fetch(work, span, Held::Nothing, copy_out) }
     }
 
     pub(super) fn send(mut self, parts: &[&[u8]], len: usize) -> Result<Posted> {
         let pieces: SmallVec<[Piece; 8]> = parts.iter().map(|&part| part.into()).collect();
         let work = ibv_send_wr { opcode: sys::IBV_WR_SEND, ..Default::default() };
         // SAFETY: the pieces are slices, `len` bytes in all.
-        unsafe { self.copy_out(work, &pieces, len) }
+        unsafe { self.post_copy(work, &pieces, len) }
     }
 
     /// Posts a write or a send with a copy of the pieces, so no ticket need wait for it.
     #[inline]
-    unsafe fn copy_out(
+    unsafe fn post_copy(
         &mut self,
         mut work: ibv_send_wr,
         from: &[Piece],
@@ -118,7 +119,7 @@ impl Transfer<'_> {
         } else if len <= SCRATCH {
             self.queue.scratch(len)
         } else {
-            let Some(buffer) = self.nic.memory.stage(len)? else { return Ok(Posted::Busy) };
+            let Some(buffer) = self.nic.memory.stage(len)? else { return Ok(Posted::Again) };
             let span = buffer.registration().span(buffer.start(), len);
             held = Held::Buffer(buffer);
             span
@@ -143,18 +144,18 @@ impl Transfer<'_> {
         mut work: ibv_send_wr,
         mut span: ibv_sge,
         held: Held,
-        landing: Landing,
+        copy_out: CopyOut,
     ) -> Posted {
         (work.sg_list, work.num_sge) = (&raw mut span, 1);
         // SAFETY: the caller vouches for the memory and for `done`.
         unsafe {
             let ticket = self.done.map(|done| done.ticket());
-            self.queue.post(self.nic, &mut [work], Operation { held, landing, ticket })
+            self.queue.post(self.nic, &mut [work], Operation { held, copy_out, ticket })
         }
     }
 
     /// Posts a write that gathers the spans, as a chain if one work request cannot hold them all.
-    unsafe fn chain(&mut self, mut to: Place, mut spans: Spans, held: Held) -> Posted {
+    unsafe fn chain(&mut self, mut to: RemoteAddress, mut spans: Spans, held: Held) -> Posted {
         let link = |spans: &mut [ibv_sge]| {
             let mut work = access(sys::IBV_WR_RDMA_WRITE, to);
             to.address += spans.iter().map(|span| u64::from(span.length)).sum::<u64>();
@@ -192,12 +193,12 @@ impl Transfer<'_> {
 
     /// Transfers under way may be what fills the locked-memory limit, so they get to finish first.
     fn cannot_pin(&self) -> Posted {
-        if self.queue.expects_completion() { Posted::Busy } else { Posted::Unable }
+        if self.queue.expects_completion() { Posted::Again } else { Posted::Unsupported }
     }
 }
 
 #[inline]
-fn access(opcode: ibv_wr_opcode, place: Place) -> ibv_send_wr {
+fn access(opcode: ibv_wr_opcode, place: RemoteAddress) -> ibv_send_wr {
     let mut work = ibv_send_wr { opcode, ..Default::default() };
     (work.wr.rdma.remote_addr, work.wr.rdma.rkey) = (place.address, place.key.0[0] as u32);
     work

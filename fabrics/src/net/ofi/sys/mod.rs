@@ -10,7 +10,7 @@ use std::sync::OnceLock;
 
 use farside_core::{Result, ensure};
 
-use crate::library::Library;
+use crate::library::{Library, preserving_signals};
 pub(super) use generated::*;
 
 /// The release whose headers the bindings come from, and the oldest that has the same structures.
@@ -41,10 +41,10 @@ pub(super) struct Api {
 }
 
 impl Api {
-    /// Loads the library, once. Call it inside `shielded`.
+    /// Loads the library, once.
     pub(super) fn get() -> Result<&'static Self> {
         static API: OnceLock<Result<Api>> = OnceLock::new();
-        API.get_or_init(Self::load).as_ref().map_err(Clone::clone)
+        API.get_or_init(|| preserving_signals(Self::load)).as_ref().map_err(Clone::clone)
     }
 
     fn load() -> Result<Self> {

@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 
 use farside_core::{Result, error};
 
-use crate::library::{Library, functions};
+use crate::library::{Library, functions, preserving_signals};
 pub(super) use generated::*;
 
 /// The release that brought the last of the calls below.
@@ -21,6 +21,11 @@ functions! {
     pub(super) struct Api;
     ucp_get_version_string() -> *const c_char;
     ucs_status_string(ucs_status_t) -> *const c_char;
+    ucs_debug_disable_signals();
+    ucs_global_opts_set_value(*const c_char, *const c_char) -> ucs_status_t;
+    ucp_config_read(*const c_char, *const c_char, *mut *mut ucp_config_t) -> ucs_status_t;
+    ucp_config_modify(*mut ucp_config_t, *const c_char, *const c_char) -> ucs_status_t;
+    ucp_config_release(*mut ucp_config_t);
     ucp_init_version(c_uint, c_uint, *const ucp_params_t, *const ucp_config_t, *mut ucp_context_h)
         -> ucs_status_t;
     ucp_cleanup(ucp_context_h);
@@ -50,15 +55,31 @@ functions! {
 }
 
 impl Api {
-    /// Loads the library, once. Call it inside `shielded`.
+    /// Loads the library, once.
     pub(super) fn get() -> Result<&'static Self> {
         static API: OnceLock<Result<Api>> = OnceLock::new();
-        let load = || {
-            let library = Library::load("libucp.so.0", "UCX (libucx0 on Debian)")?;
-            // SAFETY: the table repeats the signatures in ucp/api/ucp.h.
-            unsafe { Self::resolve(&library) }
-        };
-        API.get_or_init(load).as_ref().map_err(Clone::clone)
+        API.get_or_init(|| preserving_signals(Self::load)).as_ref().map_err(Clone::clone)
+    }
+
+    /// Also changes the global options, which the library's constructor has read already.
+    fn load() -> Result<Self> {
+        let library = Library::load("libucp.so.0", "UCX (libucx0 on Debian)")?;
+        let is_unset = |name| std::env::var_os(name).is_none();
+        // SAFETY: the table repeats the signatures in UCX's headers. In ucm/api/ucm.h,
+        // `ucm_global_opts` begins with two ints, of which `enable_events` is the second.
+        unsafe {
+            let api = Self::resolve(&library)?;
+            (api.ucs_debug_disable_signals)();
+            // Its caches of registrations hook the allocator, and keep a revoked key working.
+            if is_unset("UCX_MEM_EVENTS") {
+                library.symbol::<*mut c_int>(c"ucm_global_opts")?.add(1).write(0);
+            }
+            if is_unset("UCX_MEMTYPE_CACHE") {
+                // A release without this option has no such cache to turn off here.
+                (api.ucs_global_opts_set_value)(c"MEMTYPE_CACHE".as_ptr(), c"no".as_ptr());
+            }
+            Ok(api)
+        }
     }
 
     /// The installed release, such as `1.13.1`.

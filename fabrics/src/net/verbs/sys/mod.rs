@@ -8,8 +8,7 @@ use std::sync::OnceLock;
 
 use farside_core::Result;
 
-use crate::library::{Library, functions};
-use crate::shield::shielded;
+use crate::library::{Library, functions, preserving_signals};
 pub(super) use generated::*;
 pub(super) use objects::*;
 
@@ -47,11 +46,23 @@ fn api() -> Result<&'static Api> {
     static API: OnceLock<Result<Api>> = OnceLock::new();
     let load = || {
         let package = "rdma-core (libibverbs1 and ibverbs-providers on Debian)";
-        let library = shielded(&[], || Library::load("libibverbs.so.1", package))?;
+        let library = preserving_signals(|| Library::load("libibverbs.so.1", package))?;
         // SAFETY: the table repeats the signatures in verbs.h.
         unsafe { Api::resolve(&library) }
     };
     API.get_or_init(load).as_ref().map_err(Clone::clone)
+}
+
+#[test]
+fn the_library_is_fork_safe_with_no_setting() {
+    if let Err(why) = devices(|_| false) {
+        assert!(std::env::var_os("CI").is_none(), "{why}");
+        return eprintln!("skipped: {why}");
+    }
+    let library = Library::load("libibverbs.so.1", "rdma-core").unwrap();
+    // SAFETY: this is the signature in verbs.h, where 0 is `IBV_FORK_DISABLED`.
+    let status = unsafe { library.symbol::<extern "C" fn() -> c_int>(c"ibv_is_fork_initialized") };
+    assert_ne!(status.unwrap()(), 0);
 }
 
 #[test]

@@ -1,0 +1,8 @@
+cmake_minimum_required(VERSION 3.13)
+project(job C CXX Fortran)
+find_package(MPI 5.0 REQUIRED COMPONENTS C CXX Fortran)
+if(NOT (MPI_Fortran_HAVE_F77_HEADER AND MPI_Fortran_HAVE_F90_MODULE AND MPI_Fortran_HAVE_F08_MODULE))
+  message(FATAL_ERROR "a binding was not found")
+endif()
+add_executable(job job.f90)
+target_link_libraries(job MPI::MPI_Fortran)

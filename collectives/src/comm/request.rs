@@ -1,0 +1,244 @@
+//! Operations that go on after the call that began them.
+
+use std::sync::{Arc, OnceLock};
+
+use farside_core::{Result, ensure, error};
+use farside_rma::wait::Stall;
+use parking_lot::Mutex;
+
+use super::{Awaited, CollectiveId, Comm, Watchdog};
+use crate::message::{Sent, Transfer};
+use crate::{Attachment, Engine, SendBuffer, Status};
+
+/// An operation under way. If it is dropped it goes on, and a disconnect or a finish completes it.
+#[must_use]
+pub struct Request {
+    work: Work,
+    owner: Owner,
+}
+
+enum Owner {
+    Comm(Comm),
+    Engine(Arc<Engine>),
+}
+
+pub(crate) enum Work {
+    /// Nothing had to be done.
+    Done(&'static Status),
+    Receive(Arc<Transfer>),
+    Send {
+        sent: Sent,
+        /// `None` if the data has gone or was copied.
+        transfer: Option<Arc<Transfer>>,
+        /// The receiver's answer, once the message has been recalled.
+        recall: OnceLock<Arc<OnceLock<Status>>>,
+    },
+    /// The last transfer gives the status.
+    All(Vec<Arc<Transfer>>),
+    Task(Arc<OnceLock<Status>>, CollectiveId),
+}
+
+impl Work {
+    pub const NOTHING: Self = Self::Done(&Status::EMPTY);
+
+    #[inline]
+    pub fn send(sent: Sent, transfer: Option<Arc<Transfer>>) -> Self {
+        Self::Send { sent, transfer, recall: OnceLock::new() }
+    }
+
+    #[inline]
+    fn status(&self) -> Option<&Status> {
+        match self {
+            Self::Done(status) => Some(status),
+            Self::Receive(transfer) => transfer.status(),
+            Self::Send { transfer, recall, .. } => {
+                let own = transfer.as_deref().map_or(Some(&Status::EMPTY), Transfer::status)?;
+                let Some(answer) = recall.get() else { return Some(own) };
+                answer.get().map(|answer| if answer.cancelled { answer } else { own })
+            }
+            Self::All(transfers) => {
+                let mut status = &Status::EMPTY;
+                for transfer in transfers {
+                    status = transfer
+                        .status()
+                        .map(|it| if status.error.is_some() { status } else { it })?;
+                }
+                Some(status)
+            }
+            Self::Task(outcome, _) => outcome.get(),
+        }
+    }
+}
+
+impl Request {
+    #[inline]
+    pub(crate) fn new(comm: &Comm, work: Work) -> Self {
+        Self { work, owner: Owner::Comm(comm.clone()) }
+    }
+
+    /// Whether it has ended. This makes no progress.
+    #[inline]
+    pub fn is_complete(&self) -> bool {
+        self.work.status().is_some()
+    }
+
+    /// How it ended, once it has. This makes no progress.
+    #[inline]
+    pub fn status(&self) -> Option<Status> {
+        self.work.status().cloned()
+    }
+
+    /// Makes progress until it has ended.
+    #[inline]
+    pub fn wait(&self) -> Status {
+        self.status().unwrap_or_else(|| self.wait_for_status())
+    }
+
+    fn wait_for_status(&self) -> Status {
+        let mut watchdog = Watchdog::default();
+        self.engine().wait(|| self.is_complete_watched(&mut watchdog), || self.stall());
+        self.status().expect("the wait ended")
+    }
+
+    /// [`Self::is_complete`] as one turn of a wait, which fails if it depends on a rank that has left.
+    #[inline]
+    pub fn is_complete_watched(&self, watchdog: &mut Watchdog) -> bool {
+        let is_complete = self.is_complete();
+        if !is_complete
+            && watchdog.is_due()
+            && let (Owner::Comm(comm), Some(awaited)) = (&self.owner, self.awaited())
+        {
+            comm.check_departures(awaited);
+        }
+        is_complete
+    }
+
+    /// What a wait for it is for.
+    pub fn stall(&self) -> Stall {
+        match (&self.owner, self.awaited()) {
+            (Owner::Engine(_), _) => Stall::new("its buffered sends to be received"),
+            (Owner::Comm(comm), Some(awaited)) => comm.stalled(awaited),
+            (_, None) => Stall::new("the cancelling of a send"),
+        }
+    }
+
+    fn awaited(&self) -> Option<Awaited<'_>> {
+        let transfers = match &self.work {
+            Work::Task(_, id) => return Some(Awaited::Collective(*id)),
+            Work::Receive(transfer) => std::slice::from_ref(transfer),
+            Work::Send { transfer, .. } => transfer.as_slice(),
+            Work::All(transfers) => transfers,
+            Work::Done(_) => &[],
+        };
+        transfers.iter().find(|it| !it.is_done()).map(|it| Awaited::Transfer(it))
+    }
+
+    /// Withdraws a send or a receive unless it has been matched. The status tells which, and for a
+    /// send that takes an answer from the receiver.
+    pub fn cancel(&self) -> Result<()> {
+        match &self.work {
+            Work::Done(_) => {}
+            Work::Receive(transfer) => self.engine().messaging.withdraw(transfer),
+            Work::Send { sent, recall, .. } => {
+                let answer = Arc::default();
+                if recall.set(Arc::clone(&answer)).is_ok() {
+                    self.engine().messaging.recall(*sent, answer);
+                }
+            }
+            _ => return Err(error!(Request, "only a single send or receive can be cancelled")),
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn engine(&self) -> &Engine {
+        match &self.owner {
+            Owner::Comm(comm) => comm.engine(),
+            Owner::Engine(engine) => engine,
+        }
+    }
+}
+
+impl SendBuffer {
+    /// Waits until the buffer's messages have gone, and returns what was attached.
+    pub fn detach(&self) -> Result<Option<Attachment>> {
+        let flushed = self.start_flush().wait().checked();
+        let attachment = self.take_attachment();
+        flushed.map(|_| attachment)
+    }
+
+    /// Completes when the messages that are in the buffer now have gone.
+    pub fn start_flush(&self) -> Request {
+        let (engine, mut sends) = self.pending();
+        // A send that failed may have left the buffer already, but has failed the endpoint too.
+        let failure = engine.endpoint().check_health().err();
+        sends.extend(failure.map(|error| Arc::new(Transfer::finished(Err(error).into()))));
+        Request { work: Work::All(sends), owner: Owner::Engine(engine) }
+    }
+}
+
+impl Drop for Request {
+    #[inline]
+    fn drop(&mut self) {
+        let Owner::Comm(comm) = &self.owner else { return };
+        if !self.is_complete() {
+            comm.track_freed(std::mem::replace(&mut self.work, Work::NOTHING));
+        } else if matches!(self.work, Work::Receive(_))
+            && let Work::Receive(transfer) = std::mem::replace(&mut self.work, Work::NOTHING)
+        {
+            comm.engine().messaging.pool.recycle(transfer);
+        }
+    }
+}
+
+/// The work of freed requests and buffered sends, which no request waits for.
+#[derive(Default)]
+pub(crate) struct FreedRequests(Mutex<Vec<Arc<Work>>>);
+
+impl FreedRequests {
+    pub fn add(&self, work: Arc<Work>) {
+        let mut list = self.0.lock();
+        if list.len() == list.capacity() {
+            list.retain(|work| work.status().is_none());
+            // Room for as many again keeps the sweeps rare.
+            let len = list.len();
+            list.reserve(len);
+        }
+        list.push(work);
+    }
+
+    /// Waits for all of it.
+    pub fn complete(&self, engine: &Engine) -> Result<()> {
+        let list = std::mem::take(&mut *self.0.lock());
+        let describe = || Stall::new("its freed requests and buffered sends to complete");
+        list.iter().for_each(|work| engine.wait(|| work.status().is_some(), describe));
+        // A send that failed has failed the endpoint too, even if it is no longer in the list.
+        engine.endpoint().check_health()
+    }
+}
+
+type Start = dyn Fn(&Comm) -> Result<Request> + Send + Sync;
+
+/// An operation that can be started many times. It holds up nothing while it is not active.
+pub struct Persistent {
+    comm: Comm,
+    start: Box<Start>,
+}
+
+impl Persistent {
+    pub(crate) fn new(
+        comm: &Comm,
+        start: impl Fn(&Comm) -> Result<Request> + Send + Sync + 'static,
+    ) -> Self {
+        Self { comm: comm.clone(), start: Box::new(start) }
+    }
+
+    /// Starts it once more.
+    ///
+    /// # Safety
+    /// Its buffers are valid as its nonblocking form demands, and its last start has completed.
+    pub unsafe fn start(&self) -> Result<Request> {
+        ensure!(self.comm.is_connected(), Request, "the request's communicator is disconnected");
+        (self.start)(&self.comm)
+    }
+}

@@ -1,0 +1,267 @@
+//! This rank's requests to each peer's agent, and the replies that it awaits. Nothing here waits.
+//!
+//! A peer serves our requests in the order we sent them and replies in that order, so a reply
+//! needs no name and confirms everything before it.
+
+use std::collections::VecDeque;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use farside_core::arch::copy_racy;
+use farside_core::{Error, Lock, PeerTable, Rank, Result, error};
+use smallvec::SmallVec;
+
+use super::frame::{Awaits, Frame, Kind};
+use super::in_flight::InFlight;
+use super::outbox::{Departure, Outbox, Sender};
+use super::transport::Transport;
+use crate::Job;
+use crate::contract::{Completion, Posted, Ticket, Urgency};
+
+/// Bounds the replies that a peer may have to store for us.
+const MAX_AWAITED: usize = 32;
+
+/// Where the reply to a request goes.
+#[derive(Clone, Copy)]
+pub struct Answer<'a> {
+    /// Receives the reply.
+    pub to: *mut u8,
+    /// The reply's exact length.
+    pub len: usize,
+    /// Finishes when it is there. A flush waits for it too.
+    pub done: Option<&'a Completion>,
+}
+
+impl<'a> Answer<'a> {
+    /// A reply with no bytes, which only says that the request was served.
+    pub fn empty(done: &'a Completion) -> Self {
+        Self { to: std::ptr::null_mut(), len: 0, done: Some(done) }
+    }
+}
+
+/// How the sender learns that a request has been served.
+#[derive(Clone, Copy)]
+pub(super) enum CompletionMode<'a> {
+    /// It does not: flushes do not wait for it.
+    Untracked(Urgency),
+    /// By the next flush.
+    ByFlush,
+    /// The same, and a flush is likely to follow. So the first such request of a burst asks to be
+    /// confirmed at once, which saves the flush a request of its own.
+    ByPromptFlush,
+    /// By its reply.
+    ByReply(Answer<'a>),
+}
+
+pub(super) struct Peers {
+    pub(super) job: Job,
+    table: PeerTable<Peer>,
+    /// The first loss of a peer. It ends every wait from then on.
+    failure: OnceLock<Error>,
+    pub(super) network: Option<Transport>,
+    pub(super) node: Transport,
+}
+
+/// What this rank has sent to one peer, and awaits from it.
+#[derive(Default)]
+pub(super) struct Peer {
+    pub(super) outbox: Outbox,
+    pub(super) in_flight: InFlight,
+    /// Never held across a call to the fabric, so that a poll can take it.
+    replies: Lock<Replies>,
+    /// False only while a flush has nothing to wait for or to report. It changes under the outbox's
+    /// lock. Release and Acquire: a flush that skips the locks still sees what the replies wrote.
+    needs_flush: AtomicBool,
+}
+
+#[derive(Default)]
+struct Replies {
+    awaited: VecDeque<Awaited>,
+    /// A failure that nobody was waiting to hear of. The next flush reports it.
+    unreported: Option<Error>,
+}
+
+#[derive(Default)]
+struct Awaited {
+    to: usize,
+    len: usize,
+    /// The request's own ticket, and those of flushes that began after it.
+    tickets: SmallVec<[Ticket; 2]>,
+}
+
+impl Awaited {
+    #[inline]
+    fn finish(mut self, result: &Result<()>) {
+        while let Some(ticket) = self.tickets.pop() {
+            ticket.finish(result.clone());
+        }
+    }
+}
+
+impl Peers {
+    pub(super) fn new(job: Job, node: Transport, network: Option<Transport>) -> Self {
+        Self { job, table: PeerTable::default(), failure: OnceLock::new(), network, node }
+    }
+
+    #[inline]
+    pub(super) fn transport_to(&self, peer: Rank) -> &Transport {
+        self.network.as_ref().filter(|_| !self.job.is_neighbour(peer)).unwrap_or(&self.node)
+    }
+
+    #[inline]
+    pub(super) fn get(&self, peer: Rank) -> Option<&Peer> {
+        self.table.get(peer)
+    }
+
+    #[inline]
+    pub(super) fn get_or_add(&self, peer: Rank) -> &Peer {
+        self.table.get_or_insert(peer, Peer::default)
+    }
+
+    /// Becomes the one thread that sends to `peer`.
+    pub(super) fn sender_to(&self, peer: Rank) -> Sender<'_> {
+        self.get_or_add(peer).outbox.lock(self.transport_to(peer), self.job.rank, peer)
+    }
+
+    /// Sends a request whose body is the joined parts.
+    ///
+    /// # Safety
+    /// An answer's buffer and completion stay valid until it or a later flush finishes.
+    pub(super) unsafe fn try_send(
+        &self,
+        peer: Rank,
+        kind: Kind,
+        parts: &[&[u8]],
+        mode: CompletionMode,
+    ) -> Result<Posted> {
+        use CompletionMode::*;
+        let (Peer { replies, needs_flush, .. }, mut sender) =
+            (self.get_or_add(peer), self.sender_to(peer));
+        let is_tracked = !matches!(mode, Untracked(_));
+        if is_tracked {
+            needs_flush.store(true, Ordering::Release);
+        }
+        let mut awaits = Awaits::Nothing;
+        if matches!(mode, ByReply(_) | ByPromptFlush) {
+            // Queued before the send, since another thread may poll the reply at once.
+            let awaited = &mut replies.lock().awaited;
+            self.check_health()?;
+            match mode {
+                ByReply(_) if awaited.len() >= MAX_AWAITED => return Ok(Posted::Again),
+                ByReply(Answer { to, len, done }) => {
+                    let mut tickets = SmallVec::new();
+                    if let Some(done) = done {
+                        // SAFETY: the caller keeps the completion alive.
+                        tickets.push(unsafe { done.ticket() });
+                    }
+                    awaited.push_back(Awaited { to: to.expose_provenance(), len, tickets });
+                    awaits = Awaits::Answer;
+                }
+                _ if awaited.is_empty() && !sender.queue.has_unconfirmed => {
+                    awaited.push_back(Awaited::default());
+                    awaits = Awaits::Confirmation;
+                }
+                _ => {}
+            }
+        }
+
+        let urgency = if let Untracked(urgency) = mode { urgency } else { Urgency::Now };
+        let posted = sender.post(Frame::new(kind, awaits, parts), parts, Departure::Soon(urgency));
+        if matches!(posted, Ok(Posted::Accepted)) {
+            sender.queue.has_unconfirmed |= is_tracked;
+            sender.queue.has_unconfirmed &= awaits == Awaits::Nothing;
+        } else if awaits != Awaits::Nothing
+            && let Some(unsent) = replies.lock().awaited.pop_back()
+        {
+            unsent.finish(&Ok(()));
+        }
+        posted
+    }
+
+    /// Makes `done` wait until every request to `peer` so far has been served and answered.
+    ///
+    /// # Safety
+    /// `done` stays alive until it finishes.
+    #[inline]
+    pub(super) unsafe fn try_flush(&self, peer: Rank, done: &Completion) -> Result<Posted> {
+        match self.get(peer).filter(|it| it.needs_flush.load(Ordering::Acquire)) {
+            // SAFETY: passed on from the caller.
+            Some(state) => unsafe { self.try_confirm(peer, state, done) },
+            None => Ok(Posted::Accepted),
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::try_flush`].
+    unsafe fn try_confirm(&self, peer: Rank, state: &Peer, done: &Completion) -> Result<Posted> {
+        let (sender, mut replies) = (self.sender_to(peer), state.replies.lock());
+        if let Some(error) = replies.unreported.take() {
+            // SAFETY: the caller keeps `done` alive. The flush goes on, as buffers may be in use.
+            unsafe { done.ticket() }.finish(Err(error));
+        }
+        if sender.queue.has_unconfirmed {
+            drop((sender, replies));
+            let mode = CompletionMode::ByReply(Answer::empty(done));
+            // SAFETY: the reply is empty, and the caller keeps `done` alive.
+            return unsafe { self.try_send(peer, Kind::Nothing, &[], mode) };
+        }
+        match replies.awaited.back_mut() {
+            // SAFETY: the caller keeps `done` alive.
+            Some(last) => last.tickets.push(unsafe { done.ticket() }),
+            None => state.needs_flush.store(false, Ordering::Release),
+        }
+        Ok(Posted::Accepted)
+    }
+
+    /// Takes the reply to the oldest request that awaits one from `peer`.
+    pub(super) fn accept_reply(&self, peer: Rank, reply: Result<&[u8]>) {
+        // Held during the copy, so that a flush cannot find the queue empty before the data is in.
+        let Some(mut replies) = self.get(peer).map(|it| it.replies.lock()) else { return };
+        let Some(awaited) = replies.awaited.pop_front() else { return };
+        let mut result = reply.and_then(|bytes| match bytes.len() {
+            len if len != awaited.len => Err(error!(Intern, "rank {peer} sent a malformed reply")),
+            len => {
+                let to = std::ptr::with_exposed_provenance_mut::<u8>(awaited.to);
+                // SAFETY: the requester keeps `len` bytes there writable until the tickets finish.
+                unsafe { copy_racy(to, bytes.as_ptr(), len) };
+                Ok(())
+            }
+        });
+        // A reply confirms all before it, so it inherits their failures.
+        result = replies.unreported.take().map_or(result, Err);
+        if awaited.tickets.is_empty() {
+            replies.unreported = result.err();
+        } else {
+            awaited.finish(&result);
+        }
+    }
+
+    /// The peers that owe us a reply.
+    pub(super) fn awaited(&self) -> impl Iterator<Item = Rank> {
+        let owing = self.table.iter().filter(|(_, it)| !it.replies.lock().awaited.is_empty());
+        owing.map(|(rank, _)| rank)
+    }
+
+    /// Whether every frame has left this rank.
+    pub(super) fn is_drained(&self) -> bool {
+        self.table.iter().all(|(_, it)| !it.outbox.holds_frames())
+    }
+
+    /// Records the loss of a peer, and fails every request that awaits a reply.
+    #[cold]
+    pub(super) fn fail(&self, error: Error) {
+        if self.failure.get().is_none() {
+            crate::log!(self.job, Error, Connection, "{error}");
+        }
+        let failure = Err(self.failure.get_or_init(|| error).clone());
+        for (_, peer) in self.table.iter() {
+            peer.replies.lock().awaited.drain(..).for_each(|awaited| awaited.finish(&failure));
+        }
+    }
+
+    /// The first loss of a peer, as an error.
+    #[inline]
+    pub(super) fn check_health(&self) -> Result<()> {
+        self.failure.get().cloned().map_or(Ok(()), Err)
+    }
+}

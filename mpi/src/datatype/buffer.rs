@@ -1,0 +1,41 @@
+//! Checks the address, count and datatype that describe one of the program's buffers.
+
+use farside_collectives::Buffer;
+use farside_core::datatype::Datatype;
+
+use super::MPI_Datatype;
+use crate::prelude::*;
+
+/// Items at an address that this rank may never touch. No items need no datatype.
+#[inline(always)]
+pub fn items<'call>(base: *const u8, count: i64, datatype: MPI_Datatype) -> Result<Buffer<'call>> {
+    let (base, count) = (base.cast_mut(), length(count)?);
+    let datatype = datatype.committed().or_else(|error| excuse(count, error))?;
+    Ok(Buffer { base, count, datatype })
+}
+
+#[cold]
+#[inline(never)]
+fn excuse(count: usize, error: Error) -> Result<&'static Datatype> {
+    if count == 0 { Ok(Buffer::EMPTY.datatype) } else { Err(error) }
+}
+
+/// Items that this rank reads or writes.
+#[inline(always)]
+pub fn buffer<'call>(base: *const u8, count: i64, datatype: MPI_Datatype) -> Result<Buffer<'call>> {
+    let buffer = items(base, count, datatype)?;
+    if base.addr() <= MPI_IN_PLACE.addr() {
+        check_sentinel(buffer)?;
+    }
+    Ok(buffer)
+}
+
+/// A null base is `MPI_BOTTOM`, which needs a datatype of absolute addresses.
+#[cold]
+fn check_sentinel(Buffer { base, count, datatype }: Buffer) -> Result<()> {
+    if count > 0 && datatype.size() > 0 {
+        ensure!(base.is_null(), MPI_ERR_BUFFER, "this buffer cannot be MPI_IN_PLACE");
+        ensure!(datatype.true_lower_bound() != 0, MPI_ERR_BUFFER, "the buffer is a null pointer");
+    }
+    Ok(())
+}

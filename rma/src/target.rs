@@ -1,0 +1,207 @@
+//! What an origin knows about one target of a window. It is made on first touch.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, Ordering};
+
+use farside_core::{Lock, Rank};
+use farside_fabrics::endpoint::Remote;
+use parking_lot::Mutex;
+
+use crate::atomics::cpu::MappedMemory;
+use crate::atomics::slots::Slots;
+use crate::control::{Control, Geometry};
+use crate::directory::WindowDescriptor;
+use crate::mapped::Mapped;
+use crate::rwlock::Grace;
+
+/// Whether, and by what right, this rank may operate on a target now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(u8)]
+pub(crate) enum Access {
+    /// Not before the epoch has been looked at.
+    Closed,
+    /// In a fence or start epoch.
+    Active,
+    /// In a passive-target epoch, on the user's word that no lock is needed.
+    Unchecked,
+    /// Holding its lock, shared.
+    Shared,
+    /// Holding its lock, alone.
+    Exclusive,
+}
+
+pub(crate) struct Target {
+    /// It covers nothing unless the target is synchronous and no checker or recorder observes it.
+    pub(crate) mapped: Mapped,
+    pub(crate) unit: isize,
+    access: AtomicU8,
+    pub(crate) flushes: IdleFlushes,
+    /// Whether every operation on it is complete when it returns: it is mapped, and in the CPUs'
+    /// domain.
+    pub(crate) synchronous: bool,
+    pub(crate) geometry: Geometry,
+    pub(crate) slots: Arc<Slots>,
+    /// Empty in a dynamic window.
+    pub(crate) memory: Remote,
+    pub(crate) control: Arc<Remote>,
+    /// Its index in the window's group.
+    pub(crate) rank: Rank,
+    /// Whether the user may reach it by load and store.
+    pub(crate) is_shared_with_user: AtomicBool,
+    /// Counts the operations that returned while still using a buffer of the caller, and how many
+    /// of them are known to have finished. Acquire and Release: a flush that reads a count comes
+    /// after those operations.
+    pub(crate) buffers_borrowed: AtomicU64,
+    pub(crate) buffers_returned: AtomicU64,
+    /// Held while it is being opened, which may mean waiting for its lock or its post.
+    pub(crate) opening: Lock<()>,
+    pub(crate) grace: Lock<Grace>,
+}
+
+impl Target {
+    /// `row` is this rank's row of slots in its gate.
+    ///
+    /// # Safety
+    /// Both pieces of memory are the descriptor's, and stay exposed while the target is used.
+    pub(crate) unsafe fn new(
+        rank: Rank,
+        &WindowDescriptor { geometry, unit, .. }: &WindowDescriptor,
+        [memory, control]: [Remote; 2],
+        row: usize,
+        is_observed: bool,
+    ) -> Self {
+        // SAFETY: passed on from the caller.
+        let slots = |start| unsafe { Slots::new(Control::gate(start, geometry), row) };
+        let slots = Arc::new(control.mapped_for_atomics().map_or_else(Slots::none, slots));
+        let mapping = memory.mapped_for_atomics().zip(control.mapped()).map(Into::into);
+        let fast = mapping.filter(|_| !is_observed);
+        Self {
+            // SAFETY: passed on from the caller.
+            mapped: unsafe { Mapped::new(fast, memory.size(), geometry, Arc::clone(&slots)) },
+            unit: unit as isize,
+            access: AtomicU8::new(Access::Closed as u8),
+            flushes: IdleFlushes::default(),
+            synchronous: mapping.is_some(),
+            geometry,
+            slots,
+            memory,
+            control: Arc::new(control),
+            rank,
+            is_shared_with_user: false.into(),
+            buffers_borrowed: 0.into(),
+            buffers_returned: 0.into(),
+            opening: Lock::default(),
+            grace: Lock::default(),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn access(&self) -> Access {
+        // Acquire: pairs with `set_access`, for a thread that uses a lock which another took.
+        let code = self.access.load(Ordering::Acquire);
+        // SAFETY: only `set_access` and the constructor write it, and both store an `Access`.
+        unsafe { std::mem::transmute::<u8, Access>(code) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn set_access(&self, access: Access) {
+        self.access.store(access as u8, Ordering::Release);
+        self.mapped.set_open(access != Access::Closed);
+    }
+
+    /// Its rank in the job.
+    #[inline(always)]
+    pub(crate) fn peer(&self) -> Rank {
+        self.control.peer()
+    }
+
+    /// The byte offset that a displacement means.
+    #[inline(always)]
+    pub(crate) fn offset_of(&self, displacement: isize) -> Option<isize> {
+        displacement.checked_mul(self.unit)
+    }
+
+    /// The offset of the byte `shift` after a displacement. A negative one is too large for any
+    /// memory.
+    #[inline(always)]
+    pub(crate) fn offset_after(&self, displacement: isize, shift: isize) -> Option<usize> {
+        Some(self.offset_of(displacement)?.checked_add(shift)? as usize)
+    }
+
+    /// [`Self::offset_after`], if `len` bytes from there, more than 0, are in its one memory.
+    #[inline]
+    pub(crate) fn offset_inside(
+        &self,
+        displacement: isize,
+        shift: isize,
+        len: usize,
+    ) -> Option<usize> {
+        let offset = self.offset_after(displacement, shift)?;
+        (len.wrapping_sub(1) < self.memory.size().checked_sub(offset)?).then_some(offset)
+    }
+
+    /// `area` of this target, for atomics, if our CPU may execute them.
+    pub(crate) fn area_for_cpu(&self, area: &Remote) -> Option<MappedMemory<'_>> {
+        let (base, geometry) = (area.mapped_for_atomics()?, self.geometry);
+        // SAFETY: this is our mapping of the control block, which outlives `self`.
+        let gate = unsafe { Control::gate(self.control.mapped()?, geometry) };
+        Some(MappedMemory { gate, geometry, base, slots: &self.slots })
+    }
+
+    /// Notes that an operation has been posted which may still use a buffer of the caller.
+    pub(crate) fn note_borrowed_buffer(&self) {
+        self.buffers_borrowed.fetch_add(1, Ordering::Release);
+    }
+
+    #[inline]
+    pub(crate) fn has_borrowed_buffers(&self) -> bool {
+        self.buffers_returned.load(Ordering::Acquire)
+            != self.buffers_borrowed.load(Ordering::Acquire)
+    }
+}
+
+/// Counts flushes since the last that made progress. Relaxed, and not in one atomic step: a lost
+/// count only shifts the next progress.
+#[derive(Default)]
+pub(crate) struct IdleFlushes(AtomicU32);
+
+impl IdleFlushes {
+    /// A flush that has nothing to wait for makes progress once in this many calls. A loop of
+    /// flushes still drives everything, and a single one costs almost nothing.
+    const PER_PROGRESS: u32 = 1024;
+
+    /// Counts one more and returns true, unless this one must make progress and [`Self::reset`].
+    #[inline(always)]
+    pub(crate) fn count_unless_due(&self) -> bool {
+        let count = self.0.load(Ordering::Relaxed) + 1;
+        if count < Self::PER_PROGRESS {
+            self.0.store(count, Ordering::Relaxed);
+        }
+        count < Self::PER_PROGRESS
+    }
+
+    pub(crate) fn reset(&self) {
+        self.0.store(0, Ordering::Relaxed);
+    }
+}
+
+/// The addresses of a window's targets, so that the agent can see which ones this rank has open.
+#[derive(Default)]
+pub(crate) struct TargetList(Mutex<Vec<usize>>);
+
+impl TargetList {
+    /// # Safety
+    /// The target stays in place for as long as the window is served.
+    pub(crate) unsafe fn add(&self, target: &Target) {
+        self.0.lock().push(std::ptr::from_ref(target).expose_provenance());
+    }
+
+    /// # Safety
+    /// The window is being served.
+    pub(crate) unsafe fn access_to(&self, rank: Rank) -> Access {
+        // SAFETY: `add` demands that the targets are in place now.
+        let at = |&address: &usize| unsafe { &*std::ptr::with_exposed_provenance(address) };
+        let found = self.0.lock().iter().map(at).find(|target: &&Target| target.rank == rank);
+        found.map_or(Access::Closed, Target::access)
+    }
+}

@@ -1,0 +1,98 @@
+//! Windows that this rank has *retired*: it has finished with them, but other ranks may not have.
+//! Their memory goes only when no rank can reach it any more.
+
+use std::any::Any;
+use std::mem::ManuallyDrop;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+use farside_collectives::{Collective, Comm, Request};
+use farside_core::{Lock, Result};
+use farside_rma::{Team, Window as Raw};
+
+/// What a window shares with the thread that finishes a deferred close of its epoch.
+pub(crate) struct Shared {
+    pub raw: Raw,
+    /// Has one barrier left to run, which a rank enters when it has retired the window.
+    pub comm: Comm,
+    /// Whether an epoch is open, or its close has not succeeded. Whoever clears it releases what
+    /// the epoch did, and whoever opens the next one acquires that.
+    pub in_epoch: AtomicBool,
+    /// Whether that thread is at work. It is cleared with Release, as the thread's last act.
+    pub is_closing: AtomicBool,
+}
+
+/// What must stay until every rank has retired a window.
+pub(crate) struct Parts<M> {
+    pub shared: Arc<Shared>,
+    /// Drops after `shared`, which exposes it.
+    pub(crate) memory: M,
+}
+
+/// A window that this rank has finished with. Unless it is released, it is leaked.
+pub(crate) struct RetiredWindow<M> {
+    parts: ManuallyDrop<Parts<M>>,
+    pub barrier: Request,
+}
+
+impl<M> RetiredWindow<M> {
+    fn new(parts: ManuallyDrop<Parts<M>>) -> Result<Self> {
+        parts.shared.raw.retire()?;
+        parts.shared.comm.set_purpose(format!("the freeing of {}", parts.shared.raw));
+        // SAFETY: a barrier has no buffer.
+        let barrier = unsafe { parts.shared.comm.start(&Collective::Barrier) }?;
+        Ok(Self { parts, barrier })
+    }
+
+    /// Waits for the other ranks.
+    pub(crate) fn release(self) -> Result<Parts<M>> {
+        self.barrier.wait().checked()?;
+        // SAFETY: every rank has retired the window.
+        unsafe { self.parts.shared.raw.release_on_drop() };
+        Ok(ManuallyDrop::into_inner(self.parts))
+    }
+}
+
+/// The windows that this rank has dropped, and others may still be using.
+#[derive(Default)]
+pub(crate) struct RetiredWindows {
+    waiting: Lock<Vec<RetiredWindow<Box<dyn Any + Send>>>>,
+    /// How many windows this rank has made and not retired. Relaxed: it guards no data.
+    pub(crate) in_use: AtomicUsize,
+}
+
+impl RetiredWindows {
+    /// Retires a window, and releases it some time after all ranks have.
+    pub(crate) fn retire_in_background(
+        &self,
+        parts: ManuallyDrop<Parts<Box<dyn Any + Send>>>,
+    ) -> Result<()> {
+        let retired = self.retire(parts)?;
+        self.waiting.lock().push(retired);
+        self.release_finished();
+        Ok(())
+    }
+
+    pub(crate) fn retire<M>(&self, parts: ManuallyDrop<Parts<M>>) -> Result<RetiredWindow<M>> {
+        RetiredWindow::new(parts).inspect(|_| _ = self.in_use.fetch_sub(1, Ordering::Relaxed))
+    }
+
+    pub(crate) fn release_finished(&self) {
+        let is_finished = |retired: &mut RetiredWindow<_>| retired.barrier.is_complete();
+        let finished = Vec::from_iter(self.waiting.lock().extract_if(.., is_finished));
+        // One whose barrier failed is leaked, and the next call reports the lost connection.
+        finished.into_iter().for_each(|retired| drop(retired.release()));
+    }
+
+    /// Releases them all, unless some rank has leaked a window, which could never end. Collective.
+    pub(crate) fn release_all(&self, all_ranks: &Comm) -> Result<()> {
+        let mut leaks = [self.in_use.load(Ordering::Relaxed) as u64];
+        all_ranks.combine(&mut leaks)?;
+        if leaks != [0] {
+            self.release_finished();
+            return Ok(());
+        }
+        let waiting = std::mem::take(&mut *self.waiting.lock());
+        waiting.into_iter().try_for_each(|retired| retired.release().map(drop))
+    }
+}
