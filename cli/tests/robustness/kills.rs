@@ -47,7 +47,7 @@ fn no_ending_leaves_a_file_or_a_process_or_hinders_the_next_job() {
                for signal in INT TERM KILL; do
                    rm -f said; farside run -n 8 ./busy > said &
                    until grep -qs running said; do kill -0 $!; sleep 0.02; done
-                   kill -$signal $!; wait -f $! || echo $?
+                   kill -$signal $!; wait $! || echo $?
                    for process in $(sed -n 's/^process //p' said); do
                        while grep -qs '^State:.[^Z]' /proc/$process/status; do sleep 0.02; done
                    done
