@@ -26,6 +26,7 @@
 mod buffer;
 mod comm;
 mod datatype;
+mod deadlock;
 mod number;
 mod pgas;
 mod retired;

@@ -6,9 +6,11 @@ use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use farside_collectives::{Collective, Comm, Request};
-use farside_core::{Lock, Result};
+use farside_collectives::{Collective, Comm, Request, Watchdog};
+use farside_core::{Lock, Result, ensure};
 use farside_rma::{Team, Window as Raw};
+
+use crate::deadlock::Watch;
 
 /// What a window shares with the thread that finishes a deferred close of its epoch.
 pub(crate) struct Shared {
@@ -59,6 +61,8 @@ pub(crate) struct RetiredWindows {
     waiting: Lock<Vec<RetiredWindow<Box<dyn Any + Send>>>>,
     /// How many windows this rank has made and not retired. Relaxed: it guards no data.
     pub(crate) in_use: AtomicUsize,
+    /// Whether it has retired one in an open epoch. Relaxed: likewise.
+    has_forgotten_epoch: AtomicBool,
 }
 
 impl RetiredWindows {
@@ -74,6 +78,10 @@ impl RetiredWindows {
     }
 
     pub(crate) fn retire<M>(&self, parts: ManuallyDrop<Parts<M>>) -> Result<RetiredWindow<M>> {
+        // Relaxed: the window's owner has seen its last epoch end.
+        if parts.shared.in_epoch.load(Ordering::Relaxed) {
+            self.has_forgotten_epoch.store(true, Ordering::Relaxed);
+        }
         RetiredWindow::new(parts).inspect(|_| _ = self.in_use.fetch_sub(1, Ordering::Relaxed))
     }
 
@@ -85,7 +93,12 @@ impl RetiredWindows {
     }
 
     /// Releases them all, unless some rank has leaked a window, which could never end. Collective.
-    pub(crate) fn release_all(&self, all_ranks: &Comm) -> Result<()> {
+    pub(crate) fn release_all<'a>(
+        &self,
+        all_ranks: &Comm,
+        watch: impl FnOnce() -> Watch<'a>,
+    ) -> Result<()> {
+        self.await_others(all_ranks, watch)?;
         let mut leaks = [self.in_use.load(Ordering::Relaxed) as u64];
         all_ranks.combine(&mut leaks)?;
         if leaks != [0] {
@@ -94,5 +107,26 @@ impl RetiredWindows {
         }
         let waiting = std::mem::take(&mut *self.waiting.lock());
         waiting.into_iter().try_for_each(|retired| retired.release().map(drop))
+    }
+
+    /// A barrier. If this rank has forgotten something, the others may be waiting for that instead.
+    fn await_others<'a>(&self, all_ranks: &Comm, watch: impl FnOnce() -> Watch<'a>) -> Result<()> {
+        // SAFETY: a barrier has no buffer.
+        let barrier = unsafe { all_ranks.start(&Collective::Barrier) }?;
+        let forgotten = match self.in_use.load(Ordering::Relaxed) {
+            0 if self.has_forgotten_epoch.load(Ordering::Relaxed) => "closing an epoch",
+            0 => return barrier.wait().checked().map(drop),
+            _ => "dropping a window",
+        };
+        let (mut watchdog, mut watch) = (Watchdog::default(), watch());
+        let is_over = || barrier.is_complete() || watchdog.is_due() && watch.is_deadlocked();
+        all_ranks.engine().runtime().endpoint().wait(is_over, || barrier.stall())?;
+        ensure!(
+            barrier.is_complete(),
+            ProcAborted,
+            "rank {} has returned from farside::run without {forgotten}, and other ranks wait for ever",
+            all_ranks.rank()
+        );
+        barrier.wait().checked().map(drop)
     }
 }

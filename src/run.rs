@@ -8,6 +8,7 @@ use farside_rma::Runtime;
 use farside_rma::{Job, Network};
 
 use crate::Communicator;
+use crate::deadlock::{Deadlocks, Threads};
 use crate::universe::Universe;
 
 /// Joins the job, runs `body` with the communicator of all ranks, and leaves the job. Collective.
@@ -22,7 +23,8 @@ use crate::universe::Universe;
 /// # Errors
 /// If the job cannot start, or if this process has joined its launcher's job before.
 pub fn run<T, E: From<Error>>(body: impl FnOnce(&Communicator) -> Result<T, E>) -> Result<T, E> {
-    run_in(Runtime::start(BOOTSTRAP_LEN)?, body)
+    let own_threads = Threads::all();
+    run_in(Runtime::start(BOOTSTRAP_LEN)?, &own_threads, body)
 }
 
 /// [`run`] for Farside's own tests, which simulate jobs. It is not part of the stable interface.
@@ -32,15 +34,17 @@ pub fn run_on<T>(
     network: Option<Network>,
     body: impl FnOnce(&Communicator) -> Result<T>,
 ) -> Result<T> {
-    run_in(Runtime::start_with(job, network, BOOTSTRAP_LEN)?, body)
+    run_in(Runtime::start_with(job, network, BOOTSTRAP_LEN)?, &Threads::caller(), body)
 }
 
 fn run_in<T, E: From<Error>>(
     runtime: Arc<Runtime>,
+    own_threads: &Threads,
     body: impl FnOnce(&Communicator) -> Result<T, E>,
 ) -> Result<T, E> {
     let engine = Engine::new(Arc::clone(&runtime))?;
-    let universe = Arc::new(Universe::new(Arc::clone(&runtime)));
+    let deadlocks = Deadlocks::new(&engine, Threads::all().without(own_threads));
+    let universe = Arc::new(Universe::new(Arc::clone(&runtime), deadlocks));
     let world = engine.world();
     // The application's collectives, if they do not match, must not match those of the ending.
     let private = world.duplicate_privately()?;
@@ -49,9 +53,10 @@ fn run_in<T, E: From<Error>>(
     let outcome = body(&Communicator::new(world, &universe));
     universe.end(outcome.is_err());
     let value = outcome?;
+    runtime.endpoint().check_health()?;
     engine.leave();
     universe.finish_all_deferred()?;
-    universe.retired.release_all(&private)?;
+    universe.retired.release_all(&private, || universe.watch_for_deadlock())?;
     engine.finish()?;
     runtime.finish()?;
     Ok(value)

@@ -16,6 +16,7 @@ use farside_rma::Runtime;
 use farside_rma::one_sided::Endpoint;
 use farside_rma::say;
 
+use crate::deadlock::{Deadlocks, Watch};
 use crate::retired::RetiredWindows;
 
 /// The rest of a drop. Unless it runs it is leaked, since it may own memory that is in use.
@@ -31,6 +32,7 @@ type Abandoned = ManuallyDrop<(Request, Box<dyn Send>)>;
 /// The flags are Relaxed: they guard no data, and a thread always sees its own changes.
 pub(crate) struct Universe {
     runtime: Arc<Runtime>,
+    deadlocks: Arc<Deadlocks>,
     pub(crate) retired: RetiredWindows,
     deferred: Lock<Vec<Deferred>>,
     abandoned: Lock<Vec<Abandoned>>,
@@ -41,13 +43,18 @@ pub(crate) struct Universe {
 }
 
 impl Universe {
-    pub(crate) fn new(runtime: Arc<Runtime>) -> Self {
+    pub(crate) fn new(runtime: Arc<Runtime>, deadlocks: Arc<Deadlocks>) -> Self {
         let (retired, deferred, abandoned, has_ended, has_failed) = Default::default();
-        Self { runtime, retired, deferred, abandoned, is_ready: true.into(), has_ended, has_failed }
+        let is_ready = true.into();
+        Self { runtime, deadlocks, retired, deferred, abandoned, is_ready, has_ended, has_failed }
     }
 
     pub(crate) fn endpoint(&self) -> &Endpoint {
         self.runtime.endpoint()
+    }
+
+    pub(crate) fn watch_for_deadlock(&self) -> Watch<'_> {
+        self.deadlocks.watch(self.endpoint())
     }
 
     /// Whether [`Self::enter`] would do nothing and succeed.

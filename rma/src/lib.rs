@@ -65,5 +65,5 @@ pub mod one_sided {
 
 /// Waiting, and saying what a long wait is for.
 pub mod wait {
-    pub use farside_fabrics::endpoint::{Awaiting, Question, Stall, StallHandler};
+    pub use farside_fabrics::endpoint::{Awaiting, LongWaits, Question, Stall, StallHandler};
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use farside_collectives::{Tag, Watchdog};
-use farside_core::{Rank, Result, host};
+use farside_core::{Rank, Result, error, host};
 use farside_rma::wait::Stall;
 use farside_rma::{Awaited, FenceHints, FenceProgress};
 
@@ -50,8 +50,24 @@ impl Shared {
     }
 
     /// Says whether the epoch has closed. Once a wait has become long, `give_up` may end it.
-    pub(super) fn close(&self, close: &mut Close, give_up: impl Fn() -> bool) -> Result<bool> {
+    pub(super) fn close(&self, close: &mut Close, give_up: impl FnMut() -> bool) -> Result<bool> {
         self.resume(close, self.watch(give_up))
+    }
+
+    /// Closes the epoch of a guard that is being dropped, and cannot defer that. If the other ranks
+    /// will never come, every later wait fails, and so does `run`.
+    pub(super) fn close_unless_deadlocked(&self, mut close: Close, universe: &Universe) {
+        let mut watch = None;
+        let give_up = || watch.get_or_insert_with(|| universe.watch_for_deadlock()).is_deadlocked();
+        // Any other failure leaves the epoch open, which the window's next call reports.
+        if let Ok(false) = self.close(&mut close, give_up) {
+            let (rank, window) = (universe.endpoint().job().rank, &self.raw);
+            universe.endpoint().fail_waits(error!(
+                ProcAborted,
+                "rank {rank} has dropped an epoch of {window} that other ranks will never close: \
+                 every rank is waiting"
+            ));
+        }
     }
 
     /// Closes the epoch of a guard that is being dropped, or defers that.
@@ -115,7 +131,7 @@ impl Shared {
     }
 
     /// What to do on each turn of a wait.
-    fn watch(&self, give_up: impl Fn() -> bool) -> impl FnMut(Awaited) -> bool {
+    fn watch(&self, mut give_up: impl FnMut() -> bool) -> impl FnMut(Awaited) -> bool {
         let (mut watchdog, mut suspect) = (Watchdog::default(), None);
         move |awaited| {
             if !watchdog.is_due() {

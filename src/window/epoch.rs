@@ -175,7 +175,7 @@ impl<T: Pod> Window<T> {
         // Relaxed: the caller orders its own loads through a pointer after getting it.
         if self.has_lent_pointer.load(Ordering::Relaxed) {
             // Such a load is no call, so it could not finish a deferred close first.
-            let _ = self.shared().close(&mut kind.close(), || false);
+            self.shared().close_unless_deadlocked(kind.close(), &self.universe);
         } else {
             self.parts.shared.close_or_defer(kind.close(), &self.universe);
         }

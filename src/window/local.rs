@@ -76,7 +76,8 @@ impl<T: Pod> Window<T> {
     /// The elements of `rank`, for loads and stores that the caller synchronises. The pointer is
     /// valid until the window is dropped, and must not be used while `rank` holds a [`Local`].
     ///
-    /// From now on, dropping an epoch of this window always waits as closing it does.
+    /// From now on, dropping an epoch of this window waits as closing it does. If the other ranks
+    /// turn out to be waiting for this one instead, the drop returns, and [`run`](crate::run) fails.
     ///
     /// # Errors
     /// If this process cannot map them, as it always can in a

@@ -1,5 +1,6 @@
 //! Ranks that return from `run`, or cannot send, while others depend on them.
 
+use std::mem::forget;
 use std::panic::catch_unwind;
 use std::process::Command;
 use std::time::Duration;
@@ -40,7 +41,8 @@ fn ends_the_job(message: &str, simulated: usize, bodies: &[Body]) {
     let test = thread::current().name().unwrap().to_owned();
     let run = |index: usize| {
         let mut command = Command::new(env::current_exe().unwrap());
-        command.args([&test, "--exact", "--nocapture", "--quiet"]).env(BODY, index.to_string());
+        command.args([&test, "--exact", "--nocapture", "--quiet", "--test-threads=1"]);
+        command.env(BODY, index.to_string());
         let limit = Duration::from_secs(40) * harness::slowdown();
         let output = farside_launcher::Job::new(3, command).timeout(limit).output().unwrap();
         let has_failed = output.ending.status() == 1;
@@ -96,6 +98,79 @@ fn an_error_beside_a_guard_or_a_request_ends_the_job_and_is_printed() {
                 world.messages(|it| it.send(&long, 0, 0).and_then(|()| fail_holding(world, ())))
             },
             |world| Window::with_slice(world, &mut [0_u8], |it| fail_holding(world, it.fence()?)),
+        ],
+    );
+}
+
+/// A window whose epochs cannot defer their close.
+fn with_pointer(world: &Communicator) -> Result<Window<u8>> {
+    let window = Window::allocate(world, 1)?;
+    window.as_ptr(world.rank()).map(|_| window)
+}
+
+#[test]
+fn that_holds_for_a_window_that_has_lent_a_pointer() {
+    ends_the_job(
+        "the input is bad",
+        0,
+        &[
+            |world| fail_holding(world, with_pointer(world)?.fence()?),
+            |world| {
+                // As in an idle pool of workers.
+                thread::spawn(thread::park);
+                let mut window = with_pointer(world)?;
+                let _epoch = window.post_and_start(&[0, 1, 2], &[0, 1, 2])?;
+                match world.rank() {
+                    1 => fail_holding(world, ()),
+                    rank => world.receive(&mut [0], [2, 0, 1][rank], 0).map(drop),
+                }
+            },
+        ],
+    );
+}
+
+#[test]
+fn such_a_drop_outlasts_a_rank_that_waits_for_a_slow_thread() {
+    let body = |world: &Communicator| {
+        let mut window = with_pointer(world)?;
+        let own = window.as_ptr(world.rank())?;
+        let epoch = window.fence()?;
+        if world.rank() == 1 {
+            thread::scope(|scope| {
+                scope.spawn(|| {
+                    thread::sleep(Duration::from_secs(6));
+                    world.send(&[7_u8], 1, 0).unwrap();
+                });
+                world.receive_vec(1, 0).and_then(|(sent, _)| epoch.put(&sent, (0, 0)))
+            })?;
+        }
+        drop(epoch);
+        // SAFETY: the window has the element, and no epoch is open.
+        assert_eq!(unsafe { (*own)[0] }, [7, 0][world.rank()]);
+        Ok(())
+    };
+    ranks(2).only_real().run(|job, network| farside::run_on(job, network, body).unwrap());
+}
+
+#[test]
+fn a_forgotten_window_or_lock_that_others_wait_for_is_an_error() {
+    ends_the_job(
+        "rank 1 has returned from farside::run without",
+        0,
+        &[
+            |world| match (Window::<u8>::allocate(world, 1)?, world.rank()) {
+                (window, 1) => {
+                    forget(window);
+                    Ok(())
+                }
+                (window, _) => window.free(),
+            },
+            |world| {
+                let mut window = Window::<u8>::allocate(world, 1)?;
+                forget(on_rank_1(world, || window.lock(2))?);
+                world.barrier()?;
+                without_rank_1(world, || window.lock(2))
+            },
         ],
     );
 }

@@ -1,5 +1,6 @@
 //! One rank's messaging state, and the progress that drives it.
 
+mod idle;
 mod registry;
 mod send_buffer;
 

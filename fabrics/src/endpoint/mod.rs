@@ -8,6 +8,7 @@
 mod agent;
 mod frame;
 mod in_flight;
+mod long_waits;
 mod memory;
 mod outbox;
 mod peers;
@@ -37,6 +38,7 @@ use crate::shm::{Block, Monitor, Shm};
 use agent::{Agents, without_signals};
 pub use frame::take;
 pub use in_flight::{FlushMark, Operation};
+pub use long_waits::LongWaits;
 pub use memory::{Audience, Descriptor, Exposed, Exposure, Remote};
 pub use peers::Answer;
 use peers::Peers;
@@ -66,6 +68,7 @@ pub struct Endpoint {
     agents: Agents,
     monitor: Mutex<Option<Monitor>>,
     stalls: Stalls,
+    long_waits: Arc<LongWaits>,
     sync_requests: SyncRequests,
     shared_copies: SharedCopies,
     peer_bootstraps: PeerTable<Remote>,
@@ -102,6 +105,7 @@ impl Endpoint {
             agents: Agents::default(),
             monitor: Mutex::default(),
             stalls: Stalls::default(),
+            long_waits: Arc::default(),
             sync_requests: SyncRequests::default(),
             shared_copies: SharedCopies::default(),
             peer_bootstraps: PeerTable::default(),
@@ -193,6 +197,17 @@ impl Endpoint {
     /// Has `handler` answer the queries of stalled ranks from now on.
     pub fn add_stall_handler(&self, handler: Arc<dyn StallHandler>) {
         self.stalls.queries.add_handler(handler);
+    }
+
+    /// Whether the stall handlers of all `ranks` say yes. It asks them in turn, ever more at a time,
+    /// and stops at the first that says no or is silent.
+    pub fn all_hold_up(&self, ranks: impl Iterator<Item = Rank>, question: Question) -> bool {
+        self.stalls.queries.all_hold_up(self, ranks, question)
+    }
+
+    /// This rank's long waits for other ranks' applications.
+    pub fn long_waits(&self) -> &Arc<LongWaits> {
+        &self.long_waits
     }
 
     /// Tells `observer` of each wait for another rank that is not over at once: what it was for,

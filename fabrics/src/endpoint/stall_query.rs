@@ -157,6 +157,24 @@ impl StallQueries {
         has_news.then(|| findings.map(|(ranks, verb)| ranks.doing(verb)).collect())
     }
 
+    pub(super) fn all_hold_up(
+        &self,
+        endpoint: &Endpoint,
+        mut ranks: impl Iterator<Item = Rank>,
+        question: Question,
+    ) -> bool {
+        let mut serial = self.serial.lock();
+        *serial += 1;
+        let request = Request { serial: *serial, wait_id: 0, question };
+        let sizes = std::iter::successors(Some(1), |size| Some(BLOCK.min(2 * size)));
+        let batches = sizes.map(|size| Vec::from_iter(ranks.by_ref().take(size)));
+        batches.take_while(|batch| !batch.is_empty()).all(|batch| {
+            let mut answers = Answers::default();
+            self.ask(endpoint, &batch, request, &mut answers);
+            answers.0.values().all(|it| it.is_some_and(|it| it.holds_up != 0))
+        })
+    }
+
     /// Asks those of `ranks` that have not been asked, and says whether another one waits too.
     fn ask(
         &self,

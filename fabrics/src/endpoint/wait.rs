@@ -36,6 +36,8 @@ pub struct Waiter<'a> {
     hooks: Option<Hooks>,
     timer: Option<StallTimer>,
     timing: Option<Box<Timing>>,
+    /// Whether it counts among the endpoint's long waits.
+    is_long: bool,
 }
 
 impl Waiter<'_> {
@@ -66,12 +68,12 @@ impl Waiter<'_> {
                 self.timing = endpoint.stalls.start_timing(describe);
             }
         } else if self.turns.is_multiple_of(Self::TURNS_PER_CLOCK_CHECK) {
-            endpoint.stalls.check(endpoint, &mut self.timer, describe);
+            self.check_clock(describe);
         }
         if self.progress() {
             self.backoff.reset();
         } else if let Some(limit) = self.backoff.step() {
-            endpoint.stalls.check(endpoint, &mut self.timer, describe);
+            self.check_clock(describe);
             let woken = endpoint.shm.header().application.sleep_unless(limit, || {
                 let news = self.progress() || done();
                 endpoint.agents.take_over();
@@ -81,6 +83,14 @@ impl Waiter<'_> {
                 self.backoff.reset();
             }
         }
+    }
+
+    #[cold]
+    fn check_clock(&mut self, describe: &dyn Fn() -> Stall) {
+        if self.awaiting != Awaiting::Fabric && self.turns >= self.announcing_turn {
+            self.endpoint.long_waits.turn(!std::mem::replace(&mut self.is_long, true));
+        }
+        self.endpoint.stalls.check(self.endpoint, &mut self.timer, describe);
     }
 
     #[inline]
@@ -122,6 +132,9 @@ impl Drop for Waiter<'_> {
         if self.turns < self.announcing_turn {
             return;
         }
+        if self.is_long {
+            self.endpoint.long_waits.end();
+        }
         if let Some(timing) = self.timing.take() {
             self.endpoint.stalls.stop_timing(*timing);
         }
@@ -153,6 +166,7 @@ impl Endpoint {
             hooks: None,
             timer: None,
             timing: None,
+            is_long: false,
         }
     }
 

@@ -1,0 +1,71 @@
+//! How long this rank has done nothing but wait for other ranks' applications.
+//!
+//! A wait is *long* once it sleeps or has turned thousands of times. Short ones cost nothing here.
+
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use farside_core::host;
+use parking_lot::Mutex;
+
+/// A wait that is silent for this long is at work on something, such as a reduction.
+const LONGEST_TURN: Duration = Duration::from_millis(250);
+/// The time between two looks at the work that goes on behind the waits.
+const INTERVAL: Duration = Duration::from_millis(100);
+
+/// A rank's long waits.
+#[derive(Default)]
+pub struct LongWaits {
+    state: Mutex<State>,
+    is_busy: OnceLock<Box<dyn Fn() -> bool + Send + Sync>>,
+}
+
+#[derive(Default)]
+struct State {
+    count: usize,
+    /// When one last began or ended, or was found to be at work.
+    last_change: Duration,
+    last_turn: Duration,
+    last_look: Duration,
+}
+
+impl LongWaits {
+    /// Has the waits ask `is_busy` whether work is under way that may end them. It is called where
+    /// a hook could be.
+    pub fn watch(&self, is_busy: impl Fn() -> bool + Send + Sync + 'static) {
+        self.is_busy.get_or_init(|| Box::new(is_busy));
+    }
+
+    /// How many there are, if nothing has happened to them for `time`.
+    pub fn unchanged_for(&self, time: Duration) -> Option<usize> {
+        let (state, now) = (self.state.lock(), host::now());
+        let is_turning = state.count != 0 && now < state.last_turn + LONGEST_TURN;
+        (is_turning && now >= state.last_change + time).then_some(state.count)
+    }
+
+    #[cold]
+    pub(super) fn turn(&self, is_first: bool) {
+        let Some(is_busy) = self.is_busy.get() else { return };
+        let (mut state, now) = (self.state.lock(), host::now());
+        state.count += usize::from(is_first);
+        if is_first || now >= state.last_turn + LONGEST_TURN {
+            state.last_change = now;
+        }
+        state.last_turn = now;
+        if now >= state.last_change.max(state.last_look) + INTERVAL {
+            state.last_look = now;
+            drop(state);
+            if is_busy() {
+                self.state.lock().last_change = now;
+            }
+        }
+    }
+
+    #[cold]
+    pub(super) fn end(&self) {
+        if self.is_busy.get().is_some() {
+            let mut state = self.state.lock();
+            (state.count, state.last_change) = (state.count - 1, host::now());
+        }
+    }
+}

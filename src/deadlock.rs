@@ -1,0 +1,125 @@
+//! Finding out that no rank of the job will ever go on.
+//!
+//! A rank is *blocked* if each of its threads has been in one wait of the library for some seconds,
+//! with no message under way, or sleeps until another thread wakes it. If all ranks are blocked at
+//! once, none can end another's wait. Only a wait that has cause for doubt asks.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use farside_collectives::Engine;
+use farside_core::{Rank, host};
+use farside_rma::one_sided::Endpoint;
+use farside_rma::wait::{LongWaits, Question, StallHandler};
+
+/// The subject is the rank that asks, and the detail a time in milliseconds.
+const BLOCKED: [u8; 8] = *b"blocked ";
+/// Longer than any wait that ends by the clock.
+const LEAST_TIME: Duration = Duration::from_secs(3);
+/// The time between two rounds of questions.
+const INTERVAL: Duration = Duration::from_millis(250);
+/// Threads are sampled, so one round could catch a busy one between two tasks.
+const ROUNDS: usize = 3;
+
+/// Some of this process's threads, by their ids.
+pub(crate) struct Threads(BTreeSet<String>);
+
+impl Threads {
+    pub(crate) fn all() -> Self {
+        let entries = fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
+        Self(entries.filter_map(|entry| entry.file_name().into_string().ok()).collect())
+    }
+
+    pub(crate) fn caller() -> Self {
+        Self([rustix::thread::gettid().as_raw_nonzero().to_string()].into())
+    }
+
+    pub(crate) fn without(self, others: &Self) -> Self {
+        Self(&self.0 - &others.0)
+    }
+
+    /// How many may go on by themselves: all but those in a futex wait with no time limit.
+    fn count_active(&self) -> usize {
+        let is_parked = |id: &&String| {
+            let call = fs::read_to_string(format!("/proc/self/task/{id}/syscall"));
+            let words = Vec::from_iter(call.iter().flat_map(|call| call.split(' ')));
+            matches!(words[..], [number, _, _, _, "0x0", ..] if number.parse() == Ok(libc::SYS_futex))
+        };
+        self.0.len() - self.0.iter().filter(is_parked).count()
+    }
+}
+
+/// Tells other ranks whether this one is blocked.
+pub(crate) struct Deadlocks {
+    rank: Rank,
+    waits: Arc<LongWaits>,
+    library_threads: Threads,
+    /// How many [`Watch`]es this rank has. Relaxed: it only spares questions.
+    watches: AtomicUsize,
+}
+
+impl Deadlocks {
+    pub(crate) fn new(engine: &Arc<Engine>, library_threads: Threads) -> Arc<Self> {
+        let (endpoint, engine) = (engine.runtime().endpoint(), Arc::downgrade(engine));
+        let (rank, waits) = (endpoint.job().rank, Arc::clone(endpoint.long_waits()));
+        waits.watch(move || engine.upgrade().is_some_and(|it| !it.is_idle()));
+        let deadlocks = Arc::new(Self { rank, waits, library_threads, watches: 0.into() });
+        endpoint.add_stall_handler(deadlocks.clone());
+        deadlocks
+    }
+
+    pub(crate) fn watch<'a>(&'a self, endpoint: &'a Endpoint) -> Watch<'a> {
+        self.watches.fetch_add(1, Ordering::Relaxed);
+        Watch { deadlocks: self, endpoint, next_round: Duration::ZERO, findings: None }
+    }
+}
+
+impl StallHandler for Deadlocks {
+    fn holds_up(&self, Question { topic, subject, detail }: Question) -> bool {
+        // Of several ranks that watch, only the lowest gets as far as asking everyone.
+        let takes_over = subject as Rank > self.rank && self.watches.load(Ordering::Relaxed) != 0;
+        if topic != BLOCKED || takes_over {
+            return false;
+        }
+        self.waits.unchanged_for(Duration::from_millis(detail)).is_some_and(|waits| {
+            let threads = Threads::all().without(&self.library_threads);
+            !threads.0.is_empty() && threads.count_active() <= waits
+        })
+    }
+}
+
+/// One wait's lookout for a deadlock.
+pub(crate) struct Watch<'a> {
+    deadlocks: &'a Deadlocks,
+    endpoint: &'a Endpoint,
+    next_round: Duration,
+    /// How many rounds in a row have found every rank blocked, and when the first began.
+    findings: Option<(usize, Duration)>,
+}
+
+impl Watch<'_> {
+    /// Whether every rank is known to be blocked. Call it now and then from within the wait.
+    pub(crate) fn is_deadlocked(&mut self) -> bool {
+        let now = host::now();
+        if now < self.next_round {
+            return false;
+        }
+        let (job, (rounds, first)) = (self.endpoint.job(), self.findings.unwrap_or((0, now)));
+        // Reaching back before the first round shows that all were blocked at the same time.
+        let detail = (LEAST_TIME + (now - first)).as_millis() as u64;
+        let question = Question { topic: BLOCKED, subject: job.rank as u64, detail };
+        let ranks = (0..=job.rank).rev().chain(job.rank + 1..job.size);
+        self.findings = self.endpoint.all_hold_up(ranks, question).then_some((rounds + 1, first));
+        self.next_round = host::now() + INTERVAL;
+        self.findings.is_some_and(|(rounds, _)| rounds >= ROUNDS)
+    }
+}
+
+impl Drop for Watch<'_> {
+    fn drop(&mut self) {
+        self.deadlocks.watches.fetch_sub(1, Ordering::Relaxed);
+    }
+}
