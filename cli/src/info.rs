@@ -93,11 +93,17 @@ impl Report {
 
     fn routes(&mut self, by: Executor) -> fmt::Result {
         let named = |element| (routes_of(element, by), format!("{element:?}"));
-        for (routes, elements) in group(Element::ALL.map(named)) {
+        let (own, left): (Vec<_>, Vec<_>) =
+            Element::ALL.into_iter().partition(|it| by.at_width(it.width()) == by);
+        for (routes, elements) in group(own.into_iter().map(named)) {
             self.wrapped("  ", &elements.join(" "))?;
             for (label, actions) in routes {
                 self.item(6, &label, actions)?;
             }
+        }
+        if !left.is_empty() {
+            self.wrapped("  ", &Vec::from_iter(left.iter().map(|it| format!("{it:?}"))).join(" "))?;
+            self.item(6, "anywhere: the target's CPU", "every operation")?;
         }
         Ok(())
     }

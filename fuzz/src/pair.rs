@@ -194,6 +194,8 @@ impl Fabric for Side {
             hardware: false,
             atomics: AtomicSet::NONE,
             writes_in_order: false,
+            signals_follow_writes: false,
+            direct_transfers: false,
             atomics_in_order: false,
             checks_keys: true,
             max_transfer: 1 << 30,

@@ -6,10 +6,11 @@ use std::sync::{Arc, OnceLock};
 use bytemuck::{bytes_of, pod_read_unaligned};
 use farside_core::datatype::Run;
 use farside_core::{Rank, Result, ensure, error};
-use farside_fabrics::endpoint::{Domain, Endpoint, Exposed, Question, Service, StallHandler, take};
+use farside_fabrics::endpoint::{Endpoint, Exposed, Question, Service, StallHandler, take};
 use parking_lot::RwLock;
 
 use crate::atomics::lease::Returns;
+use crate::atomics::stripes::Stripes;
 use crate::atomics::update::{Operands, Update};
 use crate::check::CheckerState;
 use crate::name::WindowId;
@@ -79,7 +80,7 @@ impl Service for Handlers {
             Kind::Posted => window.posts.record(header.subject as Rank),
             Kind::Recall => {
                 if let Some(leases) = window.leases.get(header.subject as Rank) {
-                    self.returns.recall(endpoint, leases, header.count as usize);
+                    self.returns.recall(endpoint, leases, Stripes(header.count));
                 }
             }
             Kind::Resolve => {
@@ -160,13 +161,12 @@ impl<'a> Batch<'a> {
     #[inline(always)]
     fn update(&self, window: &Served, update: &Update, reply: Option<&mut Vec<u8>>) -> Result<()> {
         ensure!(
-            window.domain == Domain::Cpu
-                && self.data.len() == update.operand_bytes(self.bytes)
+            self.data.len() == update.operand_bytes(self.bytes)
                 && self
                     .runs()
                     .all(|run| update.element.count_in(run.len) * update.width == run.len),
             Intern,
-            "an update does not fit its runs or its window"
+            "an update does not fit its runs"
         );
         let result = reply.map_or(std::ptr::null_mut(), |reply| {
             reply.resize(self.bytes, 0);

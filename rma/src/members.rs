@@ -61,7 +61,7 @@ impl Members {
     /// Completes all operations on `target`, here and there.
     pub(crate) fn flush(&self, target: &Target) -> Result<()> {
         let borrowed = target.buffers_borrowed.load(Ordering::Acquire);
-        self.endpoint().flush(target.peer())?;
+        self.endpoint().flush_accesses(target.peer())?;
         // An older count than another thread's only costs one more flush.
         target.buffers_returned.store(borrowed, Ordering::Release);
         Ok(())

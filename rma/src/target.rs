@@ -140,9 +140,9 @@ impl Target {
         (len.wrapping_sub(1) < self.memory.size().checked_sub(offset)?).then_some(offset)
     }
 
-    /// `area` of this target, for atomics, if our CPU may execute them.
+    /// `area` of this target, for the atomics that CPUs execute, if it is mapped.
     pub(crate) fn area_for_cpu(&self, area: &Remote) -> Option<MappedMemory<'_>> {
-        let (base, geometry) = (area.mapped_for_atomics()?, self.geometry);
+        let (base, geometry) = (area.mapped()?, self.geometry);
         // SAFETY: this is our mapping of the control block, which outlives `self`.
         let gate = unsafe { Control::gate(self.control.mapped()?, geometry) };
         Some(MappedMemory { gate, geometry, base, slots: &self.slots })

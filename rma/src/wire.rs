@@ -25,7 +25,7 @@ pub(crate) enum Kind {
     Describe,
     /// The rank `subject` has begun an exposure epoch for us.
     Posted,
-    /// Give back the lease on the rank `subject`'s stripe `count`.
+    /// Give back the leases on the rank `subject`'s stripes whose bits are set in `count`.
     Recall,
     /// Replies with the descriptor of the region attached at the address `subject`, or zeros.
     Resolve,

@@ -121,11 +121,33 @@ fn a_flood_of_atomics_returns_each_value_once_and_in_order_if_promised() {
 }
 
 #[test]
-fn an_atomic_sees_an_earlier_put_if_writes_are_in_order() {
+fn atomics_with_fences_between_take_effect_in_order() {
+    ranks(2).run(|job, network| {
+        let count = rounds(&job, 50) as u64;
+        Rig::run(job, network, |rig| {
+            if !rig.capabilities.atomics.has(AtomicOp::CompareSwap, 8) {
+                return;
+            }
+            let (region, [peer, _]) = (rig.region(8), rig.peers());
+            for step in (0..count).map(|value| Atomic::compare_swap(value, value + 1)) {
+                // SAFETY: nothing is fetched.
+                rig.post(|it| unsafe {
+                    it.atomic(region.at(peer, 0), step, std::ptr::null_mut(), None)
+                });
+                rig.fence(peer);
+            }
+            assert_eq!(rig.fetch(region.at(peer, 0), Atomic::add(0)), count);
+        });
+    });
+}
+
+#[test]
+fn an_atomic_sees_an_earlier_put_if_the_fabric_says_so() {
     ranks(2).run(|job, network| {
         let count = rounds(&job, 50);
         Rig::run(job, network, |rig| {
-            if !rig.capabilities.writes_in_order || !rig.capabilities.atomics.has(AtomicOp::Add, 8)
+            if !rig.capabilities.orders_atomics_after_writes()
+                || !rig.capabilities.atomics.has(AtomicOp::Add, 8)
             {
                 return;
             }

@@ -137,6 +137,18 @@ impl Rig {
         });
     }
 
+    /// Fences, or flushes if the fabric cannot.
+    pub fn fence(&self, peer: Rank) {
+        let mut posted = Posted::Again;
+        self.poll_until(|| {
+            posted = self.fabric.fence(peer).unwrap();
+            posted != Posted::Again
+        });
+        if posted == Posted::Unsupported {
+            self.flush(peer);
+        }
+    }
+
     /// Lets `post` draw tickets, and waits for them.
     pub fn completing(&self, post: impl FnOnce(&Completion)) {
         let done = Completion::new();

@@ -172,7 +172,7 @@ fn an_aligned_word_lands_whole() {
 }
 
 #[test]
-fn a_flag_follows_its_data_if_the_fabric_says_so_or_a_flush_lies_between() {
+fn a_flag_follows_its_data_if_the_fabric_says_so_or_a_fence_or_flush_lies_between() {
     const LEN: usize = 3000;
     ranks(2).run(|job, network| {
         let count = rounds(&job, 40);
@@ -184,7 +184,7 @@ fn a_flag_follows_its_data_if_the_fabric_says_so_or_a_flush_lies_between() {
                     // SAFETY: the data outlives the last flush.
                     unsafe { rig.start_put(region.at(1, offset), bytes) };
                     if !rig.capabilities.writes_in_order {
-                        rig.flush(1);
+                        if index % 2 == 0 { rig.fence(1) } else { rig.flush(1) }
                     }
                     // SAFETY: so short a put is copied.
                     unsafe { rig.start_put(region.at(1, flag), &[1; 8]) };

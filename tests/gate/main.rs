@@ -188,6 +188,36 @@ fn a_read_never_sees_half_a_bulk_update() {
     });
 }
 
+/// Origins ask for the same stripes in both directions, and some hold leases on them.
+#[test]
+fn scattered_updates_over_many_stripes_neither_deadlock_nor_lose_anything() {
+    const ROUNDS: u64 = 6;
+    const STEP: usize = 1 << 14;
+    const COUNT: usize = 20;
+    on_every_nic(4, COUNT * STEP, |rank, counters| {
+        let (first, step) =
+            if rank == 1 { (0, STEP as isize) } else { ((COUNT - 1) * STEP, -(STEP as isize)) };
+        let word = Datatype::of(Element::U64);
+        let datatype = &Datatype::vector(COUNT, 1, step, word).unwrap();
+        for _ in 0..ROUNDS {
+            if rank == 3 {
+                (0..COUNT).for_each(|at| counters.update(at * STEP, &[1u64], Op::Sum));
+                continue;
+            }
+            let origin = Buffer {
+                base: [1u64; COUNT].as_ptr().cast_mut().cast(),
+                count: COUNT,
+                datatype: word,
+            };
+            let place = Place { rank: 0, displacement: first as isize, count: 1, datatype };
+            // SAFETY: the operands are a constant.
+            unsafe { counters.0.accumulate(origin, place, Op::Sum) }.unwrap();
+        }
+        counters.settle();
+        assert!((0..COUNT).all(|at| counters.read(at * STEP) == 4 * ROUNDS));
+    });
+}
+
 #[test]
 fn a_cas_loop_ends_on_a_nan() {
     on_every_nic(2, 1, |_, counters| {

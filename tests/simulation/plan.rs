@@ -146,8 +146,11 @@ fn device(random: &mut Rng) -> Device {
     device.queue_depth = pick(random, &[1, 2, 8, 64]);
     device.busy_percent = pick(random, &[0, 5, 30]);
     device.unable_percent = pick(random, &[0, 0, 10, 60]);
+    device.fences = random.bool();
     let capabilities = &mut device.capabilities;
     (capabilities.writes_in_order, capabilities.atomics_in_order) = (random.bool(), random.bool());
+    capabilities.signals_follow_writes = random.bool();
+    capabilities.direct_transfers |= random.bool();
     capabilities.max_transfer = pick(random, &[1000, 40_000, 1 << 30]);
     capabilities.max_pieces = pick(random, &[1, 2, 8]);
     capabilities.atomics = AtomicSet::BASIC;

@@ -133,3 +133,49 @@ fn one_rank_out_of_memory_fails_all_and_leaves_the_heap_usable() {
         });
     });
 }
+
+/// Each round's data follows the last round's flag, with nothing but a fence between any two puts.
+#[test]
+fn a_fence_orders_puts_and_waits_for_nothing_where_the_fabric_can_order_them() {
+    const ROUNDS: u64 = 7;
+    for (seed, device) in
+        (0..12).zip([Device::CARD, Device::SOFTWARE, Device::UNORDERED].iter().cycle())
+    {
+        Simulation::new(*device, 2, seed).run(|job, network| {
+            as_rank(job, network, |world| {
+                let heap = Heap::new(world).unwrap();
+                let words = heap.allocate(world, 16, 8).unwrap().cast::<u64>();
+                // SAFETY: the object is new, and the ranks meet before they use it.
+                let [data, flag] = unsafe { (words.write_bytes(0, 2), [words, words.add(1)]).1 };
+                world.barrier().unwrap();
+                let put = |to: *mut u64, value: u64| {
+                    // SAFETY: so short a put is copied.
+                    unsafe {
+                        heap.put(to.cast(), value.to_ne_bytes()[..].into(), 1, Finish::ByQuiet)
+                    }
+                };
+                let load =
+                    |word: *mut u64| bytemuck::pod_read_unaligned::<u64>(&snapshot(word.cast(), 8));
+                if world.rank() == 0 {
+                    put(data, 0).and(heap.quiet()).unwrap();
+                    let before = sim::counts(0).round_trips;
+                    for round in 1..=ROUNDS {
+                        [data, flag]
+                            .into_iter()
+                            .try_for_each(|to| put(to, round).and(heap.fence()))
+                            .unwrap();
+                    }
+                    let waits = sim::counts(0).round_trips - before;
+                    assert!(waits == 0 || device.name == "unordered", "{waits} round trips");
+                } else {
+                    harness::watch_until(|| {
+                        let (flag, data) = (load(flag), load(data));
+                        assert!((flag..=flag + 1).contains(&data), "flag {flag}, data {data}");
+                        flag == ROUNDS
+                    });
+                }
+                heap.free().unwrap();
+            });
+        });
+    }
+}

@@ -1,12 +1,14 @@
 //! What operations cost on a network like verbs, counted on the simulator.
 
+use std::cell::Cell;
+
 use farside_core::datatype::{Datatype, Element};
 use farside_core::host;
 use farside_core::reduce::Op;
-use farside_rma::FenceHints;
+use farside_rma::{FenceHints, LockKind};
 use farside_sim::{Counts, Device, Simulation, counts};
 
-use crate::bed::{F64, Kind, LAST_FENCE, U64, next, sink, source, with, world};
+use crate::bed::{Bed, F64, Kind, LAST_FENCE, U64, next, sink, source, with, world};
 use crate::harness::{self, compute_until};
 
 /// What `rank` asks of the network while `work` runs.
@@ -101,7 +103,7 @@ fn a_large_sum_stays_bulk_though_a_rank_that_did_fetch_adds_is_computing() {
                 let [recalling, warm] = [(); 2].map(|()| cost(1, sum));
                 assert!(recalling.atomics < 2000, "{recalling:?}");
                 assert!(
-                    warm.round_trips <= 24 && warm.atomics <= 24 && warm.requests == 0,
+                    warm.round_trips <= 6 && warm.atomics <= 12 && warm.requests == 0,
                     "{warm:?}"
                 );
                 bed.write(2, 0, &[1_u64]);
@@ -134,6 +136,99 @@ fn a_strided_halo_travels_packed_and_not_block_by_block() {
             });
         }));
     }
+}
+
+/// Has rank 0 do `work` twice on a card, and returns what the second time costs, with its flush.
+fn warm_cost(len: usize, work: impl Fn(&Bed)) -> Counts {
+    let spent = Cell::default();
+    Simulation::new(Device::CARD, 2, 1).run(world(|comm| {
+        with(Kind::Allocated, comm, len, |bed| {
+            bed.phase(|| {
+                // The target sends nothing but replies meanwhile.
+                if comm.rank() == 1 {
+                    return compute_until(|| spent.get() != Counts::default());
+                }
+                let flushed = || (work(bed), bed.flush(1).unwrap()).0;
+                flushed();
+                spent.set(cost(0, flushed));
+            });
+        });
+    }));
+    spent.get()
+}
+
+#[test]
+fn a_scattered_sum_travels_packed_under_one_hold_of_its_stripes() {
+    const GRANULE: usize = 1 << 15;
+    let irregular = Vec::from_iter((0..1024).map(|at| at * 5 + at % 3));
+    for (layout, stripes) in [
+        (Datatype::vector(1024, 1, 3, F64), 1),
+        (Datatype::indexed_block(1, &irregular, F64), 1),
+        (Datatype::vector(32, 32, GRANULE as isize / 4, F64), 8),
+    ] {
+        let layout = layout.unwrap();
+        let sum = |bed: &Bed| bed.update(&[1.0; 1024], bed.place(1, 0, 1, &layout), Op::Sum);
+        let spent = warm_cost(64 * GRANULE, sum);
+        assert_eq!((spent.puts, spent.gets, spent.atomics), (0, 0, 2 * stripes), "{spent:?}");
+        assert!(spent.requests <= 8 && spent.round_trips <= 4, "{spent:?}");
+    }
+}
+
+#[test]
+fn an_element_that_the_nic_has_no_atomic_for_is_one_request() {
+    for element in [Element::U8, Element::I16, Element::I32, Element::F32] {
+        let spent = warm_cost(64, |bed| _ = bed.fetch(1, 0, element, 1, Op::Sum));
+        assert_eq!(spent, Counts { requests: 1, ..Counts::default() }, "{element:?}");
+    }
+}
+
+#[test]
+fn a_sum_of_one_double_remembers_what_it_left() {
+    let spent = warm_cost(8, |bed| bed.update(&[1.5], bed.place(1, 0, 1, F64), Op::Sum));
+    assert_eq!(spent, Counts { atomics: 1, round_trips: 1, ..Counts::default() });
+}
+
+#[test]
+fn operations_on_one_word_are_ordered_by_the_nic_without_a_wait() {
+    let spent = warm_cost(8, |bed| {
+        for value in 0..10_u64 {
+            // SAFETY: so short a put is copied.
+            unsafe { bed.put(source(&[value], 1, U64), bed.place(1, 0, 1, U64)) }.unwrap();
+            (0..2).for_each(|_| bed.update(&[1_u64], bed.place(1, 0, 1, U64), Op::Sum));
+        }
+    });
+    assert_eq!(spent, Counts { puts: 10, atomics: 20, round_trips: 1, ..Counts::default() });
+}
+
+#[test]
+fn a_fence_is_one_request_a_round_and_a_flush_does_not_wait_for_it() {
+    Simulation::new(Device::CARD, 8, 1).run(world(|comm| {
+        with(Kind::Allocated, comm, 8, |bed| {
+            let fence = || bed.fence(LAST_FENCE).unwrap();
+            fence();
+            assert_eq!(cost(comm.rank(), fence), Counts { requests: 3, ..Counts::default() });
+            bed.locked(next(comm), LockKind::Unchecked, || {
+                assert_eq!(cost(comm.rank(), || bed.flush(next(comm)).unwrap()).requests, 0);
+            });
+            fence();
+        });
+    }));
+}
+
+#[test]
+fn a_stream_of_short_puts_over_sockets_shares_packets() {
+    const COUNT: usize = 2000;
+    Simulation::new(Device::SOFTWARE, 2, 1).run(world(|comm| {
+        with(Kind::Allocated, comm, 8 * COUNT, |bed| {
+            // SAFETY: so short a put is copied.
+            let put = |at| unsafe {
+                bed.put(source(&[at], 1, U64), bed.place(next(comm), 8 * at, 1, U64))
+            };
+            let spent = bed.phase(|| cost(comm.rank(), || (0..COUNT).try_for_each(put).unwrap()));
+            assert!(spent.puts + spent.requests < COUNT as u64 / 20, "{spent:?}");
+            assert_eq!(bed.own::<usize>(0, COUNT), Vec::from_iter(0..COUNT));
+        });
+    }));
 }
 
 #[test]

@@ -7,10 +7,11 @@ use farside_core::{Rank, Result, ensure, host};
 
 use crate::Device;
 use crate::scheduler::{self, chance};
+use crate::transfer::gather;
 use crate::wire::{self, Arrival, Operation, Wire};
 use farside_fabrics::contract::{
     Atomic, AtomicSet, Capabilities, Completion, Fabric, Key, PackedKey, Piece, Posted,
-    Registration, RemoteAddress, Urgency,
+    Registration, RemoteAddress, Ticket, Urgency,
 };
 
 pub struct SimFabric {
@@ -46,12 +47,16 @@ impl SimFabric {
     }
 
     /// Checks an access to `len` bytes, and unless it is refused, has `start` set it going.
-    fn post(
+    ///
+    /// # Safety
+    /// `done` stays alive until its ticket finishes.
+    unsafe fn post(
         &self,
         place: RemoteAddress,
         len: usize,
         unable_percent: u32,
-        start: impl FnOnce(&mut Wire, Operation),
+        done: Option<&Completion>,
+        start: impl FnOnce(&mut Wire, Operation, Option<Ticket>) + 'static,
     ) -> Result<Posted> {
         let (rank, peer, most) = (self.rank, place.peer, self.device.capabilities.max_transfer);
         assert!((1..=most).contains(&len), "a transfer of {len} bytes is not within 1 to {most}");
@@ -68,7 +73,9 @@ impl SimFabric {
                 return Ok(Posted::Again);
             }
             let operation = wire.begin(rank, peer, region);
-            start(wire, operation);
+            // SAFETY: passed on from the caller.
+            let ticket = done.map(|done| unsafe { done.ticket() });
+            wire.after_fence(rank, peer, move |wire| start(wire, operation, ticket));
             Ok(Posted::Accepted)
         })
     }
@@ -185,9 +192,12 @@ impl Fabric for SimFabric {
         let may_be_signal = len == 8 && self.device.capabilities.atomics != AtomicSet::NONE;
         let unable_percent = if may_be_signal { 0 } else { self.device.unable_percent };
         // SAFETY: the caller keeps the pieces and `done` alive for long enough.
-        self.post(to, len, unable_percent, |wire, operation| unsafe {
-            wire.put(operation, to.address, from, done.map(|done| done.ticket()));
-        })
+        unsafe {
+            let (posted, from) = (gather(from), from.to_vec());
+            self.post(to, len, unable_percent, done, move |wire, operation, ticket| {
+                wire.put(operation, to.address, from, posted, ticket);
+            })
+        }
     }
 
     unsafe fn get(
@@ -199,9 +209,17 @@ impl Fabric for SimFabric {
     ) -> Result<Posted> {
         assert!(!to.is_null(), "a get has nowhere to go");
         // SAFETY: the caller keeps `to` and `done` alive for long enough.
-        self.post(from, len, self.device.unable_percent, |wire, operation| unsafe {
-            wire.get(operation, from.address, to, len, done.map(|done| done.ticket()));
-        })
+        unsafe {
+            self.post(
+                from,
+                len,
+                self.device.unable_percent,
+                done,
+                move |wire, operation, ticket| {
+                    wire.get(operation, from.address, to, len, ticket);
+                },
+            )
+        }
     }
 
     unsafe fn atomic(
@@ -215,9 +233,11 @@ impl Fabric for SimFabric {
         assert!(offered.has(atomic.op, width), "{} does not offer {atomic:?}", self.name);
         assert!(at.address.is_multiple_of(width as u64), "misaligned: {atomic:?} at {at:x?}");
         // SAFETY: the caller keeps `old` and `done` alive for long enough.
-        self.post(at, width, 0, |wire, operation| unsafe {
-            wire.atomic(operation, at.address, atomic, old, done.map(|done| done.ticket()));
-        })
+        unsafe {
+            self.post(at, width, 0, done, move |wire, operation, ticket| {
+                wire.atomic(operation, at.address, atomic, old, ticket);
+            })
+        }
     }
 
     unsafe fn flush(&self, peer: Rank, done: &Completion) -> Result<Posted> {
@@ -228,6 +248,19 @@ impl Fabric for SimFabric {
             }
             // SAFETY: the caller keeps `done` alive until the ticket finishes.
             wire.flush(self.rank, peer, unsafe { done.ticket() });
+            Ok(Posted::Accepted)
+        })
+    }
+
+    fn fence(&self, peer: Rank) -> Result<Posted> {
+        self.call(|wire| {
+            wire.link(self.rank, peer).health(peer)?;
+            if !self.device.fences {
+                return Ok(Posted::Unsupported);
+            } else if self.injects_busy(wire) {
+                return Ok(Posted::Again);
+            }
+            wire.link(self.rank, peer).fence();
             Ok(Posted::Accepted)
         })
     }

@@ -32,7 +32,7 @@ fn fragment(address: u64, len: usize, start: Time) -> Vec<Fragment> {
 
 /// # Safety
 /// The pieces are readable.
-unsafe fn gather(pieces: &[Piece]) -> Vec<u8> {
+pub unsafe fn gather(pieces: &[Piece]) -> Vec<u8> {
     let mut bytes = Vec::new();
     for piece in pieces {
         // SAFETY: the caller vouches for it, and no other thread runs meanwhile.
@@ -70,30 +70,37 @@ impl Wire {
         *count = operation.round_trip.max(*count);
     }
 
-    /// The time after which a write may land, if it leaves at `start`.
-    fn after_earlier_puts(&mut self, operation: Operation, start: Time) -> Time {
-        let ordered = self.device.capabilities.writes_in_order;
-        let last = self.link(operation.origin, operation.peer).last_put_lands;
-        if ordered { start.max(last) } else { start }
+    /// The time after which something may land that leaves at `start`, and perhaps `follows` puts.
+    fn after_puts(&mut self, origin: Rank, peer: Rank, follows: bool, start: Time) -> Time {
+        if follows { start.max(self.link(origin, peer).last_put_lands + 1) } else { start }
     }
 
+    /// `posted` is what the pieces held when the put was accepted.
+    ///
     /// # Safety
     /// As for `Fabric::put`.
-    pub unsafe fn put(&mut self, op: Operation, to: u64, from: &[Piece], ticket: Option<Ticket>) {
-        // SAFETY: the caller vouches for the pieces.
-        let posted = unsafe { gather(from) };
+    pub unsafe fn put(
+        &mut self,
+        op: Operation,
+        to: u64,
+        from: Vec<Piece>,
+        posted: Vec<u8>,
+        ticket: Option<Ticket>,
+    ) {
         let counts = &mut self.ports[op.origin].counts;
         counts.puts += 1;
         counts.bytes += posted.len() as u64;
 
         let is_copied = posted.len() <= ALWAYS_COPIED;
         let leaves = scheduler::now() + if is_copied { 0 } else { delay(LATENCY) };
-        let fragments = fragment(to, posted.len(), self.after_earlier_puts(op, leaves));
-        self.link(op.origin, op.peer).last_put_lands = fragments[fragments.len() - 1].0;
+        let in_order = self.device.capabilities.writes_in_order;
+        let fragments =
+            fragment(to, posted.len(), self.after_puts(op.origin, op.peer, in_order, leaves));
+        let last = &mut self.link(op.origin, op.peer).last_put_lands;
+        *last = fragments[fragments.len() - 1].0.max(*last);
         if is_copied {
             return self.deliver_put(op, to, posted, fragments, ticket);
         }
-        let from = from.to_vec();
         at(leaves, move |wire| {
             if wire.link(op.origin, op.peer).broken {
                 return wire.deliver_put(op, to, posted, fragments, ticket);
@@ -201,7 +208,9 @@ impl Wire {
         if let Some(early) = ticket.take_if(|_| old.is_null() && chance(70)) {
             early.finish(Ok(()));
         }
-        let mut arrives = self.after_earlier_puts(op, scheduler::now()) + delay(LATENCY);
+        let follows = self.device.capabilities.orders_atomics_after_writes();
+        let mut arrives =
+            self.after_puts(op.origin, op.peer, follows, scheduler::now()) + delay(LATENCY);
         if self.device.capabilities.atomics_in_order {
             let last = &mut self.link(op.origin, op.peer).last_atomic_lands;
             arrives = arrives.max(*last);
@@ -261,10 +270,14 @@ impl Wire {
         let counts = &mut self.ports[from].counts;
         counts.requests += 1;
         counts.bytes += bytes.len() as u64;
-        at(one_trip_from_now(), move |wire| {
+        let arrive = move |wire: &mut Wire| {
             if !wire.link(from, peer).broken {
                 wire.ports[peer].receive(Arrival::Request { from, bytes }, urgency == Urgency::Now);
             }
+        };
+        self.after_fence(from, peer, move |wire| {
+            let follows = wire.device.capabilities.signals_follow_writes;
+            at(wire.after_puts(from, peer, follows, one_trip_from_now()), arrive);
         });
     }
 }

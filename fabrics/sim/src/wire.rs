@@ -76,8 +76,10 @@ pub struct Port {
     pub atomics_free_at: Time,
 }
 
+type Work = Box<dyn FnOnce(&mut Wire)>;
+
 pub enum Arrival {
-    Work(Box<dyn FnOnce(&mut Wire)>),
+    Work(Work),
     Request { from: Rank, bytes: Vec<u8> },
     Lost(Rank),
 }
@@ -95,6 +97,10 @@ pub struct Link {
     pub window: VecDeque<bool>,
     /// Each flush, with the number of the first operation that it does not cover.
     flushes: VecDeque<(u64, Ticket)>,
+    /// The number of the first operation after the last fence.
+    fence: u64,
+    /// The starts that fences hold back, each with the fence before it.
+    fenced: VecDeque<(u64, Work)>,
     /// The value of `round_trips` that learning of the complete operations implies.
     round_trips: u64,
     pub requests_under_way: usize,
@@ -178,6 +184,14 @@ impl Port {
 }
 
 impl Link {
+    pub fn fence(&mut self) {
+        self.fence = self.oldest + self.window.len() as u64;
+    }
+
+    fn next_unfenced(&mut self) -> Option<Work> {
+        self.fenced.pop_front_if(|(fence, _)| *fence <= self.oldest).map(|(_, start)| start)
+    }
+
     pub fn health(&self, peer: Rank) -> Result<()> {
         ensure!(!self.broken, ProcAborted, "the connection to rank {peer} was lost");
         Ok(())
@@ -271,6 +285,24 @@ impl Wire {
             link.oldest += 1;
         }
         self.finish_flushes(origin, peer);
+        while let Some(start) = self.link(origin, peer).next_unfenced() {
+            start(self);
+        }
+    }
+
+    /// Runs `start` once the operations before the last fence are complete.
+    pub fn after_fence(
+        &mut self,
+        origin: Rank,
+        peer: Rank,
+        start: impl FnOnce(&mut Wire) + 'static,
+    ) {
+        match self.link(origin, peer) {
+            link if link.fence > link.oldest => {
+                link.fenced.push_back((link.fence, Box::new(start)))
+            }
+            _ => start(self),
+        }
     }
 
     pub fn flush(&mut self, origin: Rank, peer: Rank, ticket: Ticket) {

@@ -31,10 +31,15 @@ pub const ALWAYS_COPIED: usize = 64;
 pub struct Capabilities {
     /// Puts, gets and atomics all run without the target's CPU.
     pub hardware: bool,
+    /// Puts and gets do, at least. Otherwise a request costs the target no more than they do.
+    pub direct_transfers: bool,
     /// The atomics it has.
     pub atomics: AtomicSet,
     /// A put or an atomic lands only after all earlier puts to the same peer have, whole.
     pub writes_in_order: bool,
+    /// An atomic takes effect, and a request arrives, only after all earlier puts to the same peer
+    /// have landed.
+    pub signals_follow_writes: bool,
     /// Atomics to one peer take effect in the order they were posted.
     pub atomics_in_order: bool,
     /// An operation that arrives after its [`Registration`] has dropped changes nothing.
@@ -48,12 +53,19 @@ pub struct Capabilities {
 }
 
 impl Capabilities {
+    /// Whether an atomic takes effect only after all earlier puts to the same peer have landed.
+    pub fn orders_atomics_after_writes(&self) -> bool {
+        self.writes_in_order || self.signals_follow_writes
+    }
+
     /// What both can do.
     pub fn intersect(self, other: Self) -> Self {
         Self {
             hardware: self.hardware && other.hardware,
+            direct_transfers: self.direct_transfers && other.direct_transfers,
             atomics: self.atomics.intersect(other.atomics),
             writes_in_order: self.writes_in_order && other.writes_in_order,
+            signals_follow_writes: self.signals_follow_writes && other.signals_follow_writes,
             atomics_in_order: self.atomics_in_order && other.atomics_in_order,
             checks_keys: self.checks_keys && other.checks_keys,
             max_transfer: self.max_transfer.min(other.max_transfer),
@@ -202,6 +214,13 @@ pub trait Fabric: Send + Sync {
     /// # Safety
     /// `done` stays alive until the ticket finishes.
     unsafe fn flush(&self, peer: Rank, done: &Completion) -> Result<Posted>;
+
+    /// Makes whatever is accepted for `peer` from now on, requests too, take effect after every put,
+    /// get and atomic accepted for it so far. The caller waits for nothing, unlike with a flush,
+    /// which it must use if the answer is [`Posted::Unsupported`].
+    fn fence(&self, _peer: Rank) -> Result<Posted> {
+        Ok(Posted::Unsupported)
+    }
 
     /// Copies the parts, joined, into one request for the peer's [`Self::poll`]. Requests arrive
     /// once each, in any order.

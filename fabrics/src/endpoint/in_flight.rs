@@ -2,7 +2,11 @@
 //!
 //! The CPU, the NIC and the peer's agent each run at their own pace, and a NIC may reorder its own
 //! work. Operations on the same bytes must still take effect in the order issued. So each that is
-//! not complete when it returns is recorded here, and one that could overtake it flushes first.
+//! not complete when it returns is recorded here, and one that could overtake it first has the NIC
+//! fence, or else flushes.
+//!
+//! After the user's own fence, every earlier write counts as touching all bytes. So that fence costs
+//! nothing until an operation follows that could really overtake one of them.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -39,31 +43,98 @@ impl Operation {
     const RECORDED: [Self; 5] =
         [Self::AgentRead, Self::AgentWrite, Self::NicRead, Self::NicWrite, Self::NicAtomic];
 
-    /// Whether it must wait for an `earlier` one on the same bytes.
-    fn must_await(self, earlier: Self, nic: &Capabilities) -> bool {
+    /// Whether it must wait for an `earlier` one on the same bytes. `nic` is the one that will carry
+    /// it, or its request.
+    fn must_await(self, earlier: Self, nic: Option<&Capabilities>) -> bool {
         use Operation::*;
-        match (earlier, self) {
-            (AgentRead | NicRead, AgentRead | NicRead | BlockingRead) => false,
+        match (earlier, self, nic) {
+            (AgentRead | NicRead, AgentRead | NicRead | BlockingRead, _) => false,
             // An agent serves requests in order.
-            (AgentRead | AgentWrite, AgentRead | AgentWrite) => false,
-            (NicWrite, NicWrite | NicAtomic | UnorderedNicAtomic) => !nic.writes_in_order,
-            (NicAtomic, NicAtomic) => !nic.atomics_in_order,
-            (NicAtomic, UnorderedNicAtomic) => false,
+            (AgentRead | AgentWrite, AgentRead | AgentWrite, _) => false,
+            (NicAtomic, UnorderedNicAtomic, _) => false,
+            (NicAtomic, NicAtomic, Some(nic)) => !nic.atomics_in_order,
+            (NicWrite, NicWrite, Some(nic)) => !nic.writes_in_order,
+            (NicWrite, NicAtomic | UnorderedNicAtomic, Some(nic)) => {
+                !nic.orders_atomics_after_writes()
+            }
+            (NicWrite, AgentRead | AgentWrite, Some(nic)) => !nic.signals_follow_writes,
             _ => true,
         }
     }
+
+    pub(super) fn is_by_agent(self) -> bool {
+        matches!(self, Self::AgentRead | Self::AgentWrite)
+    }
+
+    pub(super) fn is_blocking(self) -> bool {
+        matches!(self, Self::BlockingRead | Self::BlockingWrite)
+    }
+}
+
+/// What keeps an operation behind those that it could overtake.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Remedy {
+    /// One NIC carries them all, so its fence would do.
+    Fence,
+    Flush,
+}
+
+/// An operation that is about to be posted.
+pub(super) struct Next<'a> {
+    pub(super) operation: Operation,
+    pub(super) bytes: Range<u64>,
+    /// The NIC that will carry it, or its request.
+    pub(super) nic: Option<&'a Capabilities>,
+    /// How many fences the user has asked for.
+    pub(super) fences: u64,
 }
 
 /// Operations are numbered as they are recorded, so that a flush retires them without the lock.
 ///
-/// Acquire and Release on both counts: an operation is recorded after it is posted, so a flush that
-/// reads its number covers it, and a thread that finds it retired comes after that flush.
+/// Acquire and Release on the counts: an operation is recorded after it is posted, so a flush or a
+/// NIC's fence that reads its number covers it, and a thread that finds it covered comes after that.
 #[derive(Default)]
 pub(super) struct InFlight {
     recorded: AtomicU64,
     retired: AtomicU64,
-    /// For each kind that is recorded: disjoint, and in ascending order.
-    extents: Lock<[Vec<Extent>; Operation::RECORDED.len()]>,
+    /// The NIC keeps whatever it is given from now on behind its operations up to this one.
+    fenced: AtomicU64,
+    records: Lock<Records>,
+}
+
+#[derive(Default)]
+struct Records {
+    kinds: [Kind; Operation::RECORDED.len()],
+    /// How many of the user's fences the kinds take account of.
+    fences: u64,
+}
+
+/// The operations of one kind.
+#[derive(Default)]
+struct Kind {
+    /// Disjoint, and in ascending order.
+    extents: Vec<Extent>,
+    /// The number of the last that writes, and of the last such before the user's latest fence.
+    last_write: u64,
+    before_fence: u64,
+}
+
+impl Records {
+    fn note_fences(&mut self, fences: u64) {
+        if self.fences < fences {
+            self.fences = fences;
+            self.kinds.iter_mut().for_each(|kind| kind.before_fence = kind.last_write);
+        }
+    }
+}
+
+impl Kind {
+    /// Whether an operation after the one numbered `covered` must precede any on `bytes`.
+    fn precedes(&self, bytes: &Range<u64>, covered: u64) -> bool {
+        let from = &self.extents[self.extents.partition_point(|it| it.end <= bytes.start)..];
+        self.before_fence > covered
+            || from.iter().take_while(|it| it.start < bytes.end).any(|it| it.last > covered)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -91,6 +162,11 @@ impl FlushMark<'_> {
     pub fn retire(self) {
         self.0.retired.fetch_max(self.1, Ordering::AcqRel);
     }
+
+    /// Notes that the NIC has accepted a fence since that moment.
+    pub(super) fn fence(self) {
+        self.0.fenced.fetch_max(self.1, Ordering::AcqRel);
+    }
 }
 
 impl InFlight {
@@ -101,36 +177,44 @@ impl InFlight {
         (recorded > self.retired.load(Ordering::Acquire)).then_some(FlushMark(self, recorded))
     }
 
-    /// Whether `next` could overtake an operation on these addresses.
-    #[inline]
-    pub(super) fn conflicts(&self, next: Operation, bytes: Range<u64>, nic: &Capabilities) -> bool {
-        self.mark().is_some() && self.search(next, bytes, nic)
-    }
-
-    fn search(&self, next: Operation, bytes: Range<u64>, nic: &Capabilities) -> bool {
-        let (all, retired) = (self.extents.lock(), self.retired.load(Ordering::Acquire));
-        let overlaps = |extents: &[Extent]| {
-            let from = &extents[extents.partition_point(|it| it.end <= bytes.start)..];
-            from.iter().take_while(|it| it.start < bytes.end).any(|it| it.last > retired)
+    /// What it takes to keep `next` from overtaking a recorded operation, if it could.
+    pub(super) fn remedy(&self, Next { operation, bytes, nic, fences }: Next) -> Option<Remedy> {
+        let (mut records, retired) = (self.records.lock(), self.retired.load(Ordering::Acquire));
+        records.note_fences(fences);
+        let remedy = |(earlier, kind): (Operation, &Kind)| {
+            let (remedy, covered) = match nic.is_some() && !earlier.is_by_agent() {
+                true => (Remedy::Fence, retired.max(self.fenced.load(Ordering::Acquire))),
+                false => (Remedy::Flush, retired),
+            };
+            (operation.must_await(earlier, nic) && kind.precedes(&bytes, covered)).then_some(remedy)
         };
-        let mut kinds = Operation::RECORDED.into_iter().zip(all.iter());
-        kinds.any(|(earlier, extents)| next.must_await(earlier, nic) && overlaps(extents))
+        Operation::RECORDED.into_iter().zip(&records.kinds).filter_map(remedy).max()
     }
 
-    /// Notes an operation that has just been posted. A blocking one needs no note.
-    pub(super) fn record(&self, operation: Operation, Range { start, end }: Range<u64>) {
-        let kind = match operation {
+    /// Notes an operation that has just been posted, after so many of the user's `fences`. A blocking
+    /// one needs no note.
+    pub(super) fn record(
+        &self,
+        operation: Operation,
+        Range { start, end }: Range<u64>,
+        fences: u64,
+    ) {
+        let operation = match operation {
             Operation::BlockingRead | Operation::BlockingWrite => return,
             Operation::UnorderedNicAtomic => Operation::NicAtomic,
             other => other,
         };
-        let (mut all, retired) = (self.extents.lock(), self.retired.load(Ordering::Acquire));
+        let (mut records, retired) = (self.records.lock(), self.retired.load(Ordering::Acquire));
+        records.note_fences(fences);
         // Relaxed: only the lock's holder writes it.
         let before = self.recorded.load(Ordering::Relaxed);
         if before == retired {
-            all.iter_mut().for_each(Vec::clear);
+            records.kinds.iter_mut().for_each(|kind| kind.extents.clear());
         }
-        let extents = &mut all[kind as usize];
+        let Kind { extents, last_write, .. } = &mut records.kinds[operation as usize];
+        if !matches!(operation, Operation::AgentRead | Operation::NicRead) {
+            *last_write = before + 1;
+        }
         if extents.len() == MOST_EXTENTS {
             make_room(extents, retired);
         }

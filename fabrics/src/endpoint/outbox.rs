@@ -2,7 +2,8 @@
 //!
 //! A network may store whatever is sent, so a sender needs credit, which the receiver returns as it
 //! serves. Frames that find none are held, and leave in one packet when it comes back. So a lone
-//! request is never delayed, and a flood travels in full packets and in bounded memory.
+//! request is never delayed, and a flood travels in full packets and in bounded memory. A stream of
+//! short writes does not use up its credit first: it is held whenever an acknowledgement is due.
 
 use std::sync::atomic::{AtomicU16, Ordering};
 
@@ -34,6 +35,10 @@ pub(super) struct Queue {
     held: Vec<u8>,
     /// Whether a request that flushes cover was sent after the last that awaits a reply.
     pub(super) has_unconfirmed: bool,
+    /// The same for those that only a full flush covers.
+    pub(super) has_unconfirmed_signal: bool,
+    /// The count of packets up to the last that asked to be acknowledged.
+    asked: Option<u16>,
 }
 
 /// When a frame should leave.
@@ -41,6 +46,9 @@ pub(super) struct Queue {
 pub(super) enum Departure {
     /// As soon as there is credit.
     Soon(Urgency),
+    /// The same, but it may wait for an acknowledgement that is on its way, since nobody expects it
+    /// to arrive before a flush.
+    InStream,
     /// With the next frame, which the caller is about to send.
     WithNext,
 }
@@ -83,6 +91,7 @@ impl Sender<'_> {
         }
         let urgency = match when {
             Departure::Soon(urgency) if self.has_credit() => urgency,
+            Departure::InStream if self.has_credit() && self.awaited().is_none() => Urgency::Now,
             // A long frame gains little from being batched, and would cost a copy.
             _ if frame.len() > room / 2 && self.has_credit() => Urgency::Now,
             _ if frame.len() > room / 2 => return Ok(Posted::Again),
@@ -117,6 +126,11 @@ impl Sender<'_> {
         !self.transport.is_network || self.unserved() < CREDITS
     }
 
+    /// [`Queue::asked`], unless the answer has come.
+    fn awaited(&self) -> Option<u16> {
+        self.queue.asked.filter(|&asked| self.queue.sequence.wrapping_sub(asked) < self.unserved())
+    }
+
     fn unserved(&self) -> u16 {
         self.queue.sequence.wrapping_sub(self.outbox.acknowledged.load(Ordering::Relaxed))
     }
@@ -140,6 +154,7 @@ impl Sender<'_> {
         if posted == Posted::Accepted {
             self.queue.sequence = self.queue.sequence.wrapping_add(1);
             self.queue.held.clear();
+            self.queue.asked = if asks { Some(self.queue.sequence) } else { self.awaited() };
         }
         Ok(posted)
     }

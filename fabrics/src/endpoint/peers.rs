@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use farside_core::arch::copy_racy;
 use farside_core::{Error, Lock, PeerTable, Rank, Result, error};
@@ -44,6 +44,8 @@ impl<'a> Answer<'a> {
 pub(super) enum CompletionMode<'a> {
     /// It does not: flushes do not wait for it.
     Untracked(Urgency),
+    /// By the next flush that covers more than accesses.
+    ByFullFlush,
     /// By the next flush.
     ByFlush,
     /// The same, and a flush is likely to follow. So the first such request of a burst asks to be
@@ -58,6 +60,9 @@ pub(super) struct Peers {
     table: PeerTable<Peer>,
     /// The first loss of a peer. It ends every wait from then on.
     failure: OnceLock<Error>,
+    /// Counts the user's fences. Relaxed: it only concerns operations that the user has ordered with
+    /// the fence, and their records are under a lock.
+    fences: AtomicU64,
     pub(super) network: Option<Transport>,
     pub(super) node: Transport,
 }
@@ -100,7 +105,18 @@ impl Awaited {
 
 impl Peers {
     pub(super) fn new(job: Job, node: Transport, network: Option<Transport>) -> Self {
-        Self { job, table: PeerTable::default(), failure: OnceLock::new(), network, node }
+        let (table, failure, fences) = Default::default();
+        Self { job, table, failure, fences, network, node }
+    }
+
+    #[inline]
+    pub(super) fn fences(&self) -> u64 {
+        self.fences.load(Ordering::Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn count_fence(&self) {
+        self.fences.fetch_add(1, Ordering::Relaxed);
     }
 
     #[inline]
@@ -137,7 +153,7 @@ impl Peers {
         use CompletionMode::*;
         let (Peer { replies, needs_flush, .. }, mut sender) =
             (self.get_or_add(peer), self.sender_to(peer));
-        let is_tracked = !matches!(mode, Untracked(_));
+        let is_tracked = !matches!(mode, Untracked(_) | ByFullFlush);
         if is_tracked {
             needs_flush.store(true, Ordering::Release);
         }
@@ -165,17 +181,33 @@ impl Peers {
             }
         }
 
-        let urgency = if let Untracked(urgency) = mode { urgency } else { Urgency::Now };
-        let posted = sender.post(Frame::new(kind, awaits, parts), parts, Departure::Soon(urgency));
+        let departure = match mode {
+            Untracked(urgency) => Departure::Soon(urgency),
+            ByPromptFlush if awaits == Awaits::Nothing => Departure::InStream,
+            _ => Departure::Soon(Urgency::Now),
+        };
+        let posted = sender.post(Frame::new(kind, awaits, parts), parts, departure);
         if matches!(posted, Ok(Posted::Accepted)) {
             sender.queue.has_unconfirmed |= is_tracked;
             sender.queue.has_unconfirmed &= awaits == Awaits::Nothing;
+            sender.queue.has_unconfirmed_signal |= matches!(mode, ByFullFlush);
+            sender.queue.has_unconfirmed_signal &= awaits == Awaits::Nothing;
         } else if awaits != Awaits::Nothing
             && let Some(unsent) = replies.lock().awaited.pop_back()
         {
             unsent.finish(&Ok(()));
         }
         posted
+    }
+
+    /// Makes the next flush of `peer` cover the requests that only a full one does.
+    pub(super) fn track_signals(&self, peer: Rank) {
+        let Some(state) = self.get(peer) else { return };
+        let mut sender = self.sender_to(peer);
+        if std::mem::take(&mut sender.queue.has_unconfirmed_signal) {
+            sender.queue.has_unconfirmed = true;
+            state.needs_flush.store(true, Ordering::Release);
+        }
     }
 
     /// Makes `done` wait until every request to `peer` so far has been served and answered.

@@ -70,10 +70,24 @@ impl Endpoint {
 
     /// Waits until all that any thread has posted to `peer` is complete at both ends.
     pub fn flush(&self, peer: Rank) -> Result<()> {
+        self.peers.track_signals(peer);
+        self.flush_accesses(peer)
+    }
+
+    /// [`Self::flush`], but for signals that ring and their data. Only the CPU of `peer` could
+    /// confirm those, and a flush of a NIC's operations should not need it.
+    pub fn flush_accesses(&self, peer: Rank) -> Result<()> {
         let (describe, mark) = (|| Stall::new(format!("a flush of rank {peer}")), self.mark(peer));
         // SAFETY: the completion outlives the wait.
         self.completing_as(describe, |done| unsafe { self.start_flush(peer, done) })?;
         self.check_health().map(|()| mark.into_iter().for_each(FlushMark::retire))
+    }
+
+    /// Makes this rank's ordered writes and atomics so far take effect before its later ordered
+    /// operations on the same peer, whatever their bytes. It waits for nothing.
+    #[inline]
+    pub fn fence(&self) {
+        self.peers.count_fence();
     }
 
     /// The ordered operations on `peer` so far. Retiring them after a [`Self::start_flush`] has
@@ -83,7 +97,7 @@ impl Endpoint {
         self.peers.get(peer)?.in_flight.mark()
     }
 
-    /// Makes `done` wait until all that any thread has posted to `peer` is complete at both ends.
+    /// Makes `done` wait for what [`Self::flush_accesses`] does.
     ///
     /// # Safety
     /// `done` stays alive until it finishes, even if this returns an error.

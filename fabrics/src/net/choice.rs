@@ -150,7 +150,7 @@ impl Search<'_> {
 /// Hands in this rank's offer and returns the decision on everyone's.
 fn reduce(job: &Job, round: usize, candidates: usize, mut proposal: Proposal) -> Result<Proposal> {
     let launcher = &job.launcher;
-    // A proposal their_protocol for its rank and those after it, `span` in all.
+    // A proposal speaks for its rank and those after it, `span` in all.
     let key = |span: usize| format!("fabric{round}-{span}");
     let read = |rank, span| {
         let text = launcher.get(rank, &key(span))?;
@@ -222,10 +222,12 @@ impl Proposal {
     fn to_text(&self) -> String {
         match self {
             Self::Has { index, capabilities: can, protocol } => format!(
-                "has {index} {} {} {} {} {} {} {} {} {protocol}",
+                "has {index} {} {} {} {} {} {} {} {} {} {} {protocol}",
                 can.hardware,
+                can.direct_transfers,
                 can.atomics.0,
                 can.writes_in_order,
+                can.signals_follow_writes,
                 can.atomics_in_order,
                 can.checks_keys,
                 can.max_transfer,
@@ -248,8 +250,10 @@ impl Proposal {
                 index: word(&mut text)?,
                 capabilities: Capabilities {
                     hardware: word(&mut text)?,
+                    direct_transfers: word(&mut text)?,
                     atomics: AtomicSet(word(&mut text)?),
                     writes_in_order: word(&mut text)?,
+                    signals_follow_writes: word(&mut text)?,
                     atomics_in_order: word(&mut text)?,
                     checks_keys: word(&mut text)?,
                     max_transfer: word(&mut text)?,
@@ -280,6 +284,8 @@ mod tests {
             hardware: true,
             atomics: AtomicSet::BASIC,
             writes_in_order: true,
+            signals_follow_writes: true,
+            direct_transfers: true,
             atomics_in_order: false,
             checks_keys: true,
             max_transfer: 256 << 10,

@@ -202,6 +202,8 @@ impl Fabric for Shm {
             hardware: true,
             atomics: AtomicSet::ALL,
             writes_in_order: false,
+            signals_follow_writes: true,
+            direct_transfers: true,
             atomics_in_order: true,
             checks_keys: false,
             max_transfer: 1 << 30,

@@ -7,8 +7,8 @@
 //!
 //! A lease goes back only after a flush, so that no atomic lands behind a bulk update's get.
 
-use std::ops::RangeBounds;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytemuck::bytes_of;
 use farside_core::{Lock, Rank, Result};
@@ -17,6 +17,7 @@ use farside_fabrics::endpoint::{Awaiting, Endpoint, Remote, Stall};
 use parking_lot::Mutex;
 
 use super::lease_state::{Entry, LeaseState};
+use super::stripes::Stripes;
 use crate::control::{Control, NAMED_HOLDERS, STRIPES};
 
 /// The fields of a stripe's word.
@@ -33,12 +34,36 @@ pub(crate) struct Leases {
     control: Arc<Remote>,
     stripes: [LeaseState; STRIPES],
     is_registered: Lock<bool>,
+    pub(crate) guesses: Guesses,
+}
+
+/// The addresses and values of a few words that this rank has updated by compare-and-swap. Relaxed:
+/// a wrong guess only costs a round trip.
+#[derive(Default)]
+pub(crate) struct Guesses([[AtomicU64; 2]; 4]);
+
+impl Guesses {
+    /// What the word probably holds.
+    pub(crate) fn get(&self, address: u64) -> u64 {
+        let [known, value] = self.entry(address);
+        if known.load(Relaxed) == address { value.load(Relaxed) } else { 0 }
+    }
+
+    pub(crate) fn set(&self, address: u64, new: u64) {
+        let [known, value] = self.entry(address);
+        known.store(address, Relaxed);
+        value.store(new, Relaxed);
+    }
+
+    fn entry(&self, address: u64) -> &[AtomicU64; 2] {
+        &self.0[address as usize / 8 % self.0.len()]
+    }
 }
 
 impl Leases {
     pub(crate) fn new(control: Arc<Remote>) -> Self {
-        let (stripes, is_registered) = Default::default();
-        Self { control, stripes, is_registered }
+        let (stripes, is_registered, guesses) = Default::default();
+        Self { control, stripes, is_registered, guesses }
     }
 
     /// Begins to use the lease on `stripe`, taking it if need be. False if it cannot be had now.
@@ -69,33 +94,34 @@ impl Leases {
 
     /// Ends a successful [`Self::enter`].
     pub(crate) fn leave(&self, endpoint: &Endpoint, stripe: usize) -> Result<()> {
-        if self.stripes[stripe].leave() { self.give_back(endpoint, 1 << stripe) } else { Ok(()) }
+        if self.stripes[stripe].leave() {
+            self.give_back(endpoint, Stripes::one(stripe))
+        } else {
+            Ok(())
+        }
     }
 
     /// Gives back the leases on these stripes. One that is in use goes back when that use ends.
-    pub(crate) fn release(
-        &self,
-        endpoint: &Endpoint,
-        stripes: impl RangeBounds<usize>,
-    ) -> Result<()> {
-        let idle = (0..STRIPES)
-            .filter(|stripe| stripes.contains(stripe) && self.stripes[*stripe].recall());
-        match idle.fold(0, |mask, stripe| mask | 1 << stripe) {
-            0 => Ok(()),
-            mask => self.give_back(endpoint, mask),
-        }
+    pub(crate) fn release(&self, endpoint: &Endpoint, stripes: Stripes) -> Result<()> {
+        let idle = self.recall(stripes);
+        if idle.is_empty() { Ok(()) } else { self.give_back(endpoint, idle) }
+    }
+
+    /// Asks for the leases on `stripes`, and returns those that the caller must now give back.
+    fn recall(&self, stripes: Stripes) -> Stripes {
+        stripes.filter(|stripe| self.stripes.get(stripe).is_some_and(LeaseState::recall))
     }
 
     /// Gives back every lease, and waits for those that the agent is giving back.
     pub(crate) fn release_all(&self, endpoint: &Endpoint) -> Result<()> {
-        self.release(endpoint, ..)?;
+        self.release(endpoint, Stripes::ALL)?;
         let are_vacant = || self.stripes.iter().all(LeaseState::is_vacant);
         endpoint.waiter(Awaiting::Fabric).until(are_vacant, || Stall::new("its atomics to land"))
     }
 
-    fn give_back(&self, endpoint: &Endpoint, mask: u64) -> Result<()> {
-        endpoint.flush(self.control.peer())?;
-        for stripe in (0..STRIPES).filter(|stripe| mask & 1 << stripe != 0) {
+    fn give_back(&self, endpoint: &Endpoint, stripes: Stripes) -> Result<()> {
+        endpoint.flush_accesses(self.control.peer())?;
+        for stripe in stripes.iter() {
             self.uncount(endpoint, stripe)?;
             self.stripes[stripe].vacate();
         }
@@ -120,7 +146,7 @@ impl Leases {
             if index < NAMED_HOLDERS {
                 let (name, offset) = (own_rank as u64 + 1, Control::HOLDERS + 8 * (1 + index));
                 endpoint.at(&self.control).put(offset, &[bytes_of(&name).into()], None)?;
-                endpoint.flush(self.control.peer())?;
+                endpoint.flush_accesses(self.control.peer())?;
             }
         }
         *is_registered = true;
@@ -140,8 +166,8 @@ struct Return {
 }
 
 impl Returns {
-    pub(crate) fn recall(&self, endpoint: &Endpoint, leases: &Arc<Leases>, stripe: usize) {
-        if leases.stripes.get(stripe).is_some_and(LeaseState::recall) {
+    pub(crate) fn recall(&self, endpoint: &Endpoint, leases: &Arc<Leases>, stripes: Stripes) {
+        for stripe in leases.recall(stripes).iter() {
             self.0.lock().push(Return { leases: Arc::clone(leases), stripe, flush: None });
             endpoint.park();
         }

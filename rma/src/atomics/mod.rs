@@ -12,6 +12,7 @@ mod lease_state;
 pub(crate) mod pieces;
 pub(crate) mod route;
 pub(crate) mod slots;
+pub(crate) mod stripes;
 pub(crate) mod update;
 
 /// What the model checker replaces in [`gate`] and [`lease_state`].

@@ -1,8 +1,11 @@
 //! Cutting a run into pieces that each take one route in one stripe.
 
+use std::convert::Infallible;
+
 use farside_core::datatype::Run;
 
 use super::route::{Decision, Executor, Route, decide};
+use super::stripes::Stripes;
 use super::update::{Operands, Update};
 use crate::control::Geometry;
 
@@ -61,6 +64,16 @@ impl Router {
                 .try_for_each(|offset| emit(Run::block(offset, width), decide(offset, 1)))
         })?;
         Ok(first_decision.expect("a run has an element"))
+    }
+
+    /// The stripes of the elements of `run`.
+    pub(crate) fn stripes_of(self, run: Run, width: usize) -> Stripes {
+        let mut stripes = Stripes::default();
+        let Ok(()) = self.by_granule::<Infallible>(run, width, |part| {
+            stripes = stripes | Stripes::one(self.geometry.stripe_of(part.offset as usize));
+            Ok(())
+        });
+        stripes
     }
 
     /// Visits the longest parts of `run` whose elements all start in one granule.

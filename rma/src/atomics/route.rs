@@ -21,7 +21,7 @@ pub enum Action {
 pub enum Executor {
     /// CPUs, which have every atomic of up to 8 bytes.
     Cpu,
-    /// NICs that have these atomics.
+    /// NICs that have these atomics, and CPUs for other widths.
     Nic(AtomicSet),
 }
 
@@ -37,6 +37,13 @@ pub enum Route {
 }
 
 impl Executor {
+    /// Who executes every update of elements this wide. A NIC that cannot compare and swap them would
+    /// need a lock and three round trips, where the target's CPU needs one.
+    #[inline(always)]
+    pub const fn at_width(self, width: usize) -> Self {
+        if self.is_word(0, width) { self } else { Self::Cpu }
+    }
+
     #[inline(always)]
     const fn atomics(self) -> AtomicSet {
         match self {
@@ -94,6 +101,7 @@ pub(crate) const fn decide(
     by: Executor,
 ) -> Decision {
     let width = element.width();
+    let by = by.at_width(width);
     let route = match native_op(action, element) {
         // A read needs no atomic of its own: a compare-and-swap that changes nothing is one.
         Some(op) if matches!(op, AtomicOp::Read) || by.atomics().has(op, width) => {
@@ -163,7 +171,8 @@ mod tests {
             (Reduce(Sum),     U64,        64, 16, verbs,    Native(A::Add)),
             (Reduce(Sum),     U64,        64, 17, verbs,    Locked),
             (Reduce(Sum),     U64,        68, 1,  verbs,    Locked),
-            (Reduce(Sum),     I32,        64, 1,  verbs,    Locked),
+            (Reduce(Sum),     I32,        64, 1,  verbs,    Native(A::Add)),
+            (Reduce(Sum),     I32,        64, 5,  verbs,    Locked),
             (Reduce(Sum),     F64,        64, 2,  verbs,    CasLoop),
             (Reduce(Sum),     F64,        64, 3,  verbs,    Locked),
             (Reduce(Replace), I64,        64, 1,  verbs,    CasLoop),
@@ -171,7 +180,7 @@ mod tests {
             (CompareSwap,     I64,        64, 1,  verbs,    Native(A::CompareSwap)),
             (Reduce(Replace), I64,        64, 1,  rich,     Native(A::Swap)),
             (Reduce(Sum),     I32,        68, 1,  rich,     CasLoop),
-            (Reduce(Sum),     I32,        68, 1,  add_only, Locked),
+            (Reduce(Sum),     I32,        68, 5,  add_only, Locked),
         ];
         for row @ (action, element, address, count, by, expected) in table {
             assert_eq!(route(action, element, address, count, by), expected, "{row:?}");

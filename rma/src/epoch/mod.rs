@@ -14,6 +14,7 @@ use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 
 use farside_core::{Group, Lock, Rank, Result, ensure, error};
 
+use crate::atomics::stripes::Stripes;
 use crate::check::Completion;
 use crate::members::Members;
 use crate::target::{Access, IdleFlushes, Target};
@@ -145,7 +146,7 @@ impl Epochs {
     /// Gives back the leases that an epoch on `target` has taken.
     fn release_leases(&self, target: &Target) -> Result<()> {
         let leases = self.members.served.leases.get(target.rank);
-        leases.map_or(Ok(()), |leases| leases.release(self.members.endpoint(), ..))
+        leases.map_or(Ok(()), |leases| leases.release(self.members.endpoint(), Stripes::ALL))
     }
 
     /// A target that is locked singly, if there is one.

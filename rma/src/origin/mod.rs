@@ -2,6 +2,7 @@
 
 mod local;
 mod nic;
+mod nic_lock;
 mod observe;
 mod packed;
 mod signal;
@@ -35,6 +36,11 @@ impl<'a> Origin<'a> {
     #[inline]
     fn endpoint(&self) -> &'a Endpoint {
         self.members.endpoint()
+    }
+
+    /// Whether the target is a neighbour.
+    pub(crate) fn is_near(&self) -> bool {
+        self.endpoint().job().is_neighbour(self.target.peer())
     }
 
     /// Transfers of the user's data, which take effect in the order issued.

@@ -1,81 +1,151 @@
-//! Updates in the NIC's domain. No CPU touches a word atomically here, not even the target's own.
+//! Updates of elements whose width the target's NIC has atomics for. A CPU touches those only while
+//! the origin holds their stripes, even if it is the target's own.
 
 use std::sync::Arc;
+use std::sync::atomic::{Ordering, fence};
 
-use bytemuck::{bytes_of, cast_slice_mut};
+use farside_core::Result;
 use farside_core::datatype::Run;
-use farside_core::{Rank, Result};
-use farside_fabrics::contract::{Atomic, Completion, Piece as Bytes, Urgency};
-use farside_fabrics::endpoint::{Awaiting, Endpoint, Operation, Remote, Stall};
+use farside_fabrics::contract::{Atomic, Completion, Piece as Bytes};
+use farside_fabrics::endpoint::{Endpoint, Operation, Remote};
 use smallvec::SmallVec;
 
-use crate::atomics::lease::{CLOSED, LEASES, LOCKED, Leases};
+use super::Origin;
+use super::nic_lock::StripeLocks;
+use super::walk::Section;
+use crate::atomics::lease::Leases;
 use crate::atomics::pieces::{Piece, Router};
-use crate::atomics::route::{Decision, Executor, Route};
+use crate::atomics::route::{Decision, Executor, LockCause, Route, decide};
+use crate::atomics::stripes::Stripes;
 use crate::atomics::update::{Operands, Update};
-use crate::control::{Control, NAMED_HOLDERS};
-use crate::members::Members;
-use crate::target::Target;
-use crate::wire::{Header, Kind};
+use crate::record::Taken;
 
-/// A long run is fetched in this many parts, so that computing on one overlaps moving the others.
-const STAGES: usize = 4;
-/// Shorter parts than this are not worth their own operations.
-const SHORTEST_STAGE: usize = 32 << 10;
+/// The most bytes that are updated under one hold of their stripes.
+const BATCH: usize = 1 << 20;
+/// They are fetched in parts of this size, so that computing on one overlaps moving the others.
+const STAGE: usize = 64 << 10;
+/// So few blocks, or blocks this long, are each worth a get and a put, which leave the target's CPU
+/// alone. Any others travel packed.
+const FEW_BLOCKS: usize = 2;
+const LONG_BLOCK: usize = 16 << 10;
 
-/// One area of one target, as the NIC reaches it. The area and the target's control block stay
-/// exposed while it exists, because an epoch is open.
+/// The job's NICs.
+#[inline]
+pub(super) fn nic(endpoint: &Endpoint) -> Executor {
+    Executor::Nic(endpoint.network().map(|nic| nic.atomics).unwrap_or_default())
+}
+
+/// One area of one target, as the NIC reaches it. It stays exposed while this exists, because an
+/// epoch is open.
 pub(super) struct NicMemory<'a> {
-    members: &'a Members,
+    origin: &'a Origin<'a>,
     endpoint: &'a Endpoint,
-    target: &'a Target,
     area: &'a Remote,
-    leases: &'a Leases,
+    router: Router,
+    locks: StripeLocks<'a>,
 }
 
 impl<'a> NicMemory<'a> {
-    pub(super) fn new(members: &'a Members, target: &'a Target, area: &'a Remote) -> Self {
+    pub(super) fn new(origin: &'a Origin<'a>, area: &'a Remote) -> Self {
+        let (members, target, endpoint) = (origin.members, origin.target, origin.endpoint());
         let new = || Arc::new(Leases::new(Arc::clone(&target.control)));
         let leases = members.served.leases.get_or_insert(target.rank, new);
-        Self { members, endpoint: members.endpoint(), target, area, leases }
+        let router =
+            Router { executor: nic(endpoint), geometry: target.geometry, address: area.address() };
+        Self { origin, endpoint, area, router, locks: StripeLocks { members, target, leases } }
     }
 
-    /// Updates the elements of `run`. The operands are read before it returns; results are there
-    /// when `done`, or a later flush, finishes. Returns the route of the first.
+    /// Updates the elements of `section`. The operands are read before it returns; results are there
+    /// when `done`, or a later flush, finishes.
     ///
     /// # Safety
-    /// The run is in the area, the operands are valid for it, and results and `done` stay so.
+    /// The section is in the area, the operands are valid for it, and results and `done` stay so.
     pub(super) unsafe fn update(
         &self,
         update: &Update,
-        run: Run,
+        mut section: Section,
         operands: Operands,
         done: Option<&Completion>,
-    ) -> Result<Decision> {
-        let atomics = self.endpoint.network().map(|nic| nic.atomics).unwrap_or_default();
-        let (executor, geometry) = (Executor::Nic(atomics), self.target.geometry);
-        let router = Router { executor, geometry, address: self.area.address() };
-        router.cut(update, run, operands, |piece| {
-            let stripe = piece.stripe;
-            if piece.route == Route::Locked {
-                let span = piece.run.span().expect("the run is in the area");
-                let data = self.endpoint.at(self.area).ordered();
-                data.await_conflicts(
-                    Operation::BlockingWrite,
-                    span.start as usize..span.end as usize,
-                )?;
-                // SAFETY: the caller vouches for the piece, and the lock keeps other updates out.
-                return self
-                    .locked(stripe, piece.has_words, || unsafe { self.rewrite(update, piece) });
+    ) -> Result<()> {
+        let count = update.element.count_in(section.len);
+        let whole = decide(update.action, update.element, 0, count, self.router.executor);
+        if whole.cause != Some(LockCause::LongRun) {
+            return section.for_each_run(|run, before| {
+                // SAFETY: passed on from the caller.
+                let visit = |piece| unsafe { self.update_piece(update, piece, done) };
+                self.router.cut(update, run, operands.after(before), visit).map(|it| self.took(it))
+            });
+        }
+        self.took(whole);
+        self.origin
+            .data(self.area)
+            .await_conflicts(Operation::BlockingWrite, section.bounds.clone())?;
+        for before in (0..section.len).step_by(BATCH) {
+            let len = BATCH.min(section.len - before);
+            // SAFETY: passed on from the caller.
+            unsafe { self.update_batch(update, &mut section, operands.after(before), len) }?;
+        }
+        Ok(())
+    }
+
+    fn took(&self, decision: Decision) {
+        self.origin.took(|| Taken::Nic(decision));
+    }
+
+    /// Updates the next `len` bytes of `section`, in any layout, under the locks of all their stripes.
+    ///
+    /// # Safety
+    /// As for [`Self::update`].
+    unsafe fn update_batch(
+        &self,
+        update: &Update,
+        section: &mut Section,
+        operands: Operands,
+        len: usize,
+    ) -> Result<()> {
+        let (mut stripes, mut blocks) = (Stripes::default(), 0);
+        let (cursor, bounds) = (&mut section.cursor.clone(), section.bounds.clone());
+        for run in runs_of(&mut Section { cursor, bounds, ..*section }, len) {
+            stripes = stripes | self.router.stripes_of(run, update.width);
+            blocks += run.count;
+        }
+        let is_packed = self.area.mapped().is_none() && blocks > FEW_BLOCKS.max(len / LONG_BLOCK);
+        // SAFETY: passed on from the caller, and the locks keep other updates out.
+        self.locks.with(stripes, true, || unsafe {
+            if !is_packed {
+                return self.rewrite(update, runs_of(section, len), operands, len);
             }
-            // SAFETY: the caller vouches for the piece.
-            let atomic = || unsafe { self.update_word(update, piece, done) };
-            if self.leases.enter(self.endpoint, self.members.rank, stripe)? {
-                atomic().and(self.leases.leave(self.endpoint, stripe))
-            } else {
-                self.locked(stripe, false, || atomic().and(self.endpoint.flush(self.area.peer())))
-            }
+            let sent = self.origin.send_update(update, section, operands, len, None);
+            sent.and(self.endpoint.flush_accesses(self.area.peer()))
         })
+    }
+
+    /// # Safety
+    /// As for [`Self::update`].
+    unsafe fn update_piece(
+        &self,
+        update: &Update,
+        piece: Piece,
+        done: Option<&Completion>,
+    ) -> Result<()> {
+        let (Piece { run, operands, stripe, .. }, endpoint) = (piece, self.endpoint);
+        if piece.route == Route::Locked {
+            let span = run.span().expect("the run is in the area");
+            let offsets = span.start as usize..span.end as usize;
+            self.origin.data(self.area).await_conflicts(Operation::BlockingWrite, offsets)?;
+            // SAFETY: the caller vouches for the piece, and the lock keeps other updates out.
+            let rewrite =
+                || unsafe { self.rewrite(update, [run].into_iter(), operands, run.bytes()) };
+            return self.locks.with(Stripes::one(stripe), piece.has_words, rewrite);
+        }
+        // SAFETY: the caller vouches for the piece.
+        let atomic = || unsafe { self.update_word(update, piece, done) };
+        if self.locks.leases.enter(endpoint, self.origin.members.rank, stripe)? {
+            atomic().and(self.locks.leases.leave(endpoint, stripe))
+        } else {
+            let landed = || atomic().and(endpoint.flush_accesses(self.area.peer()));
+            self.locks.with(Stripes::one(stripe), false, landed)
+        }
     }
 
     /// # Safety
@@ -87,9 +157,8 @@ impl<'a> NicMemory<'a> {
         done: Option<&Completion>,
     ) -> Result<()> {
         let (offset, Operands { operand, result }) = (piece.run.offset as usize, piece.operands);
-        let (data, offsets) =
-            (self.endpoint.at(self.area).ordered(), offset..offset + update.width);
-        let operation = match self.members.hints.unordered_accumulates {
+        let (data, offsets) = (self.origin.data(self.area), offset..offset + update.width);
+        let operation = match self.origin.members.hints.unordered_accumulates {
             true => Operation::UnorderedNicAtomic,
             false => Operation::NicAtomic,
         };
@@ -101,133 +170,100 @@ impl<'a> NicMemory<'a> {
                 data.record(operation, offsets);
             } else {
                 // A wrong guess costs the same as a read, and a right one saves it.
-                let old = update.by_cas_loop(operand, 0, |it| data.fetch(offset, it))?;
+                let (guesses, address) =
+                    (&self.locks.leases.guesses, self.area.address() + offset as u64);
+                let old = update.by_cas_loop(operand, guesses.get(address), |swap| {
+                    guesses.set(address, swap.operand);
+                    data.fetch(offset, swap)
+                })?;
                 Atomic::store_value(result, update.width as u8, old);
             }
         }
         Ok(())
     }
 
-    /// Gets the piece, updates it here and puts back only the elements' own bytes. They have
-    /// landed when it returns.
+    /// Updates the `len` bytes of `runs` with this CPU: in place if they are mapped, and else by
+    /// getting them and putting them back. They have landed when it returns.
     ///
     /// # Safety
-    /// As for [`Self::update`], and nothing else updates the piece meanwhile.
+    /// As for [`Self::update`], and nothing else updates the runs meanwhile.
     unsafe fn rewrite(
         &self,
         update: &Update,
-        Piece { run, mut operands, .. }: Piece,
+        runs: impl Iterator<Item = Run>,
+        mut operands: Operands,
+        len: usize,
     ) -> Result<()> {
         let Self { endpoint, area, .. } = *self;
-        let span = run.span().expect("the run is in the area");
-        let mut copy = SmallVec::<[u8; 64]>::with_capacity(span.len());
-        let base = copy.as_mut_ptr().wrapping_offset(-span.start);
         let needs_old = update.reads() || !operands.result.is_null();
-        let stages = stages(run, update.width);
-        let arrivals = [const { Completion::new() }; STAGES];
+        let mut apply = |base, run: Run| {
+            // SAFETY: the base is the area's or mirrors it, and the caller vouches for the operands.
+            unsafe { update.apply(base, run, operands) };
+            operands = operands.after(run.bytes());
+        };
+        if let Some(base) = area.mapped() {
+            runs.for_each(|run| apply(base, run));
+            // The stores reach memory before the NIC is told to unlock.
+            fence(Ordering::SeqCst);
+            return Ok(());
+        }
 
-        let fetch = |(stage, arrival): (&Run, &Completion)| {
-            let span = stage.span().expect("a stage is part of the run");
-            let to = base.wrapping_offset(span.start);
-            // SAFETY: the copy and the completion outlive the flush below.
-            unsafe { endpoint.at(area).get(span.start as usize, to, span.len(), Some(arrival)) }
+        let mut copy = SmallVec::<[u8; 64]>::with_capacity(len);
+        let mut next = copy.as_mut_ptr();
+        let stages = SmallVec::<[Stage; 4]>::from_iter(runs.flat_map(stages_of).map(|run| {
+            let copy = next;
+            next = next.wrapping_add(run.len);
+            Stage { run, copy, arrival: Completion::new() }
+        }));
+        // SAFETY: the copy and the completion outlive the flush below.
+        let fetch = |Stage { run, copy, arrival }: &Stage| unsafe {
+            endpoint.at(area).get(run.offset as usize, *copy, run.len, Some(arrival))
         };
-        let finish = |(&stage, arrival): (&Run, &Completion)| {
+        let finish = |&Stage { run, copy, ref arrival }: &Stage| {
             endpoint.complete(arrival)?;
-            // SAFETY: the copy mirrors the stage, and the caller vouches for the operands.
-            unsafe { update.apply(base, stage, operands) };
-            operands = operands.after(stage.bytes());
-            stage.blocks().filter(|_| update.writes()).try_for_each(|offset| {
-                let block = Bytes { start: base.wrapping_offset(offset), len: stage.len };
-                // SAFETY: the copy outlives the flush below.
-                unsafe { endpoint.at(area).put(offset as usize, &[block], None) }
-            })
+            apply(copy.wrapping_offset(-run.offset), run);
+            if !update.writes() {
+                return Ok(());
+            }
+            let block = [Bytes { start: copy, len: run.len }];
+            // SAFETY: the copy outlives the flush below.
+            unsafe { endpoint.at(area).put(run.offset as usize, &block, None) }
         };
-        let each = || stages.iter().zip(&arrivals);
-        let posted = (each().filter(|_| needs_old).try_for_each(fetch))
-            .and_then(|()| each().try_for_each(finish));
-        let flushed = endpoint.flush(area.peer());
-        let outcome = arrivals.iter().fold(posted, |result, it| result.and(endpoint.complete(it)));
+        let posted = (stages.iter().filter(|_| needs_old).try_for_each(fetch))
+            .and_then(|()| stages.iter().try_for_each(finish));
+        let flushed = endpoint.flush_accesses(area.peer());
+        let outcome =
+            stages.iter().fold(posted, |result, it| result.and(endpoint.complete(&it.arrival)));
         if flushed.is_err() {
             // The loss of any connection ends a flush, so the puts may still be reading the copy.
             std::mem::forget(copy);
         }
         outcome.and(flushed)
     }
-
-    /// Runs `work` under the lock of `stripe`. All that it posts must land before it returns.
-    /// With `words`, the gate is closed too and no lease is out.
-    fn locked(&self, stripe: usize, words: bool, work: impl FnOnce() -> Result<()>) -> Result<()> {
-        let (endpoint, control) = (self.endpoint, &*self.target.control);
-        let offset = Control::nic_stripe(stripe);
-        // SAFETY: the control block is exposed; see the type.
-        let fetch = |atomic| unsafe { endpoint.at(control).fetch(offset, atomic) };
-        let bits = if words { LOCKED | CLOSED } else { LOCKED };
-        if words {
-            self.leases.release(endpoint, stripe..=stripe)?;
-        }
-
-        let mut waiter = endpoint.waiter(Awaiting::Fabric);
-        let describe = || {
-            let owner = self.target.peer();
-            Stall::new(format!("other ranks' atomic updates of the memory of rank {owner} to end"))
-        };
-        let mut leases = 0;
-        loop {
-            let found = fetch(Atomic::compare_swap(leases, leases | bits))?;
-            if found == leases {
-                break;
-            } else if found & LOCKED != 0 {
-                waiter.pause(describe)?;
-            }
-            leases = found & LEASES;
-        }
-        if words && leases != 0 {
-            self.recall_leases(stripe)?;
-            while fetch(Atomic::READ)? & LEASES != 0 {
-                waiter.pause(describe)?;
-            }
-        }
-        drop(waiter);
-
-        work()?;
-        // An atomic, not a put: origins that the gate refuses count themselves in and out.
-        // SAFETY: freeing the window flushes this.
-        unsafe { endpoint.at(control).add(offset, bits.wrapping_neg()) }
-    }
-
-    /// Asks everyone who may hold a lease on `stripe` to give it back.
-    fn recall_leases(&self, stripe: usize) -> Result<()> {
-        let mut table = [0u64; 1 + NAMED_HOLDERS];
-        // SAFETY: the control block is exposed; see the type.
-        unsafe {
-            self.endpoint
-                .at(&self.target.control)
-                .read(Control::HOLDERS, cast_slice_mut(&mut table))
-        }?;
-        let [count, names @ ..] = table;
-
-        let Members { name, group, .. } = self.members;
-        let header = Header::new(Kind::Recall, name.id, self.target.rank as u64);
-        let header = header.counting(stripe);
-        let recall = |rank: Rank| match rank == self.members.rank {
-            true => self.leases.release(self.endpoint, stripe..=stripe),
-            false => self.endpoint.notify(group.job_rank(rank), &[bytes_of(&header)], Urgency::Now),
-        };
-        if count as usize > NAMED_HOLDERS {
-            return (0..group.size()).try_for_each(recall);
-        }
-        // A name that has not landed yet belongs to an origin that has no lease yet.
-        names.into_iter().filter_map(|name| (name as Rank).checked_sub(1)).try_for_each(recall)
-    }
 }
 
-/// Cuts one long block into stages of whole elements. Anything else is one stage.
-fn stages(run: Run, width: usize) -> SmallVec<[Run; STAGES]> {
-    if run.count > 1 {
-        return SmallVec::from_slice(&[run]);
-    }
-    let len = run.len.div_ceil(STAGES).max(SHORTEST_STAGE).next_multiple_of(width);
-    let stage = |start: usize| Run::block(run.offset + start as isize, len.min(run.len - start));
-    (0..run.len).step_by(len).map(stage).collect()
+/// One block on its way here and back.
+struct Stage {
+    run: Run,
+    copy: *mut u8,
+    arrival: Completion,
+}
+
+/// The blocks of `run`, with long ones cut. A word's width divides the size of a stage.
+fn stages_of(run: Run) -> impl Iterator<Item = Run> {
+    let cut = move |block: isize| {
+        let stage =
+            move |start: usize| Run::block(block + start as isize, STAGE.min(run.len - start));
+        (0..run.len).step_by(STAGE).map(stage)
+    };
+    run.blocks().flat_map(cut)
+}
+
+/// Takes the runs of the next `len` bytes of `section`.
+fn runs_of(section: &mut Section, mut len: usize) -> impl Iterator<Item = Run> {
+    std::iter::from_fn(move || {
+        let run = (len != 0).then(|| section.next_run(len))??;
+        len -= run.bytes();
+        Some(run)
+    })
 }

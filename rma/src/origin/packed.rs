@@ -41,6 +41,23 @@ impl Origin<'_> {
         }
     }
 
+    /// [`Self::send_packed`] for an update.
+    ///
+    /// # Safety
+    /// As for that.
+    pub(super) unsafe fn send_update(
+        &self,
+        update: &Update,
+        section: &mut Section,
+        operands: Operands,
+        len: usize,
+        done: Option<&Completion>,
+    ) -> Result<()> {
+        let kind = if operands.result.is_null() { Kind::Update } else { Kind::FetchAndUpdate };
+        // SAFETY: passed on from the caller.
+        unsafe { self.send_packed(kind, Some(update), section, operands, len, done) }
+    }
+
     /// Sends the next `len` bytes of `section` in as many requests as they need. The operands are
     /// copied before it returns; results are there when `done`, or a later flush, finishes.
     ///

@@ -5,17 +5,17 @@ use farside_core::datatype::{Datatype, Element};
 use farside_core::reduce::Op;
 use farside_core::{Result, ensure, error};
 use farside_fabrics::contract::Completion;
-use farside_fabrics::endpoint::{Domain, Remote};
+use farside_fabrics::endpoint::{Domain, Operation, Remote};
 
 use super::Origin;
 use super::local::{Local, bytes_in, check_room, with_dense};
-use super::nic::NicMemory;
+use super::nic::{NicMemory, nic};
 use super::observe::Observed;
 use super::walk::Section;
+use crate::atomics::route::Executor;
 use crate::atomics::update::{Operands, Update, are_alike};
 use crate::buffer::{Buffer, Place};
 use crate::record::Taken;
-use crate::wire::Kind;
 
 impl Origin<'_> {
     /// Updates `len` bytes of elements that touch each other.
@@ -78,7 +78,7 @@ impl Origin<'_> {
         operands: Operands,
         done: Option<&Completion>,
     ) -> Result<()> {
-        if area.domain() == Domain::Nic || area.mapped().is_some() {
+        if area.mapped().is_some() || self.is_for_nic(area, update) {
             let mut cursor = None;
             let section = Section::block(area, offset..offset + update.width, &mut cursor);
             // SAFETY: passed on from the caller.
@@ -92,6 +92,11 @@ impl Origin<'_> {
         posted
     }
 
+    #[inline]
+    fn is_for_nic(&self, area: &Remote, update: &Update) -> bool {
+        area.domain() == Domain::Nic && nic(self.endpoint()).at_width(update.width) != Executor::Cpu
+    }
+
     /// # Safety
     /// As for [`Self::update_at`], for the section's elements.
     unsafe fn update_section(
@@ -103,7 +108,12 @@ impl Origin<'_> {
     ) -> Result<()> {
         let (target, area, len, fetches) =
             (self.target, section.area, section.len, !operands.result.is_null());
-        if let Some(memory) = target.area_for_cpu(area) {
+        let is_for_nic = self.is_for_nic(area, update);
+        if !is_for_nic && let Some(memory) = target.area_for_cpu(area) {
+            if area.domain() == Domain::Nic {
+                self.data(area)
+                    .await_conflicts(Operation::BlockingWrite, section.bounds.clone())?;
+            }
             return section.for_each_run(|run, before| {
                 // SAFETY: passed on from the caller.
                 let decision = unsafe { memory.update(update, run, operands.after(before)) };
@@ -112,18 +122,12 @@ impl Origin<'_> {
                 Ok(())
             });
         }
-        let posted = if area.domain() == Domain::Nic {
-            let memory = NicMemory::new(self.members, target, area);
-            section.for_each_run(|run, before| {
-                // SAFETY: passed on from the caller.
-                let decision = unsafe { memory.update(update, run, operands.after(before), done) }?;
-                self.took(|| Taken::Nic(decision));
-                Ok(())
-            })
-        } else {
-            let kind = if fetches { Kind::FetchAndUpdate } else { Kind::Update };
-            // SAFETY: passed on from the caller.
-            unsafe { self.send_packed(kind, Some(update), &mut section, operands, len, done) }
+        // SAFETY: passed on from the caller.
+        let posted = unsafe {
+            match is_for_nic {
+                true => NicMemory::new(self, area).update(update, section, operands, done),
+                false => self.send_update(update, &mut section, operands, len, done),
+            }
         };
         if fetches {
             target.note_borrowed_buffer();

@@ -118,11 +118,9 @@ impl SlowCause {
                 says why no RDMA device is used."
                     .into()
             }
-            Self::CpuChosen => {
-                "atomics between nodes run on the target's CPU. `farside info` shows \
+            Self::CpuChosen => "these atomics run on the target's CPU. `farside info` shows \
                 what the device has, and FARSIDE_ATOMICS chooses."
-                    .into()
-            }
+                .into(),
             Self::ShortBlocks => {
                 "the target's blocks are short, so they travel packed for its CPU to \
                 place. Use longer blocks, or a contiguous target."

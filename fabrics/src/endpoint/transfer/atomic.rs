@@ -97,7 +97,7 @@ impl Transfers<'_> {
 }
 
 #[cold]
-fn unregistered(owner: Rank) -> Error {
+pub(super) fn unregistered(owner: Rank) -> Error {
     error!(
         Other,
         "the NIC cannot reach this memory of rank {owner}, perhaps a mapped file; atomics on it \

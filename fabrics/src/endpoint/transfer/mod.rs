@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 
 use super::Endpoint;
 use super::frame::{Kind, Span};
-use super::in_flight::{InFlight, Operation};
+use super::in_flight::{FlushMark, InFlight, Next, Operation, Remedy};
 use super::memory::Remote;
 use super::peers::{Answer, CompletionMode};
 use super::shared_copy::SharedCopies;
@@ -55,16 +55,23 @@ impl<'a> Transfers<'a> {
         Self { in_flight: Some(&peer.in_flight), ..self }
     }
 
-    /// Waits until `next` cannot overtake an ordered operation on these offsets.
+    /// Ensures that `next` cannot overtake an ordered operation on these offsets, if need be by
+    /// waiting.
     #[inline]
     pub fn await_conflicts(self, next: Operation, offsets: Range<usize>) -> Result<()> {
-        if self.conflicts(next, offsets) { self.endpoint.flush(self.memory.peer()) } else { Ok(()) }
+        match self.remedy(next, offsets) {
+            None => Ok(()),
+            Some(Remedy::Fence) => self.fence_or_flush(),
+            Some(Remedy::Flush) => self.endpoint.flush_accesses(self.memory.peer()),
+        }
     }
 
     /// Makes later ordered operations on these offsets wait for one that has just been posted.
     #[inline]
     pub fn record(self, operation: Operation, offsets: Range<usize>) {
-        self.in_flight.inspect(|it| it.record(operation, self.addresses(offsets)));
+        self.in_flight.inspect(|it| {
+            it.record(operation, self.addresses(offsets), self.endpoint.peers.fences())
+        });
     }
 
     /// Writes the pieces, one after another, at `offset`. `done` finishes when they may be reused,
@@ -150,10 +157,36 @@ impl<'a> Transfers<'a> {
     }
 
     #[inline]
-    fn conflicts(self, next: Operation, offsets: Range<usize>) -> bool {
-        let peers = &self.endpoint.peers;
-        let nic = &peers.network.as_ref().unwrap_or(&peers.node).capabilities;
-        self.in_flight.is_some_and(|it| it.conflicts(next, self.addresses(offsets), nic))
+    fn remedy(self, operation: Operation, offsets: Range<usize>) -> Option<Remedy> {
+        let (in_flight, peers) =
+            (self.in_flight.filter(|it| it.mark().is_some())?, &self.endpoint.peers);
+        let stays_on_node = operation.is_blocking()
+            || operation.is_by_agent() && peers.job.is_neighbour(self.memory.peer());
+        let nic = self.endpoint.network().filter(|_| !stays_on_node);
+        in_flight.remedy(Next {
+            operation,
+            bytes: self.addresses(offsets),
+            nic,
+            fences: peers.fences(),
+        })
+    }
+
+    /// Keeps what the NIC carries to the owner from now on behind what it has been given so far.
+    fn fence_or_flush(self) -> Result<()> {
+        let (endpoint, peer) = (self.endpoint, self.memory.peer());
+        let mark = endpoint.mark(peer);
+        let fence = || {
+            endpoint
+                .peers
+                .network
+                .as_ref()
+                .map_or(Ok(Posted::Unsupported), |it| it.fabric.fence(peer))
+        };
+        match endpoint.retry(peer, fence)? {
+            Posted::Accepted => mark.into_iter().for_each(FlushMark::fence),
+            _ => endpoint.flush_accesses(peer)?,
+        }
+        Ok(())
     }
 
     /// Has `post` post an operation, in its turn.
@@ -188,15 +221,19 @@ impl<'a> Transfers<'a> {
         Ok(shm.job().is_neighbour(peer) && shm.header_of(peer)?.is_polling())
     }
 
-    /// A polling neighbour moves a few bytes sooner than a system call does. And unless a NIC would
-    /// spare the target's CPU, a transfer that must follow another is better queued than waited for.
+    /// A polling neighbour moves a few bytes sooner than a system call does. Over sockets, requests
+    /// cost no more than transfers, keep their order and share packets. And unless a NIC would spare
+    /// the target's CPU, a transfer that must follow another is better queued than waited for.
     #[inline]
     fn prefers_agent(self, direction: Direction, offsets: Range<usize>) -> Result<bool> {
         let transport = self.endpoint.peers.transport_to(self.memory.peer());
-        Ok(offsets.len() <= ReplySlot::CAPACITY && !offsets.is_empty() && self.is_polled()?
-            || !(transport.is_network && transport.capabilities.hardware)
-                && offsets.len() <= transport.max_body() - size_of::<Span>()
-                && self.conflicts(self.by_fabric(direction), offsets))
+        let (can, len) = (&transport.capabilities, offsets.len());
+        Ok(len != 0
+            && (len <= ReplySlot::CAPACITY && self.is_polled()?
+                || !(transport.is_network && can.hardware)
+                    && len <= transport.max_body() - size_of::<Span>()
+                    && (!can.direct_transfers
+                        || self.remedy(self.by_fabric(direction), offsets).is_some())))
     }
 
     /// Sends the owner's agent a request that concerns these offsets, and waits if that is quicker.

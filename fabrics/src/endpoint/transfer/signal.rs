@@ -5,13 +5,17 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use bytemuck::bytes_of;
 use farside_core::{Result, ensure};
 
-use super::{Carrier, Transfers, total};
+use super::atomic::unregistered;
+use super::{Carrier, Transfers, in_batches, total};
 use crate::contract::Domain;
 use crate::contract::{Atomic, AtomicOp, Completion, Piece, Posted, Urgency};
 use crate::endpoint::Endpoint;
 use crate::endpoint::frame::{Kind, Span, WordUpdate};
 use crate::endpoint::memory::Remote;
 use crate::endpoint::peers::CompletionMode;
+
+/// Data that fills up to this many requests is sent in them, if a put would need a flush.
+const MOST_REQUESTS: usize = 4;
 
 /// What a signal does to its word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,13 +37,36 @@ pub struct Signal<'a> {
     pub op: SignalOp,
     /// The value to store or add.
     pub value: u64,
-    /// Whether to ring the owner's doorbell afterwards. Across a network that takes its CPU.
+    /// Whether to ring the owner's doorbell afterwards. Across a network that takes its CPU, which
+    /// then updates the word too, so that data, signal and ring are one request. Hence a signal that
+    /// rings is never atomic with a NIC's atomics, whatever the domain.
     pub ring: bool,
+}
+
+/// How a flag reaches its word.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Way {
+    Store,
+    Request,
+    NicAtomic,
+    NicWrite,
+}
+
+impl Way {
+    /// The way of an atomic that is executed in `domain`.
+    #[inline]
+    fn of(flags: &Remote, domain: Domain) -> Self {
+        match (domain, flags.mapped()) {
+            (Domain::Nic, _) => Self::NicAtomic,
+            (Domain::Cpu, Some(_)) => Self::Store,
+            (Domain::Cpu, None) => Self::Request,
+        }
+    }
 }
 
 impl Transfers<'_> {
     /// [`Self::put`], and then a signal to the same peer. Whoever sees the signal sees this data,
-    /// though not that of earlier puts. A flush covers both.
+    /// though not that of earlier puts. [`Endpoint::flush`] covers both.
     ///
     /// # Safety
     /// See the type, for both pieces of memory.
@@ -52,17 +79,16 @@ impl Transfers<'_> {
         done: Option<&Completion>,
     ) -> Result<()> {
         signal.check()?;
-        let by_agent = signal.at.domain() == Domain::Cpu && signal.at.mapped().is_none();
         let room = self.endpoint.max_request(self.memory.peer()) - size_of::<(WordUpdate, Span)>();
+        let mode = if signal.ring { CompletionMode::ByFullFlush } else { CompletionMode::ByFlush };
         // SAFETY: passed on from the caller.
         unsafe {
-            if by_agent && total(from) <= room {
+            if signal.way() == Way::Request && total(from) <= room {
                 self.memory.check(offset, total(from))?;
-                let update = signal.update();
-                return self.put_by_agent(offset, from, bytes_of(&update), CompletionMode::ByFlush);
+                return self.put_by_agent(offset, from, bytes_of(&signal.update()), mode);
             }
-            self.put_ahead_of(signal.at, offset, from, done)?;
-            signal.post(self.endpoint, CompletionMode::ByFlush)
+            self.put_before((signal.way(), mode), offset, from, done)?;
+            signal.post(self.endpoint, mode)
         }
     }
 
@@ -79,22 +105,46 @@ impl Transfers<'_> {
         from: &[Piece],
         done: Option<&Completion>,
     ) -> Result<()> {
+        let flag = (Way::of(flags, flags.domain()), CompletionMode::ByFlush);
+        // SAFETY: passed on from the caller.
+        unsafe { self.put_before(flag, offset, from, done) }
+    }
+
+    /// Puts data that must land before a flag, which will take this way in this mode.
+    ///
+    /// # Safety
+    /// See the type. The mode has no answer.
+    #[inline]
+    unsafe fn put_before(
+        self,
+        (way, mode): (Way, CompletionMode),
+        offset: usize,
+        from: &[Piece],
+        done: Option<&Completion>,
+    ) -> Result<()> {
         let (Self { endpoint, memory: to, .. }, len) = (self, total(from));
         let transport = endpoint.peers.transport_to(to.peer());
-        let by_agent = flags.domain() == Domain::Cpu && flags.mapped().or(to.mapped()).is_none();
-        if by_agent && len <= transport.max_body() - size_of::<Span>() {
+        let (can, room) = (&transport.capabilities, transport.max_body() - size_of::<Span>());
+        let requests = if can.signals_follow_writes { 1 } else { MOST_REQUESTS };
+        if way == Way::Request && to.mapped().is_none() && len <= requests * room {
             to.check(offset, len)?;
             // SAFETY: the pieces are readable. Requests are served in order.
-            return unsafe { self.put_by_agent(offset, from, &[], CompletionMode::ByFlush) };
+            return in_batches(from, offset, usize::MAX, room, |batch, offset| unsafe {
+                self.put_by_agent(offset, batch, &[], mode)
+            });
         }
         // SAFETY: passed on from the caller.
         let carrier = unsafe { self.carry(offset, from, done) }?;
-        let stays_ahead = match flags.domain() {
-            // The signal's release, or the mailbox's, orders the stores before it.
-            Domain::Cpu => to.mapped().is_some(),
-            Domain::Nic => carrier == Carrier::Fabric && transport.capabilities.writes_in_order,
-        };
-        if len == 0 || stays_ahead { Ok(()) } else { endpoint.flush(to.peer()) }
+        match (way, carrier) {
+            // The flag's release, the mailbox's or the NIC's doorbell orders the stores before it.
+            _ if len == 0 || to.mapped().is_some() => Ok(()),
+            _ if !transport.is_network => endpoint.flush_accesses(to.peer()),
+            (Way::Request, _) if can.signals_follow_writes => Ok(()),
+            (Way::NicAtomic, Carrier::Fabric) if can.orders_atomics_after_writes() => Ok(()),
+            (Way::NicWrite, Carrier::Fabric) if can.writes_in_order => Ok(()),
+            (Way::Request, _) | (_, Carrier::Fabric) => self.fence_or_flush(),
+            (_, Carrier::Agent) => endpoint.flush_accesses(to.peer()),
+        }
     }
 }
 
@@ -124,52 +174,47 @@ impl Signal<'_> {
         WordUpdate::new(self.at.id(), self.offset, Atomic { op, ..Atomic::add(self.value) })
     }
 
+    #[inline]
+    fn way(&self) -> Way {
+        match Way::of(self.at, if self.ring { Domain::Cpu } else { self.at.domain() }) {
+            Way::NicAtomic if self.op == SignalOp::Set => Way::NicWrite,
+            way => way,
+        }
+    }
+
     /// # Safety
     /// The word has been checked and is exposed until the signal lands. The mode has no answer.
     #[inline]
     unsafe fn post(self, endpoint: &Endpoint, mode: CompletionMode) -> Result<()> {
         let Self { at, offset, op, value, ring } = self;
-        if let Some(base) = at.mapped_for_atomics() {
-            // SAFETY: the word is inside the mapped exposure, and aligned.
-            let word = unsafe { AtomicU64::from_ptr(base.add(offset).cast()) };
-            // Release: publishes the data to whoever acquires the word.
-            match op {
-                SignalOp::Set => word.store(value, Ordering::Release),
-                SignalOp::Add => drop(word.fetch_add(value, Ordering::Release)),
+        match self.way() {
+            Way::Store => {
+                let base = at.mapped().expect("the way was chosen for that");
+                // SAFETY: the word is inside the mapped exposure, and aligned.
+                let word = unsafe { AtomicU64::from_ptr(base.add(offset).cast()) };
+                // Release: publishes the data to whoever acquires the word.
+                match op {
+                    SignalOp::Set => word.store(value, Ordering::Release),
+                    SignalOp::Add => drop(word.fetch_add(value, Ordering::Release)),
+                }
+                if ring { endpoint.ring(at.peer()) } else { Ok(()) }
             }
-        } else if at.domain() == Domain::Cpu {
-            let update = self.update();
             // SAFETY: there is no answer. Serving the request rings the doorbell.
-            return unsafe {
-                endpoint.send(at.peer(), Kind::PutSignal, &[bytes_of(&update)], mode)
-            };
-        } else {
-            // SAFETY: passed on from the caller.
-            unsafe { self.post_to_nic(endpoint) }?;
-        }
-        if ring { endpoint.ring(at.peer()) } else { Ok(()) }
-    }
-
-    /// # Safety
-    /// The owner still exposes the memory.
-    unsafe fn post_to_nic(self, endpoint: &Endpoint) -> Result<()> {
-        let Self { at, offset, op, value, ring } = self;
-        match (op, endpoint.peers.network.as_ref().zip(at.on_network(offset))) {
-            (SignalOp::Set, Some((network, place))) => {
+            Way::Request => unsafe {
+                endpoint.send(at.peer(), Kind::PutSignal, &[bytes_of(&self.update())], mode)
+            },
+            Way::NicWrite => {
+                let reached = endpoint.peers.network.as_ref().zip(at.on_network(offset));
+                let (network, place) = reached.ok_or_else(|| unregistered(at.peer()))?;
                 let word = [bytes_of(&value).into()];
                 // SAFETY: so short a put is copied before it returns.
                 let put = || unsafe { network.fabric.put(place, &word, None) };
                 let posted = endpoint.retry(place.peer, put)?;
                 ensure!(posted == Posted::Accepted, Intern, "the NIC cannot write a signal");
+                Ok(())
             }
             // SAFETY: passed on from the caller.
-            _ => unsafe { Transfers::new(endpoint, at).add(offset, value) }?,
-        }
-        // A neighbour's doorbell is far quicker than the NIC, and would ring too early.
-        if ring && endpoint.job().is_neighbour(at.peer()) {
-            endpoint.flush(at.peer())
-        } else {
-            Ok(())
+            Way::NicAtomic => unsafe { Transfers::new(endpoint, at).add(offset, value) },
         }
     }
 }

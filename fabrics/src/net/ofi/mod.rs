@@ -155,9 +155,11 @@ fn start(
     ensure!(longest >= super::serial::MESSAGE, Other, "its messages hold only {longest} bytes");
     let capabilities = Capabilities {
         hardware: provider.is_hardware(),
+        direct_transfers: !provider.uses_sockets(),
         atomics,
         // Asking for order would forbid adaptive routing, and `ofi_rxm` has none beside atomics.
         writes_in_order: false,
+        signals_follow_writes: false,
         atomics_in_order: false,
         checks_keys: true,
         max_transfer: longest.min(MAX_TRANSFER),

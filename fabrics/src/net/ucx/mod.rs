@@ -42,8 +42,10 @@ pub(super) fn open(job: &Job, need: Need) -> Result<Opened> {
         let address = worker.address()?;
         let capabilities = Capabilities {
             hardware: offload.transfers && offload.atomics,
+            direct_transfers: !monitor.is_over_tcp,
             atomics: atomics(),
             writes_in_order: false,
+            signals_follow_writes: false,
             atomics_in_order: false,
             // What UCX emulates names its target by address alone.
             checks_keys: offload.transfers && offload.atomics && !transports.has_tcp,

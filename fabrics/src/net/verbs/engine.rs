@@ -88,6 +88,12 @@ impl Engine {
         unsafe { queue.flush(&self.local.nic, address, done) }
     }
 
+    pub(super) fn fence(&self, peer: Rank) -> Result<Posted> {
+        let Some(connection) = self.connections.get(peer) else { return Ok(Posted::Accepted) };
+        let Connection { queue, address, .. } = &mut *connection.lock();
+        queue.fence(&self.local.nic, address)
+    }
+
     pub(super) fn poll(&self, deliver: &mut dyn FnMut(&[u8])) -> Result<bool> {
         let mut advanced = self.reap()?;
         let mut arrivals = self.arrivals.lock();

@@ -56,8 +56,11 @@ pub(super) fn open(job: &Job, _: Need) -> Result<Opened> {
         name: format!("verbs ({})", port.name),
         capabilities: Capabilities {
             hardware: port.has_atomics(),
+            direct_transfers: true,
             atomics: if port.has_atomics() { AtomicSet::BASIC } else { AtomicSet::NONE },
             writes_in_order: port.places_writes_at_once(),
+            // Adaptive routing and relaxed ordering reorder only reads and writes.
+            signals_follow_writes: true,
             // InfiniBand lets an atomic overtake an earlier one unless it is fenced, and a fence
             // would stall the many that need no order.
             atomics_in_order: false,
@@ -208,6 +211,10 @@ impl Fabric for Verbs {
     unsafe fn flush(&self, peer: Rank, done: &Completion) -> Result<Posted> {
         // SAFETY: the caller makes the same promise.
         unsafe { self.engine.flush(peer, done) }
+    }
+
+    fn fence(&self, peer: Rank) -> Result<Posted> {
+        self.engine.fence(peer)
     }
 
     /// Every request wakes the agent: those left unread would fill the receive queue, and then hold

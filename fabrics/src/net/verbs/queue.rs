@@ -105,6 +105,8 @@ pub(super) struct SendQueue {
     /// Since the last flush, a write or an atomic was posted that its completion does not show to be
     /// in the target's memory.
     needs_flush_read: bool,
+    /// The next work request must wait until the reads and atomics before it have completed.
+    needs_fence: bool,
     failure: Option<Error>,
 }
 
@@ -124,6 +126,7 @@ impl SendQueue {
             after_last_signalled: 0,
             after_last_access: 0,
             needs_flush_read: false,
+            needs_fence: false,
             failure: None,
         })
     }
@@ -192,6 +195,9 @@ impl SendQueue {
             self.after_last_signalled = end;
             nic.expect_completion();
         }
+        if std::mem::take(&mut self.needs_fence) {
+            chain[0].send_flags |= sys::IBV_SEND_FENCE;
+        }
         if is_access {
             self.after_last_access = end;
             self.needs_flush_read |=
@@ -231,7 +237,7 @@ impl SendQueue {
         self.check()?;
         if self.needs_flush_read {
             // SAFETY: the caller vouches for `done`.
-            return Ok(unsafe { self.flush_by_reading(nic, peer, done) });
+            return Ok(unsafe { self.flush_by_reading(nic, peer, Some(done)) });
         }
         if self.after_last_access <= self.retired {
             return Ok(Posted::Accepted);
@@ -253,13 +259,32 @@ impl SendQueue {
         }
     }
 
+    /// See `Fabric::fence`. A device's fence waits only for reads and atomics, so a read stands in
+    /// for the writes.
+    pub(super) fn fence(&mut self, nic: &Nic, peer: &Address) -> Result<Posted> {
+        self.check()?;
+        // SAFETY: there is no completion.
+        if self.needs_flush_read
+            && unsafe { self.flush_by_reading(nic, peer, None) } == Posted::Again
+        {
+            return Ok(Posted::Again);
+        }
+        self.needs_fence = true;
+        Ok(Posted::Accepted)
+    }
+
     /// Reads a byte at the peer. PCIe lets no read pass an earlier write, even a relaxed one, so the
     /// answer shows that the writes are in memory. The fence keeps the read behind atomics, and
     /// behind writes that a card places out of order.
     ///
     /// # Safety
     /// As for [`Self::flush`].
-    unsafe fn flush_by_reading(&mut self, nic: &Nic, peer: &Address, done: &Completion) -> Posted {
+    unsafe fn flush_by_reading(
+        &mut self,
+        nic: &Nic,
+        peer: &Address,
+        done: Option<&Completion>,
+    ) -> Posted {
         if !self.has_room(nic) {
             return Posted::Again;
         }
@@ -276,8 +301,8 @@ impl SendQueue {
         self.needs_flush_read = false;
         // SAFETY: there is room, the queue keeps its scratch space, and the caller vouches for `done`.
         unsafe {
-            let operation = Operation { ticket: Some(done.ticket()), ..Default::default() };
-            self.post(nic, &mut [read], operation)
+            let ticket = done.map(|done| done.ticket());
+            self.post(nic, &mut [read], Operation { ticket, ..Default::default() })
         }
     }
 

@@ -1,0 +1,141 @@
+//! The locks and gates of a target's stripes, where its NIC executes the atomics.
+
+use bytemuck::{bytes_of, cast_slice_mut};
+use farside_core::{Rank, Result};
+use farside_fabrics::contract::{Atomic, Urgency};
+use farside_fabrics::endpoint::{Awaiting, Stall};
+
+use crate::atomics::lease::{CLOSED, LEASES, LOCKED, Leases};
+use crate::atomics::stripes::Stripes;
+use crate::control::{Control, NAMED_HOLDERS, STRIPES};
+use crate::members::Members;
+use crate::target::Target;
+use crate::wire::{Header, Kind};
+
+/// One value for each stripe.
+type Words = [u64; STRIPES];
+
+/// The target's control block stays exposed while this exists, because an epoch is open.
+pub(super) struct StripeLocks<'a> {
+    pub(super) members: &'a Members,
+    pub(super) target: &'a Target,
+    pub(super) leases: &'a Leases,
+}
+
+impl StripeLocks<'_> {
+    /// Runs `work` under the locks of `stripes`. All that it posts must land before it returns.
+    /// With `words`, their gates are closed too and no lease is out.
+    pub(super) fn with(
+        &self,
+        stripes: Stripes,
+        words: bool,
+        work: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let bits = if words { LOCKED | CLOSED } else { LOCKED };
+        if words {
+            self.leases.release(self.members.endpoint(), stripes)?;
+        }
+        let leased = self.lock(stripes, bits)?;
+        if words && !leased.is_empty() {
+            self.recall_leases(leased)?;
+            self.await_leases(leased)?;
+        }
+        work()?;
+        self.unlock(stripes, bits)
+    }
+
+    /// Sets `bits` in each of `stripes`, and returns those that have leases out.
+    ///
+    /// It asks for all at once, so that they cost one round trip. But it never waits for a stripe
+    /// while it holds a later one, so origins cannot wait for each other in a circle.
+    fn lock(&self, stripes: Stripes, bits: u64) -> Result<Stripes> {
+        let mut waiter = self.members.endpoint().waiter(Awaiting::Fabric);
+        let (mut held, mut asked, mut leases) = (Stripes::default(), stripes, Words::default());
+        loop {
+            let found =
+                self.fetch(asked, |it| Atomic::compare_swap(leases[it], leases[it] | bits))?;
+            held = held | asked.filter(|it| found[it] == leases[it]);
+            asked.iter().for_each(|it| leases[it] = found[it] & LEASES);
+            let is_blocked = asked.iter().any(|it| found[it] & LOCKED != 0);
+            asked = stripes - held;
+            let Some(first) = asked.iter().next() else { break };
+            if is_blocked {
+                let later = held.filter(|it| it > first);
+                self.unlock(later, bits)?;
+                (held, asked) = (held - later, Stripes::one(first));
+                waiter.pause(|| self.stall())?;
+            }
+        }
+        Ok(stripes.filter(|it| leases[it] != 0))
+    }
+
+    fn unlock(&self, stripes: Stripes, bits: u64) -> Result<()> {
+        let control = self.members.endpoint().at(&self.target.control);
+        stripes.iter().map(Control::nic_stripe).try_for_each(|offset| {
+            // An atomic, not a put: origins that the gate refuses count themselves in and out.
+            // SAFETY: freeing the window flushes this.
+            unsafe { control.add(offset, bits.wrapping_neg()) }
+        })
+    }
+
+    /// Applies an atomic to the word of each of `stripes`, side by side, and returns what they held.
+    fn fetch(&self, stripes: Stripes, atomic: impl Fn(usize) -> Atomic) -> Result<Words> {
+        let (endpoint, mut found) = (self.members.endpoint(), Words::default());
+        let (control, words) = (endpoint.at(&self.target.control), found.as_mut_ptr());
+        endpoint.completing_as(
+            || self.stall(),
+            |done| {
+                // SAFETY: the control block is exposed, and the words outlive the wait.
+                stripes.iter().try_for_each(|it| unsafe {
+                    control.atomic(
+                        Control::nic_stripe(it),
+                        atomic(it),
+                        words.add(it).cast(),
+                        Some(done),
+                    )
+                })
+            },
+        )?;
+        Ok(found)
+    }
+
+    /// Asks everyone who may hold a lease on one of `stripes` to give it back.
+    fn recall_leases(&self, stripes: Stripes) -> Result<()> {
+        let (endpoint, mut table) = (self.members.endpoint(), [0u64; 1 + NAMED_HOLDERS]);
+        // SAFETY: the control block is exposed; see the type.
+        unsafe {
+            endpoint.at(&self.target.control).read(Control::HOLDERS, cast_slice_mut(&mut table))
+        }?;
+        let [count, names @ ..] = table;
+
+        let Members { name, group, .. } = self.members;
+        let header = Header::new(Kind::Recall, name.id, self.target.rank as u64);
+        let header = header.counting(stripes.0 as usize);
+        let recall = |rank: Rank| match rank == self.members.rank {
+            true => self.leases.release(endpoint, stripes),
+            false => endpoint.notify(group.job_rank(rank), &[bytes_of(&header)], Urgency::Now),
+        };
+        if count as usize > NAMED_HOLDERS {
+            return (0..group.size()).try_for_each(recall);
+        }
+        // A name that has not landed yet belongs to an origin that has no lease yet.
+        names.into_iter().filter_map(|name| (name as Rank).checked_sub(1)).try_for_each(recall)
+    }
+
+    fn await_leases(&self, mut leased: Stripes) -> Result<()> {
+        let mut waiter = self.members.endpoint().waiter(Awaiting::Fabric);
+        loop {
+            let found = self.fetch(leased, |_| Atomic::READ)?;
+            leased = leased.filter(|it| found[it] & LEASES != 0);
+            if leased.is_empty() {
+                return Ok(());
+            }
+            waiter.pause(|| self.stall())?;
+        }
+    }
+
+    fn stall(&self) -> Stall {
+        let owner = self.target.peer();
+        Stall::new(format!("other ranks' atomic updates of the memory of rank {owner} to end"))
+    }
+}
