@@ -1,12 +1,13 @@
-//! One counter on rank 0, updated by rank 0, its neighbour rank 1, and rank 2 on another node.
+//! Memory of rank 0, updated by rank 0, its neighbour rank 1, and rank 2 on another node.
 
 use std::process::Command;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use farside_core::Rank;
+use farside_core::datatype::{Datatype, Scalar};
 use farside_rma::Team;
 
-use crate::job::run_started;
+use crate::job::{World, run_started};
 
 const UPDATES: u64 = 100_000;
 const REMOTE: Rank = 2;
@@ -32,7 +33,48 @@ fn the_target_its_neighbour_and_a_remote_rank_lose_no_update() {
     });
 }
 
-/// Shows that the test above can fail: the device is not coherent with the CPU.
+#[test]
+#[ignore = "needs Soft-RoCE"]
+fn single_bulk_and_strided_sums_of_six_types_race_and_lose_nothing() {
+    run_started(3, two_to_a_node, |world| {
+        let start = std::time::Instant::now();
+        race::<u8>(world);
+        race::<i16>(world);
+        race::<i32>(world);
+        race::<u64>(world);
+        race::<f32>(world);
+        race::<f64>(world);
+        if world.rank() == 0 {
+            println!("measured: the race of six types took {:?}", start.elapsed());
+        }
+    });
+}
+
+fn race<T: Scalar + From<u8> + PartialEq + std::fmt::Debug>(world: &World) {
+    const COUNT: usize = 3 * 1024;
+    const ROUNDS: u8 = 25;
+    let words = COUNT * size_of::<T>() / 8;
+    world.with_window(words, |window| {
+        let ones = vec![T::from(1); COUNT];
+        let shapes = [(1, 1), (COUNT, 1), (COUNT / 3, 3)];
+        for (count, stride) in
+            shapes.into_iter().cycle().skip(world.rank()).take(3 * usize::from(ROUNDS))
+        {
+            let layout = Datatype::vector(count, 1, stride, Datatype::of(T::ELEMENT)).unwrap();
+            window.sum_into(0, 0, &ones[..count], &layout);
+        }
+        world.barrier();
+        let expected = |at: usize| {
+            T::from(3 * ROUNDS * (1 + u8::from(at.is_multiple_of(3)) + u8::from(at == 0)))
+        };
+        assert_eq!(
+            bytemuck::cast_slice::<_, T>(&window.get(0, 0, words)),
+            Vec::from_iter((0..COUNT).map(expected))
+        );
+    });
+}
+
+/// Shows that the tests above can fail: the device is not coherent with the CPU.
 #[test]
 #[ignore = "needs Soft-RoCE"]
 fn cpu_atomics_beside_the_nics_lose_updates() {

@@ -1,18 +1,21 @@
-//! Packets on the device for each operation. Meanwhile the target's process is stopped, so none of
-//! its code can take part.
+//! Packets on the device for each operation. Where the NIC alone should do it, the target's process is
+//! stopped meanwhile, so that none of its code can take part.
 
 use std::fs;
-use std::process::Command;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
-use farside_rma::Team;
+use farside_collectives::{Address, Buffer, Engine, Mode, Pattern, Source};
+use farside_core::datatype::{Datatype, Element};
+use farside_rma::{FenceHints, Hints, Team, Window};
 
-use crate::job::{IS_RANK, Words, World, run_started};
+use crate::card::card;
+use crate::job::{Words, World, run_started};
 
 const COUNTERS: &str = "/sys/class/infiniband/rxe0/ports/1/hw_counters";
 const ORIGIN: usize = 0;
 const TARGET: usize = 1;
+const DOUBLE: &Datatype = Datatype::of(Element::F64);
 const DOUBLES: usize = (1 << 20) / 8;
 /// The packets that carry 1 MiB there and back, at the device's MTU.
 const PAYLOAD: u64 = 2 * (1 << 20) / 4096;
@@ -59,7 +62,7 @@ fn small_operations_are_one_round_trip_without_the_target() {
         2,
         |_, _| (),
         |world| {
-            world.with_window(3, |window| {
+            world.with_window(4, |window| {
                 if world.rank() == ORIGIN {
                     // Connects, and takes the epoch's lock and the lease.
                     window.fetch_add(TARGET, 1, 0);
@@ -74,6 +77,7 @@ fn small_operations_are_one_round_trip_without_the_target() {
                     count("put", &|round| window.put(TARGET, 0, &[round + 1]));
                     count("get", &|_| assert_eq!(window.get(TARGET, 0, 1), [ROUNDS]));
                     count("fetch-add", &|round| assert_eq!(window.fetch_add(TARGET, 1, 1), round));
+                    count("sum of a double", &|_| window.sum_into(TARGET, 3, &[1.5], DOUBLE));
                     count("compare-and-swap", &|round| {
                         assert_eq!(window.compare_swap(TARGET, 2, round, round + 1), round);
                     });
@@ -87,14 +91,7 @@ fn small_operations_are_one_round_trip_without_the_target() {
 #[ignore = "needs Soft-RoCE"]
 fn a_card_is_trusted_neither_to_order_writes_nor_to_place_what_it_acknowledges() {
     const ROUNDS: u64 = 200;
-    let mock = concat!(env!("CARGO_TARGET_TMPDIR"), "/card.so");
-    if std::env::var_os(IS_RANK).is_none() {
-        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/softroce/card.c");
-        let options = ["-Wall", "-Werror", "-shared", "-fPIC", source, "-o", mock];
-        assert!(Command::new("cc").args(options).status().unwrap().success());
-    }
-    let preload = |_, command: &mut Command| _ = command.env("LD_PRELOAD", mock);
-    run_started(2, preload, |world| {
+    run_started(2, card("", &[]), |world| {
         assert!(!world.writes_in_order());
         world.with_window(1, |window| {
             window.get(TARGET, 0, 1);
@@ -108,6 +105,85 @@ fn a_card_is_trusted_neither_to_order_writes_nor_to_place_what_it_acknowledges()
             });
         });
     });
+}
+
+/// Checks that each of many calls of `operation`, which both ranks make, takes at `most` so many packets.
+fn count_together(world: &World, name: &str, most: u64, operation: impl Fn()) {
+    const ROUNDS: u64 = 100;
+    // Busy peers are given a ring for their messages.
+    (0..ROUNDS).for_each(|_| operation());
+    world.barrier();
+    let packets = packets(|| {
+        world.barrier();
+        (0..ROUNDS).for_each(|_| operation());
+        world.barrier();
+    });
+    if world.rank() == ORIGIN {
+        println!("measured: {packets} packets for {ROUNDS} times {name}");
+        // Keepalives, and the device's timer, add a few.
+        assert!((2 * ROUNDS..most * ROUNDS + 20).contains(&packets), "{name}: {packets}");
+    }
+}
+
+#[test]
+#[ignore = "needs Soft-RoCE"]
+fn what_needs_the_targets_cpu_takes_few_packets() {
+    run_started(
+        2,
+        |_, _| (),
+        |world| {
+            world.with_window(1 << 16, |window| {
+                let by_origin = |name, most, operation: &dyn Fn()| {
+                    count_together(world, name, most, || {
+                        (world.rank() == ORIGIN).then(operation).unwrap_or(())
+                    });
+                };
+                by_origin("4-byte fetch-add", 4, &|| _ = window.fetch_add_half(TARGET, 0, 1));
+                let irregular = Vec::from_iter((0..1024).map(|at| 5 * at + at % 3));
+                for (name, layout) in [
+                    ("sum of 1,024 doubles", Datatype::vector(1, 1024, 0, DOUBLE)),
+                    ("the same at stride 3", Datatype::vector(1024, 1, 3, DOUBLE)),
+                    ("the same in 32 rows", Datatype::vector(32, 32, 2000, DOUBLE)),
+                    (
+                        "the same in 1,024 irregular places",
+                        Datatype::indexed_block(1, &irregular, DOUBLE),
+                    ),
+                ] {
+                    let layout = layout.unwrap();
+                    by_origin(name, 20, &|| window.sum_into(TARGET, 1, &[1.0; 1024], &layout));
+                }
+            });
+
+            let window = Window::allocate(world, 8, 8, Hints::default()).unwrap();
+            count_together(world, "fence", 4, || {
+                window.fence(FenceHints { no_succeed: true }).unwrap()
+            });
+            window.free().unwrap();
+
+            let engine = Engine::new(world.runtime().clone()).unwrap();
+            let (comm, other) = (engine.world(), 1 - world.rank());
+            count_together(world, "8-byte message, there and back", 4, || {
+                let mut word = [0];
+                let (buffer, to) =
+                    (Buffer::words(&mut word), Address { rank: Some(other), tag: 0 });
+                for sender in [ORIGIN, TARGET] {
+                    // SAFETY: the word outlives both calls.
+                    unsafe {
+                        match sender == other {
+                            true => {
+                                _ = comm
+                                    .receive(buffer, Pattern { source: Source::Any, tag: None })
+                                    .unwrap()
+                            }
+                            false => comm.send(buffer, to, Mode::Standard).unwrap(),
+                        }
+                    }
+                }
+            });
+            count_together(world, "barrier", 4, || comm.barrier().unwrap());
+            engine.finish().unwrap();
+        },
+    );
 }
 
 fn count_a_long_sum(window: &Words, case: &str) {

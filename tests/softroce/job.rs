@@ -7,14 +7,15 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{env, thread};
 
-use farside_core::datatype::{Datatype, Element};
+use farside_collectives::BOOTSTRAP_LEN;
+use farside_core::datatype::{Datatype, Element, Scalar};
 use farside_core::reduce::Op;
 use farside_core::{Group, Rank, Result};
 use farside_rma::{Buffer, Hints, Place, Runtime, Team, Window};
 
 /// In a rank's environment, its locked-memory limit.
 pub const LOCKED_KIB: &str = "TEST_LOCKED_KIB";
-pub const IS_RANK: &str = "TEST_IS_RANK";
+const IS_RANK: &str = "TEST_IS_RANK";
 const FINISHED: &str = "this rank ran the whole body";
 
 /// Runs `body` as each rank, over verbs with one rank to a node unless `prepare` changes that, and
@@ -65,7 +66,7 @@ fn limit_locked_memory(bytes: u64) {
 /// Like [`run`] for a job that starts, and passes on the lines that hold measurements.
 pub fn run_started(ranks: usize, prepare: impl Fn(Rank, &mut Command), body: impl FnOnce(&World)) {
     let output = run(ranks, prepare, || {
-        let runtime = Runtime::start(0).unwrap();
+        let runtime = Runtime::start(BOOTSTRAP_LEN).unwrap();
         let world = World {
             runtime,
             group: Group::from_ranks((0..ranks).collect()),
@@ -172,6 +173,23 @@ impl Words {
         self.fetched(rank, |old| unsafe {
             self.0.fetch_and_op(operand, old, Element::U64, rank, index, Op::Sum)
         })
+    }
+
+    /// The same on the first four bytes of the word.
+    pub fn fetch_add_half(&self, rank: Rank, index: usize, operand: u32) -> u64 {
+        let (operand, index) = ((&raw const operand).cast(), index as isize);
+        // SAFETY: both outlive the flush.
+        self.fetched(rank, |old| unsafe {
+            self.0.fetch_and_op(operand, old, Element::U32, rank, index, Op::Sum)
+        })
+    }
+
+    /// Adds the values to one item of `layout` at the word `index`.
+    pub fn sum_into<T: Scalar>(&self, rank: Rank, index: usize, values: &[T], layout: &Datatype) {
+        let (buffer, place) = sides(values.as_ptr().cast(), values.len(), T::ELEMENT, rank, index);
+        let place = Place { count: 1, datatype: layout, ..place };
+        // SAFETY: the values outlive the call.
+        unsafe { self.0.accumulate(buffer, place, Op::Sum) }.and(self.0.flush(rank)).unwrap();
     }
 
     pub fn compare_swap(&self, rank: Rank, index: usize, expected: u64, new: u64) -> u64 {

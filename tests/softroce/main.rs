@@ -2,6 +2,7 @@
 //!
 //! The ignored tests need Soft-RoCE and its counters to themselves: `.ci/softroce-suite` runs them.
 
+mod card;
 mod coherence;
 mod counts;
 mod faults;

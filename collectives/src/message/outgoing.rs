@@ -180,7 +180,7 @@ impl Outgoing {
     fn expose(&self, endpoint: &Endpoint, data: Buffer) -> Option<Box<Exposure>> {
         let start = data.contiguous().filter(|_| data.len() >= SHORTEST_GET)?;
         let near = endpoint.job().is_neighbour(self.peer);
-        let audience = if near { Audience::Node } else { Audience::Job };
+        let audience = if near { Audience::Node } else { Audience::Readers };
         // SAFETY: the exposure drops before the send finishes, and the receiver only reads.
         unsafe { endpoint.expose(start, data.len(), audience) }.ok().map(Box::new)
     }

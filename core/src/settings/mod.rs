@@ -91,11 +91,21 @@ settings! {
     atomics: AtomicsChoice, "FARSIDE_ATOMICS", "auto",
         "Who executes atomics between nodes. `auto` is the NIC if it is hardware, else the CPU.";
     verbs_device: Option<String>, "FARSIDE_VERBS_DEVICE", "",
-        "The verbs device, such as `mlx5_0`. By default the fastest with an active port.";
+        "The verbs device, such as `mlx5_0`. By default ranks share out the fastest near them.";
     verbs_port: Option<u8>, "FARSIDE_VERBS_PORT", "",
         "The port of the verbs device. By default the fastest active one.";
     verbs_gid_index: Option<u8>, "FARSIDE_VERBS_GID_INDEX", "",
         "The index of the port's GID. By default a routable RoCE v2 one, or 0 on InfiniBand.";
+    verbs_partition: Option<u16>, "FARSIDE_VERBS_PARTITION", "",
+        "The InfiniBand partition key. By default the first of which the port is a full member.";
+    verbs_service_level: u8, "FARSIDE_VERBS_SERVICE_LEVEL", "0",
+        "The InfiniBand service level, or on RoCE the Ethernet priority, up to 15.";
+    verbs_traffic_class: Option<u8>, "FARSIDE_VERBS_TRAFFIC_CLASS", "",
+        "The traffic class. By default, on RoCE v2, the port's own or else 106, and otherwise 0.";
+    verbs_relaxed_ordering: Option<bool>, "FARSIDE_VERBS_RELAXED_ORDERING", "",
+        "Lets the card's writes to windows overtake each other on PCIe. By default on for AMD CPUs.";
+    verbs_connections: std::num::NonZeroUsize, "FARSIDE_VERBS_CONNECTIONS", "512",
+        "How many verbs connections a rank keeps open. Beyond that it closes the least recently used.";
     algorithms: Option<String>, "FARSIDE_ALGORITHMS", "",
         "Forces collective algorithms, as in `bcast=tree,allreduce=ring`.";
     unexpected_budget: Bytes, "FARSIDE_UNEXPECTED_BUDGET", "64M",

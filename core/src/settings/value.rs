@@ -127,6 +127,19 @@ parsed_as_usual! {
     String: "text",
 }
 
+impl Value for u16 {
+    fn parse(text: &str) -> Option<Self> {
+        match text.to_ascii_lowercase().strip_prefix("0x") {
+            Some(digits) => Self::from_str_radix(digits, 16).ok(),
+            None => text.parse().ok(),
+        }
+    }
+
+    fn expects() -> String {
+        "a number from 0 to 0xffff".into()
+    }
+}
+
 impl<T: Value> Value for Option<T> {
     fn parse(text: &str) -> Option<Self> {
         if text.is_empty() { Some(None) } else { T::parse(text).map(Some) }

@@ -152,6 +152,11 @@ pub trait Fabric: Send + Sync {
     /// The name, with the provider or device: `verbs (mlx5_0:1)`.
     fn name(&self) -> &str;
 
+    /// More about the device and why it was chosen, for people.
+    fn details(&self) -> &str {
+        ""
+    }
+
     /// What this rank's device can do.
     fn capabilities(&self) -> Capabilities;
 
@@ -162,6 +167,16 @@ pub trait Fabric: Send + Sync {
     /// # Safety
     /// The memory stays mapped, and may be read and written by peers, until the registration drops.
     unsafe fn register(&self, start: *mut u8, len: usize) -> Result<Registration>;
+
+    /// [`Self::register`] for memory that peers will only get. If it is registered already, the result
+    /// may share that key, which then works until both have been dropped.
+    ///
+    /// # Safety
+    /// As for [`Self::register`].
+    unsafe fn register_for_gets(&self, start: *mut u8, len: usize) -> Result<Registration> {
+        // SAFETY: passed on from the caller.
+        unsafe { self.register(start, len) }
+    }
 
     /// Makes a peer's key usable. `None` means busy: poll and try again.
     fn import(&self, peer: Rank, key: &PackedKey) -> Result<Option<Key>>;

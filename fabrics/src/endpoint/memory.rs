@@ -19,6 +19,8 @@ pub enum Audience {
     Node,
     /// Every rank: it is registered with the NIC too.
     Job,
+    /// The same, but they will only get, so a registration that covers it already will do.
+    Readers,
 }
 
 /// What a peer needs to reach exposed memory.
@@ -95,13 +97,17 @@ impl Exposures {
     pub(super) unsafe fn add(
         self: &Arc<Self>,
         shm: &Shm,
-        network: Option<&dyn Fabric>,
+        network: Option<(&dyn Fabric, Audience)>,
         start: *mut u8,
         len: usize,
     ) -> Result<Exposure> {
         // SAFETY: the registration drops with the exposure.
-        let registration =
-            network.filter(|_| len != 0).map(|it| unsafe { it.register(start, len) });
+        let registration = network.filter(|_| len != 0).map(|(fabric, audience)| unsafe {
+            match audience {
+                Audience::Readers => fabric.register_for_gets(start, len),
+                _ => fabric.register(start, len),
+            }
+        });
         let registration = match registration {
             // The agent serves what the fabric cannot register at all.
             Some(Err(why)) if why.class() == ErrorClass::UnsupportedOperation => None,

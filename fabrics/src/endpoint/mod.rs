@@ -295,9 +295,10 @@ impl Endpoint {
         len: usize,
         audience: Audience,
     ) -> Result<Exposure> {
-        let network = self.peers.network.as_ref().filter(|_| audience == Audience::Job);
+        let network = self.peers.network.as_ref().filter(|_| audience != Audience::Node);
+        let network = network.map(|it| (&*it.fabric, audience));
         // SAFETY: passed on from the caller.
-        unsafe { self.server.exposures.add(&self.shm, network.map(|it| &*it.fabric), start, len) }
+        unsafe { self.server.exposures.add(&self.shm, network, start, len) }
     }
 
     /// Runs `serve` on the memory that this rank exposes as `id`, which stays exposed meanwhile.

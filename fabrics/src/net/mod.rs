@@ -102,6 +102,11 @@ pub fn list_devices(settings: &Settings) -> Vec<DeviceList> {
     BACKENDS.iter().map(look).collect()
 }
 
+/// The ports of this machine's verbs devices. It loads no other library.
+pub fn list_verbs_ports(settings: &Settings) -> Result<Vec<Device>> {
+    verbs::list_devices(settings)
+}
+
 /// One library that can carry traffic between nodes.
 pub struct Backend {
     /// The word that selects it.

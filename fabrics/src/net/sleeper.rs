@@ -1,6 +1,6 @@
 //! Sleeping on a library's descriptors until another thread calls.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::time::Duration;
 
 use farside_core::{Result, error};
@@ -18,8 +18,8 @@ impl Sleeper {
     }
 
     /// Blocks until one of `sources`, which the caller keeps open, is readable, [`Self::wake`] is
-    /// called or `limit` passes. Says whether a source is readable.
-    pub(super) fn sleep(&self, sources: &[RawFd], limit: Duration) -> bool {
+    /// called or `limit` passes. Returns those that are readable.
+    pub(super) fn sleep(&self, sources: &[RawFd], limit: Duration) -> SmallVec<[RawFd; 4]> {
         // SAFETY: the caller keeps them open, and polling one that is not only reports so.
         let sources = sources.iter().map(|&fd| unsafe { BorrowedFd::borrow_raw(fd) });
         let mut watched: SmallVec<[PollFd; 4]> = std::iter::once(self.0.as_fd())
@@ -32,7 +32,8 @@ impl Sleeper {
             // Only an empty counter fails to be read, and empty is what we want.
             let _ = rustix::io::read(&self.0, &mut [0; 8]);
         }
-        watched[1..].iter().any(|source| !source.revents().is_empty())
+        let readable = watched[1..].iter().filter(|source| !source.revents().is_empty());
+        readable.map(|source| source.as_fd().as_raw_fd()).collect()
     }
 
     /// Ends the current sleep, or else the next one.

@@ -206,7 +206,7 @@ impl<D: Driver> Fabric for Serial<D> {
             limit = limit.min(liveness::TICK);
         }
         locked.armed = true;
-        let sleep = || self.shared.sleeper.sleep(descriptor.as_slice(), limit);
+        let sleep = || !self.shared.sleeper.sleep(descriptor.as_slice(), limit).is_empty();
         locked.engine.woken_by_traffic = MutexGuard::unlocked(&mut locked, sleep);
         locked.armed = false;
         if locked.engine.woken_by_traffic {

@@ -1,4 +1,8 @@
-//! The reliable connection to one peer, from the first hello on.
+//! The reliable connection to one peer, from the first hello to the last goodbye.
+//!
+//! Either end may close it. It then takes no more work, waits until all that it has posted is complete,
+//! and says goodbye over the connection itself. An end that hears a goodbye does the same. Each
+//! destroys its queue pair once it has heard the other's goodbye and its own has arrived.
 
 use std::io;
 use std::time::Duration;
@@ -9,8 +13,10 @@ use parking_lot::Mutex;
 use super::handshake::{HandshakeQp, Hello, Stage};
 use super::nic::Nic;
 use super::port::Address;
-use super::queue::{SPARE, SendQueue};
-use super::sys::{self, AddressHandle, ibv_qp_attr};
+use super::queue::SendQueue;
+use super::quota::{Caller, Quota};
+use super::resolver::{Resolver, Route, TRIES};
+use super::sys::{self, AddressHandle, ibv_qp_attr, ibv_wc};
 use crate::Job;
 use crate::net::address_of;
 use crate::net::liveness::{Awaited, Contact, Liveness, Monitor};
@@ -32,6 +38,8 @@ pub(super) struct Local {
     pub job: Job,
     pub handshake: HandshakeQp,
     pub nic: Nic,
+    pub resolver: Resolver,
+    pub quota: Quota,
     /// Locked after a connection, never before.
     pub monitor: Mutex<Monitor>,
 }
@@ -57,136 +65,327 @@ impl Local {
     }
 }
 
+/// What a rank keeps about a peer, whether or not they are connected now.
 pub(super) struct Connection {
-    pub queue: SendQueue,
-    stage: Stage,
+    peer: Rank,
     pub address: Address,
-    route: AddressHandle,
+    /// Absent until it has been resolved.
+    route: Option<AddressHandle>,
+    link: Option<Box<Link>>,
+    /// How many links have been closed, and the mark after the last one's work.
+    generation: u32,
+    next_work: u64,
+}
+
+/// One generation of a connection.
+struct Link {
+    queue: SendQueue,
+    stage: Stage,
+    caller: Caller,
+    /// Whether this end has had work for it. The other end is the one that waits otherwise.
+    is_wanted: bool,
+    /// By the clock of the [`Quota`].
+    last_use: u64,
+    /// A hello that waits for the route, and how often the kernel has timed out on that.
+    early_hello: Option<Hello>,
+    timeouts: u32,
     hellos_sent: u32,
     next_hello: Duration,
+    closing: Option<Closing>,
     liveness: Liveness,
     /// Fetched only if the handshake is slow.
     contact: Option<Contact>,
     retired_at_last_tick: u64,
 }
 
+#[derive(Clone, Copy, Default)]
+struct Closing {
+    /// The mark after our goodbye, once it has been posted.
+    said: Option<u64>,
+    has_heard: bool,
+}
+
+impl Link {
+    fn reach(&mut self, stage: Stage, quota: &Quota) {
+        if std::mem::replace(&mut self.stage, stage) != stage && stage == Stage::Established {
+            quota.end_call(self.caller);
+        }
+    }
+
+    /// Whether both goodbyes have been said, so that nothing of value is left on it.
+    fn is_spent(&self) -> bool {
+        matches!(self.closing, Some(Closing { said: Some(_), has_heard: true }))
+    }
+}
+
 impl Connection {
-    pub(super) fn new(local: &Local, peer: Rank, address: Address) -> Result<Self> {
-        let nic = &local.nic;
+    pub(super) fn new(peer: Rank, address: Address) -> Self {
+        Self { peer, address, route: None, link: None, generation: 0, next_work: 0 }
+    }
+
+    /// The queue, while there is one.
+    #[inline]
+    pub(super) fn queue(&mut self) -> Option<&mut SendQueue> {
+        self.link.as_mut().map(|link| &mut link.queue)
+    }
+
+    #[inline]
+    pub(super) fn is_open(&self) -> bool {
+        self.link.is_some()
+    }
+
+    /// Makes a queue pair for the next generation, unless the quota has no room now.
+    #[cold]
+    pub(super) fn open(&mut self, local: &Local, caller: Caller) -> Result<()> {
+        let (Local { job, nic, resolver, quota, .. }, peer) = (local, self.peer);
         let unreachable = |cause: io::Error| local.explain(peer, false, cause);
-        let queue = SendQueue::new(nic, peer)?;
+        let Some(open) = (if peer == job.rank { Some(0) } else { quota.try_open(caller) }) else {
+            return Ok(());
+        };
+        let queue = SendQueue::new(nic, peer, self.next_work)?;
         let attr = ibv_qp_attr {
             port_num: nic.port.number,
+            pkey_index: nic.port.partition_index,
             qp_access_flags: nic.remote_access(),
             ..Default::default()
         };
         let mask = sys::IBV_QP_PKEY_INDEX | sys::IBV_QP_PORT | sys::IBV_QP_ACCESS_FLAGS;
         queue.pair.enter(sys::IBV_QPS_INIT, attr, mask).map_err(unreachable)?;
-        let route = nic.memory.domain.address_handle(nic.port.route_to(&address));
-        let mut connection = Self {
+        if peer == job.rank {
+            self.point_at(local, &queue, queue.pair.number()).map_err(unreachable)?;
+        } else if self.route.is_none() {
+            resolver.ask(peer, nic.port.route_to(&self.address)).map_err(unreachable)?;
+        }
+        self.link = Some(Box::new(Link {
             queue,
-            stage: Stage::Init,
-            address,
-            route: route.map_err(unreachable)?,
+            stage: if peer == job.rank { Stage::Established } else { Stage::Init },
+            caller,
+            is_wanted: false,
+            last_use: quota.now(),
+            early_hello: None,
+            timeouts: 0,
             hellos_sent: 0,
             next_hello: Duration::ZERO,
+            closing: None,
             liveness: Liveness::default(),
             contact: None,
             retired_at_last_tick: 0,
-        };
-        if peer == local.job.rank {
-            connection.point_at(local, connection.queue.pair.number()).map_err(unreachable)?;
-            connection.stage = Stage::Established;
-        }
-        Ok(connection)
+        }));
+        nic.receive_from(open).map_err(unreachable)
     }
 
-    /// Whether an operation can be posted now. If the connection is not up, this works towards it.
+    /// The queue, if an operation can be posted now. If the connection is not up, this works towards it.
     #[inline]
-    pub(super) fn is_ready(&mut self, local: &Local) -> Result<bool> {
-        self.queue.check()?;
-        if self.stage != Stage::Established {
+    pub(super) fn ready(&mut self, local: &Local) -> Result<Option<&mut SendQueue>> {
+        let Some(link) = &mut self.link else { return Ok(None) };
+        link.queue.check()?;
+        (link.is_wanted, link.last_use) = (true, local.quota.now());
+        if link.stage != Stage::Established {
             self.advance_handshake(local);
-            return Ok(false);
+            return Ok(None);
         }
-        Ok(self.queue.has_room(&local.nic))
+        let has_room = link.closing.is_none() && link.queue.has_room(&local.nic);
+        Ok(self.queue().filter(|_| has_room))
     }
 
     #[cold]
     fn advance_handshake(&mut self, local: &Local) {
         let now = host::now();
-        if now >= self.next_hello {
-            self.next_hello = now + FIRST_PAUSE * (1 << self.hellos_sent.min(7));
-            self.hellos_sent += 1;
+        if self.route.is_some()
+            && let Some(link) = &mut self.link
+            && now >= link.next_hello
+        {
+            link.next_hello = now + FIRST_PAUSE * (1 << link.hellos_sent.min(7));
+            link.hellos_sent += 1;
             self.send_hello(local);
         }
     }
 
-    /// Lets `elapsed` pass. An error means that the handshake has now been given up.
+    /// Lets `elapsed` pass. An error means that the connection has now been given up.
     pub(super) fn watch(&mut self, local: &Local, elapsed: Duration) -> Result<()> {
-        let (peer, is_up) = (self.queue.peer, self.stage == Stage::Established);
-        if self.queue.check().is_err() || peer == local.job.rank || !is_up && self.hellos_sent == 0
-        {
+        let peer = self.peer;
+        let Some(link) = &mut self.link else { return Ok(()) };
+        if link.queue.check().is_err() || peer == local.job.rank {
             return Ok(());
         }
-        let retired = self.queue.retired();
-        self.liveness.was_heard =
-            std::mem::replace(&mut self.retired_at_last_tick, retired) != retired;
+        let is_up = link.stage == Stage::Established;
+        if !is_up && !link.is_wanted {
+            // The peer's last hello may have been lost, and only an established link can be closed.
+            if local.quota.excess() != 0 {
+                self.advance_handshake(local);
+            }
+            return Ok(());
+        }
+        let retired = link.queue.retired();
+        link.liveness.was_heard =
+            std::mem::replace(&mut link.retired_at_last_tick, retired) != retired && is_up;
         // Once the connection is up, the device itself tells a lost peer from a stopped one.
         let contact =
-            (!is_up).then(|| &*self.contact.get_or_insert_with(|| local.contact_of(peer)));
+            (!is_up).then(|| &*link.contact.get_or_insert_with(|| local.contact_of(peer)));
         let awaited = if is_up { Awaited::Nothing } else { Awaited::Connection };
-        let keepalive = self.liveness.tick(&local.monitor.lock(), elapsed, contact, awaited);
+        let keepalive = link.liveness.tick(&local.monitor.lock(), elapsed, contact, awaited);
         match keepalive {
-            Ok(true) if is_up => self.queue.keep_alive(&local.nic),
+            Ok(true) if is_up => link.queue.keep_alive(&local.nic),
             Ok(true) => self.advance_handshake(local),
             Ok(false) => {}
-            Err(why) => _ = self.queue.fail(&local.nic, local.explain(peer, false, why)),
+            Err(why) => return self.fail(local, local.explain(peer, false, why)),
         }
-        self.queue.check()
+        self.queue().map_or(Ok(()), |queue| queue.check())
     }
 
-    /// Acts on the peer's hello. An error means that this broke the connection.
-    pub(super) fn on_hello(&mut self, local: &Local, hello: &Hello) -> Result<()> {
-        if self.queue.check().is_err() {
-            return Ok(());
+    /// Breaks the connection. Returns `why`, unless it was broken already or is not open.
+    pub(super) fn fail(&mut self, local: &Local, why: Error) -> Result<()> {
+        match self.queue().is_some_and(|queue| queue.fail(&local.nic, why.clone())) {
+            true => Err(why),
+            false => Ok(()),
         }
-        if self.stage == Stage::Init
-            && let Err(cause) = self.point_at(local, hello.queue_pair)
-        {
-            self.queue.fail(&local.nic, local.explain(self.queue.peer, false, cause));
-            return self.queue.check();
-        }
-        let answer;
-        (self.stage, answer) = self.stage.on_hello(hello.stage());
-        if answer {
-            self.send_hello(local);
+    }
+
+    /// Acts on the completion of a work request. An error means that this broke the connection.
+    #[inline]
+    pub(super) fn on_completion(&mut self, local: &Local, completion: &ibv_wc) -> Result<()> {
+        let Some(link) = &mut self.link else { return Ok(()) };
+        // A peer that has closed its end does not repeat an acknowledgement that was lost.
+        if completion.status == sys::IBV_WC_SUCCESS || link.is_spent() {
+            link.queue.retire_through(&local.nic, completion.wr_id);
+        } else if link.queue.position_of(completion.wr_id).is_some() {
+            return self.fail(local, self.explain(local, completion));
         }
         Ok(())
     }
 
-    fn send_hello(&mut self, local: &Local) {
-        const { assert!(size_of::<Hello>() <= SPARE) };
-        let Local { job, handshake, nic, .. } = local;
-        let hello = handshake.hello(job, self.queue.peer, self.queue.pair.number(), self.stage);
-        let span = self.queue.spare(size_of::<Hello>());
-        // SAFETY: the slot is ours, aligned and large enough, and connections outlive the handshake queue pair. An
-        // earlier hello may still be leaving from it, but only the stage differs, and both are true.
-        unsafe {
-            (span.addr as *mut Hello).write_volatile(hello);
-            handshake.send(nic, &self.route, self.address.handshake_qp, span);
+    #[cold]
+    fn explain(&self, local: &Local, completion: &ibv_wc) -> Error {
+        let meaning = match completion.status {
+            sys::IBV_WC_REM_ACCESS_ERR => "; the memory is not, or no longer, in a window",
+            _ => "",
+        };
+        let (status, code) = (local.nic.sent.describe(completion.status), completion.vendor_err);
+        local.explain(self.peer, true, format!("{status} (vendor code {code:#x}){meaning}"))
+    }
+
+    /// Takes the resolver's answer. An error means that this broke the connection.
+    pub(super) fn on_route(&mut self, local: &Local, route: Route) -> Result<()> {
+        match route {
+            Ok(route) => _ = self.route.get_or_insert(route),
+            Err(cause) => return self.fail(local, local.explain(self.peer, false, cause)),
+        }
+        match self.link.as_mut().and_then(|link| link.early_hello.take()) {
+            Some(hello) => self.on_hello(local, &hello),
+            None => {
+                self.advance_handshake(local);
+                Ok(())
+            }
         }
     }
 
-    fn point_at(&self, local: &Local, dest_qp_num: u32) -> io::Result<()> {
+    /// Acts on the peer's hello. An error means that this broke the connection.
+    pub(super) fn on_hello(&mut self, local: &Local, hello: &Hello) -> Result<()> {
+        let is_next = hello.generation == self.generation.wrapping_add(1);
+        if is_next && self.link.as_ref().is_some_and(|link| link.is_spent()) {
+            self.close(local);
+        }
+        if hello.generation != self.generation {
+            return Ok(());
+        }
+        if !self.is_open() {
+            self.open(local, Caller::Peer)?;
+        }
+        let Some(mut link) = self.link.take() else { return Ok(()) };
+        let outcome = self.greet(local, &mut link, hello);
+        self.link = Some(link);
+        match outcome {
+            Ok(true) => self.send_hello(local),
+            Ok(false) => {}
+            Err(cause) => return self.fail(local, local.explain(self.peer, false, cause)),
+        }
+        Ok(())
+    }
+
+    /// Takes `link` as far as `hello` allows, and says whether to answer.
+    fn greet(&self, local: &Local, link: &mut Link, hello: &Hello) -> io::Result<bool> {
+        if link.queue.check().is_err() {
+            return Ok(false);
+        }
+        if self.route.is_none() || link.early_hello.is_some() {
+            link.early_hello = Some(*hello);
+            return Ok(false);
+        }
+        if link.stage == Stage::Init {
+            match self.point_at(local, &link.queue, hello.queue_pair) {
+                // The kernel has forgotten the peer's link address since the route was found.
+                Err(cause) if cause.kind() == io::ErrorKind::TimedOut && link.timeouts < TRIES => {
+                    (link.early_hello, link.timeouts) = (Some(*hello), link.timeouts + 1);
+                    let route = local.nic.port.route_to(&self.address);
+                    return local.resolver.ask(self.peer, route).map(|()| false);
+                }
+                pointed => pointed?,
+            }
+        }
+        let (stage, answer) = link.stage.on_hello(hello.stage());
+        link.reach(stage, &local.quota);
+        Ok(answer)
+    }
+
+    fn send_hello(&self, Local { job, handshake, nic, .. }: &Local) {
+        let (Some(link), Some(route)) = (&self.link, &self.route) else { return };
+        let hello =
+            handshake.hello(job, self.peer, link.queue.pair.number(), self.generation, link.stage);
+        // SAFETY: a route is never replaced, and connections outlive the handshake queue pair.
+        unsafe { handshake.send(nic, route, self.address.handshake_qp, hello) };
+    }
+
+    /// When it was last used, if it may be closed.
+    pub(super) fn last_use(&self, local: &Local) -> Option<u64> {
+        let link = self.link.as_ref().filter(|_| self.peer != local.job.rank)?;
+        let is_up = link.stage == Stage::Established && link.queue.check().is_ok();
+        (is_up && link.closing.is_none()).then_some(link.last_use)
+    }
+
+    /// Begins to close it, if need be, because the peer `has_said` goodbye or else to make room.
+    pub(super) fn begin_closing(&mut self, local: &Local, has_said: bool) {
+        if let Some(link) = &mut self.link {
+            // Only a peer that is established says goodbye, though its last hello may be lost.
+            link.reach(Stage::Established, &local.quota);
+            link.closing.get_or_insert_default().has_heard |= has_said;
+        }
+    }
+
+    /// Goes on with closing it, and says whether anything is left to do.
+    pub(super) fn advance_closing(&mut self, local: &Local) -> Result<bool> {
+        let Some(Link { queue, closing: Some(closing), .. }) = self.link.as_deref_mut() else {
+            return Ok(false);
+        };
+        queue.check()?;
+        match *closing {
+            Closing { said: None, .. } => {
+                closing.said = queue.say_goodbye(&local.nic, &self.address, local.job.rank)
+            }
+            Closing { said: Some(mark), has_heard: true } if queue.retired() >= mark => {
+                self.close(local)
+            }
+            Closing { .. } => {}
+        }
+        Ok(self.is_open())
+    }
+
+    fn close(&mut self, local: &Local) {
+        if let Some(link) = self.link.take() {
+            self.next_work = link.queue.close(&local.nic);
+            self.generation = self.generation.wrapping_add(1);
+            local.quota.count_closing();
+        }
+    }
+
+    fn point_at(&self, local: &Local, queue: &SendQueue, dest_qp_num: u32) -> io::Result<()> {
         let (ours, theirs) = (&local.handshake.address, &self.address);
         let reads = ours.reads.min(theirs.reads);
         let attr = ibv_qp_attr {
             ah_attr: local.nic.port.route_to(theirs),
             path_mtu: ours.mtu.min(theirs.mtu).into(),
             dest_qp_num,
-            rq_psn: local.handshake.first_packet(),
-            sq_psn: local.handshake.first_packet(),
+            rq_psn: local.handshake.first_packet(self.generation),
+            sq_psn: local.handshake.first_packet(self.generation),
             max_rd_atomic: reads,
             max_dest_rd_atomic: reads,
             min_rnr_timer: NOT_READY_PAUSE,
@@ -206,7 +405,7 @@ impl Connection {
             | sys::IBV_QP_TIMEOUT
             | sys::IBV_QP_RETRY_CNT
             | sys::IBV_QP_RNR_RETRY;
-        self.queue.pair.enter(sys::IBV_QPS_RTR, attr, to_receive)?;
-        self.queue.pair.enter(sys::IBV_QPS_RTS, attr, to_send)
+        queue.pair.enter(sys::IBV_QPS_RTR, attr, to_receive)?;
+        queue.pair.enter(sys::IBV_QPS_RTS, attr, to_send)
     }
 }

@@ -3,17 +3,19 @@
 //! There is one message, [`Hello`], and one rule: on receiving it, point your queue pair at the
 //! sender's, and answer unless the sender is established. Neither side leads, so it does not matter
 //! who starts, or whether both do. Whoever has work for the peer repeats its hello until it is
-//! established itself.
+//! established itself. A pair that has closed a connection makes the next in a new *generation*, so
+//! that hellos from the old one are told apart.
 
 use std::io;
 
 use bytemuck::{Pod, Zeroable};
 use farside_core::{Rank, Result};
+use parking_lot::Mutex;
 
 use super::memory::Slots;
 use super::nic::Nic;
-use super::port::Address;
-use super::sys::{self, AddressHandle, QueuePair, ibv_qp_attr, ibv_sge};
+use super::port::{Address, Port};
+use super::sys::{self, AddressHandle, QueuePair, ibv_qp_attr, ibv_send_wr};
 use crate::net::memlock;
 use crate::{Job, Secret};
 
@@ -21,6 +23,8 @@ use crate::{Job, Secret};
 pub(super) const HANDSHAKE: u64 = 1 << 63;
 
 const SLOTS: usize = 256;
+/// How many hellos may be leaving at a time. Their slots follow those for arrivals.
+const DEPARTURES: usize = 128;
 const SLOT_SIZE: usize = 128;
 /// The room that a device leaves before each datagram, for its routing header.
 const HEADER: usize = 40;
@@ -53,6 +57,7 @@ pub(super) struct Hello {
     from: u32,
     to: u32,
     pub queue_pair: u32,
+    pub generation: u32,
     stage: u32,
 }
 
@@ -88,6 +93,8 @@ pub fn admit_hello(datagram: &[u8], secret: Secret, rank: Rank, size: usize) -> 
 pub(super) struct HandshakeQp {
     pair: QueuePair,
     slots: Slots,
+    /// How many hellos have been posted, and how many of them have left.
+    departures: Mutex<[usize; 2]>,
     /// The device drops datagrams without it. Each job has its own.
     key: u32,
     pub address: Address,
@@ -97,7 +104,7 @@ impl HandshakeQp {
     pub(super) fn new(nic: &Nic, job: &Job) -> Result<Self> {
         let failed = |cause| memlock::explain("create a datagram queue pair", cause);
         let cap = sys::ibv_qp_cap {
-            max_send_wr: 128,
+            max_send_wr: DEPARTURES as u32,
             max_recv_wr: SLOTS as u32,
             max_send_sge: 1,
             max_recv_sge: 1,
@@ -107,7 +114,8 @@ impl HandshakeQp {
         let pair = domain.queue_pair(sys::IBV_QPT_UD, cap, queues, None).map_err(failed)?;
         let flush = &nic.flush_target;
         let handshake = Self {
-            slots: Slots::new(domain, SLOTS, SLOT_SIZE, 0)?,
+            slots: Slots::new(domain, SLOTS + DEPARTURES, SLOT_SIZE, 0)?,
+            departures: Mutex::default(),
             // Keys with the top bit set are reserved for privileged users.
             key: bytemuck::pod_read_unaligned::<u32>(&job.secret[..4]) >> 1,
             address: nic.port.address(
@@ -117,56 +125,67 @@ impl HandshakeQp {
             ),
             pair,
         };
-        handshake.open(nic.port.number).map_err(failed)?;
+        start_datagrams(&handshake.pair, &nic.port, handshake.key).map_err(failed)?;
+        (0..SLOTS).try_for_each(|slot| handshake.post_receive(slot)).map_err(failed)?;
         Ok(handshake)
     }
 
-    fn open(&self, port_num: u8) -> io::Result<()> {
-        let attr = ibv_qp_attr { port_num, qkey: self.key, ..Default::default() };
-        let identity = sys::IBV_QP_PKEY_INDEX | sys::IBV_QP_PORT | sys::IBV_QP_QKEY;
-        self.pair.enter(sys::IBV_QPS_INIT, attr, identity)?;
-        (0..SLOTS).try_for_each(|slot| self.post_receive(slot))?;
-        self.pair.enter(sys::IBV_QPS_RTR, attr, 0)?;
-        self.pair.enter(sys::IBV_QPS_RTS, attr, sys::IBV_QP_SQ_PSN)
+    /// The first packet number on a connection. It differs between jobs and generations, so that a
+    /// queue pair rejects stray packets meant for an earlier one with the same number.
+    pub(super) fn first_packet(&self, generation: u32) -> u32 {
+        self.key.wrapping_add(generation.wrapping_mul(0x9e_3779)) & 0xff_ffff
     }
 
-    /// The first packet number on every connection. It differs from job to job, so that a queue
-    /// pair rejects stray packets meant for an earlier one with the same number.
-    pub(super) fn first_packet(&self) -> u32 {
-        self.key & 0xff_ffff
-    }
-
-    pub(super) fn hello(&self, job: &Job, to: Rank, queue_pair: u32, stage: Stage) -> Hello {
+    pub(super) fn hello(
+        &self,
+        job: &Job,
+        to: Rank,
+        queue_pair: u32,
+        generation: u32,
+        stage: Stage,
+    ) -> Hello {
         let (from, to, stage) = (job.rank as u32, to as u32, stage as u32);
-        Hello { secret: job.secret, address: self.address, from, to, queue_pair, stage }
+        Hello { secret: job.secret, address: self.address, from, to, queue_pair, generation, stage }
     }
 
     /// Sends a hello to another handshake queue pair. A full queue loses it, as the network might.
     ///
     /// # Safety
-    /// `route` and the registered bytes that `hello` names outlive this handshake queue pair.
+    /// `route` outlives this handshake queue pair.
     pub(super) unsafe fn send(
         &self,
         nic: &Nic,
         route: &AddressHandle,
         handshake_qp: u32,
-        mut hello: ibv_sge,
+        hello: Hello,
     ) {
-        let mut work = sys::ibv_send_wr {
-            wr_id: HANDSHAKE,
-            sg_list: &mut hello,
-            num_sge: 1,
-            opcode: sys::IBV_WR_SEND,
-            send_flags: sys::IBV_SEND_SIGNALED,
-            ..Default::default()
-        };
-        (work.wr.ud.ah, work.wr.ud.remote_qpn, work.wr.ud.remote_qkey) =
-            (route.raw(), handshake_qp, self.key);
-        nic.expect_completion();
-        // SAFETY: the request is complete, and the caller vouches for what it names.
-        if unsafe { self.pair.post(&mut work) }.is_err() {
-            nic.count_completion();
+        const { assert!(HEADER + size_of::<Hello>() <= SLOT_SIZE) };
+        let [posted, left] = &mut *self.departures.lock();
+        if *posted - *left == DEPARTURES {
+            return;
         }
+        let mut span = self.slots.span(SLOTS + *posted % DEPARTURES, size_of::<Hello>());
+        let mut work = ibv_send_wr {
+            sg_list: &mut span,
+            num_sge: 1,
+            ..datagram(route, handshake_qp, self.key)
+        };
+        nic.expect_completion();
+        // SAFETY: the slot is aligned and its last hello has left. The caller vouches for the route.
+        let status = unsafe {
+            (span.addr as *mut Hello).write_volatile(hello);
+            self.pair.post(&mut work)
+        };
+        match status {
+            Ok(()) => *posted += 1,
+            Err(_) => nic.count_completion(),
+        }
+    }
+
+    /// Notes that the oldest hello has left.
+    pub(super) fn count_departure(&self, nic: &Nic) {
+        self.departures.lock()[1] += 1;
+        nic.count_completion();
     }
 
     /// The hello in `slot`, if the `len` bytes there are one that we admit.
@@ -184,6 +203,25 @@ impl HandshakeQp {
         // SAFETY: the slots outlive the queue pair, and are read only when complete.
         unsafe { self.pair.receive(HANDSHAKE | slot as u64, self.slots.span(slot, SLOT_SIZE)) }
     }
+}
+
+/// Readies a new datagram queue pair, which will drop whatever comes without `qkey`.
+pub(super) fn start_datagrams(pair: &QueuePair, port: &Port, qkey: u32) -> io::Result<()> {
+    let (port_num, pkey_index) = (port.number, port.partition_index);
+    let attr = ibv_qp_attr { port_num, pkey_index, qkey, ..Default::default() };
+    let identity = sys::IBV_QP_PKEY_INDEX | sys::IBV_QP_PORT | sys::IBV_QP_QKEY;
+    pair.enter(sys::IBV_QPS_INIT, attr, identity)?;
+    pair.enter(sys::IBV_QPS_RTR, attr, 0)?;
+    pair.enter(sys::IBV_QPS_RTS, attr, sys::IBV_QP_SQ_PSN)
+}
+
+/// The work request for an empty datagram.
+pub(super) fn datagram(route: &AddressHandle, queue_pair: u32, qkey: u32) -> ibv_send_wr {
+    let (opcode, send_flags) = (sys::IBV_WR_SEND, sys::IBV_SEND_SIGNALED);
+    let mut work = ibv_send_wr { wr_id: HANDSHAKE, opcode, send_flags, ..Default::default() };
+    (work.wr.ud.ah, work.wr.ud.remote_qpn, work.wr.ud.remote_qkey) =
+        (route.raw(), queue_pair, qkey);
+    work
 }
 
 #[cfg(test)]

@@ -36,7 +36,22 @@ pub(super) struct Memory {
 struct Exposed {
     end: usize,
     writable: bool,
-    region: Arc<Region>,
+    claim: Claim,
+}
+
+/// What keeps an exposed region's key valid. Transfers borrow the region without one.
+#[derive(Clone)]
+pub(super) struct Claim {
+    // Declared first: a claim that is being dropped looks like a transfer, never the reverse.
+    count: Arc<()>,
+    pub region: Arc<Region>,
+}
+
+impl Claim {
+    /// Whether transfers still use a region that has been withdrawn.
+    pub(super) fn is_borrowed(&self) -> bool {
+        Arc::strong_count(&self.region) > Arc::strong_count(&self.count)
+    }
 }
 
 impl Memory {
@@ -71,7 +86,7 @@ impl Memory {
         start: *mut u8,
         len: usize,
         access: ibv_access_flags,
-    ) -> Result<(Arc<Region>, bool)> {
+    ) -> Result<(Claim, bool)> {
         // SAFETY: the caller vouches for the memory.
         let register = |access| unsafe { self.domain.register(start, len, access) };
         let memory = Piece { start, len };
@@ -87,9 +102,10 @@ impl Memory {
             let what = format_args!("register {len} bytes with the RDMA device");
             pages::refusal(memory, memlock::explain(what, cause))
         })?);
-        let entry = Exposed { end: start as usize + len, writable, region: region.clone() };
-        self.exposed.write().insert((start as usize, region.remote_key()), entry);
-        Ok((region, writable))
+        let claim = Claim { count: Arc::default(), region };
+        let entry = Exposed { end: start as usize + len, writable, claim: claim.clone() };
+        self.exposed.write().insert((start as usize, claim.region.remote_key()), entry);
+        Ok((claim, writable))
     }
 
     /// Stops lending an exposed region to new transfers.
@@ -99,13 +115,22 @@ impl Memory {
 
     /// An exposed region that covers `piece`.
     pub(super) fn covering(&self, piece: Piece, to: Use) -> Option<Arc<Region>> {
+        self.find(piece, to, |claim| claim.region.clone())
+    }
+
+    /// A claim on an exposed region that covers `piece`.
+    pub(super) fn share(&self, piece: Piece) -> Option<Claim> {
+        self.find(piece, Use::Read, Claim::clone)
+    }
+
+    fn find<T>(&self, piece: Piece, to: Use, take: impl FnOnce(&Claim) -> T) -> Option<T> {
         // Regions may nest, so the nearest is not always the one. A miss only costs a copy.
         const TRIES: usize = 4;
         let start = piece.start as usize;
         let exposed = self.exposed.read();
         (exposed.range(..=(start, u32::MAX)).rev().take(TRIES))
             .find(|(_, it)| start + piece.len <= it.end && (it.writable || to == Use::Read))
-            .map(|(_, it)| it.region.clone())
+            .map(|(_, it)| take(&it.claim))
     }
 
     /// Registers `piece` for one transfer.

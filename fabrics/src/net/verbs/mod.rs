@@ -1,12 +1,16 @@
-//! InfiniBand and RoCE through libibverbs: one reliable connection for each peer in use.
+//! InfiniBand and RoCE through libibverbs: a reliable connection for each peer in recent use.
 
 mod connection;
 mod engine;
 mod handshake;
+mod health;
 mod memory;
 mod nic;
 mod port;
 mod queue;
+mod quota;
+mod rails;
+mod resolver;
 mod sys;
 mod transfer;
 
@@ -20,7 +24,7 @@ use farside_core::{Rank, Result, ensure, error, host};
 use self::connection::Local;
 use self::engine::Engine;
 use self::handshake::HandshakeQp;
-use self::memory::Slots;
+use self::memory::{Claim, Slots};
 use self::nic::{MAX_REQUEST, Nic};
 use super::liveness::Monitor;
 use super::{Need, Opened, interfaces};
@@ -37,10 +41,11 @@ pub(super) use port::{has_shared_receive_queues, list_devices};
 const MAX_TRANSFER: usize = 4 << 20;
 
 pub(super) fn open(job: &Job, _: Need) -> Result<Opened> {
-    let nic = Nic::new(port::choose(&job.settings)?)?;
+    let (port, why) = rails::choose(job)?;
+    let nic = Nic::new(job, port)?;
     let handshake = HandshakeQp::new(&nic, job)?;
     let (address, port) = (bytemuck::bytes_of(&handshake.address).to_vec(), &nic.port);
-    let protocol = port.link().into();
+    let protocol = port.link();
     let mut monitor = Monitor::new(
         port.label(),
         "FARSIDE_VERBS_DEVICE, FARSIDE_VERBS_PORT and FARSIDE_VERBS_GID_INDEX",
@@ -54,6 +59,7 @@ pub(super) fn open(job: &Job, _: Need) -> Result<Opened> {
     let contact = monitor.contact.clone();
     let mut verbs = Verbs {
         name: format!("verbs ({})", port.name),
+        details: format!("{why}: {}", port.summary()),
         capabilities: Capabilities {
             hardware: port.has_atomics(),
             direct_transfers: true,
@@ -70,12 +76,7 @@ pub(super) fn open(job: &Job, _: Need) -> Result<Opened> {
             max_request: MAX_REQUEST,
         },
         swaps_replies: false,
-        engine: Arc::new(Engine::new(Local {
-            job: job.clone(),
-            handshake,
-            nic,
-            monitor: monitor.into(),
-        })?),
+        engine: Arc::new(Engine::new(job, nic, handshake, monitor)?),
     };
     if verbs.capabilities.hardware {
         verbs.try_an_atomic()?;
@@ -86,6 +87,7 @@ pub(super) fn open(job: &Job, _: Need) -> Result<Opened> {
 /// A key is the remote key and whether the memory is writable, packed or not.
 struct Verbs {
     name: String,
+    details: String,
     capabilities: Capabilities,
     /// Whether an atomic returns the old value in the other byte order.
     swaps_replies: bool,
@@ -130,6 +132,12 @@ impl Verbs {
     }
 }
 
+fn key_to(claim: &Claim, writable: bool) -> PackedKey {
+    let mut key = PackedKey::zeroed();
+    (key.0[0], key.0[1]) = (claim.region.remote_key().into(), writable.into());
+    key
+}
+
 /// The device would break the connection over this.
 #[inline]
 fn ensure_writable(place: RemoteAddress) -> Result<()> {
@@ -142,19 +150,30 @@ impl Fabric for Verbs {
         &self.name
     }
 
+    fn details(&self) -> &str {
+        &self.details
+    }
+
     fn capabilities(&self) -> Capabilities {
         self.capabilities
     }
 
     unsafe fn register(&self, start: *mut u8, len: usize) -> Result<Registration> {
         let nic = &self.engine.local.nic;
-        let access = nic.remote_access() | sys::IBV_ACCESS_LOCAL_WRITE;
+        let access = nic.remote_access() | sys::IBV_ACCESS_LOCAL_WRITE | nic.ordering;
         // SAFETY: the caller keeps the memory until the guard has dropped the region.
-        let (region, writable) = unsafe { nic.memory.expose(start, len, access) }?;
-        let mut key = PackedKey::zeroed();
-        (key.0[0], key.0[1]) = (region.remote_key().into(), writable.into());
-        let guard = Exposure { region, start: start as usize, engine: self.engine.clone() };
+        let (claim, writable) = unsafe { nic.memory.expose(start, len, access) }?;
+        let key = key_to(&claim, writable);
+        let guard = Exposure { claim, start: start as usize, engine: self.engine.clone() };
         Ok(Registration { key, guard: Box::new(guard) })
+    }
+
+    unsafe fn register_for_gets(&self, start: *mut u8, len: usize) -> Result<Registration> {
+        match self.engine.local.nic.memory.share(Piece { start, len }) {
+            Some(claim) => Ok(Registration { key: key_to(&claim, false), guard: Box::new(claim) }),
+            // SAFETY: the caller makes the same promise.
+            None => unsafe { self.register(start, len) },
+        }
     }
 
     fn import(&self, _: Rank, key: &PackedKey) -> Result<Option<Key>> {
@@ -234,13 +253,13 @@ impl Fabric for Verbs {
     }
 
     fn wake(&self) {
-        self.engine.sleeper.wake();
+        self.engine.alarm.sleeper.wake();
     }
 }
 
 /// The guard of a registration.
 struct Exposure {
-    region: Arc<sys::Region>,
+    claim: Claim,
     start: usize,
     engine: Arc<Engine>,
 }
@@ -248,11 +267,11 @@ struct Exposure {
 impl Drop for Exposure {
     /// Our own transfers may have borrowed the region, and the key is revoked only once they let go.
     fn drop(&mut self) {
-        self.engine.local.nic.memory.withdraw(self.start, &self.region);
+        self.engine.local.nic.memory.withdraw(self.start, &self.claim.region);
         let mut backoff = Backoff::brief();
-        while Arc::strong_count(&self.region) > 1 {
+        while self.claim.is_borrowed() {
             self.engine.reap_outside_poll();
-            self.engine.sleeper.wake();
+            self.engine.alarm.sleeper.wake();
             backoff.pause();
         }
     }

@@ -1,23 +1,30 @@
 //! What all of a rank's connections share: the port, the completion queues and the receive queue.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use farside_core::Result;
+use rustix::process::{Resource, getrlimit};
 
 use super::memory::{Memory, Slots};
 use super::port::Port;
 use super::sys::{self, Channel, Completions, QueuePair, SharedQueue, ibv_access_flags};
+use crate::Job;
 use crate::net::memlock;
 
 pub(super) const MAX_REQUEST: usize = 8 << 10;
 /// What fills a 256-byte queue entry on mlx5.
 pub(super) const MOST_INLINE: usize = 220;
-/// When all are full, senders' devices wait and retry.
-const REQUEST_SLOTS: usize = 64;
+/// Slots for requests are added a slab at a time. When all are full, senders' devices wait and retry.
+const SLAB: usize = 64;
+const MOST_SLABS: usize = 16;
+/// How many requests a peer sends before it hears that they have been served.
+const REQUESTS_PER_PEER: usize = 16;
 /// Half of these are kept for the entries that failing connections add.
 const SENT_ENTRIES: usize = 2047;
-const RECEIVED_ENTRIES: usize = 511;
+const RECEIVED_ENTRIES: usize = 2047;
 
 pub(super) struct Nic {
     pub port: Port,
@@ -26,7 +33,10 @@ pub(super) struct Nic {
     pub sent: Completions,
     pub received: Completions,
     requests: SharedQueue,
-    request_slots: Slots,
+    /// `None` for one that could not be pinned.
+    slabs: Box<[OnceLock<Option<Slots>>]>,
+    /// What memory that peers reach is registered with, beside its rights.
+    pub ordering: ibv_access_flags,
     /// A byte that peers read in order to flush. Unlike a window, it is always registered.
     pub flush_target: Slots,
     /// The completions that `sent` holds or will get. Relaxed throughout: it guards no data.
@@ -34,29 +44,53 @@ pub(super) struct Nic {
 }
 
 impl Nic {
-    pub(super) fn new(port: Port) -> Result<Self> {
+    pub(super) fn new(job: &Job, port: Port) -> Result<Self> {
         let failed = |what| move |cause| memlock::explain(format_args!("create {what}"), cause);
         let context = &port.context;
         let domain = context.domain().map_err(failed("a protection domain"))?;
         let channel = context.channel().map_err(failed("a completion channel"))?;
+        let place = job.neighbours().index_of(job.rank).unwrap_or(0);
         let queue = |entries| {
-            context.completion_queue(entries, &channel).map_err(failed("a completion queue"))
+            context.completion_queue(entries, &channel, place).map_err(failed("a completion queue"))
         };
+        // Under a tight limit, windows have more need of the locked memory.
+        let spare = getrlimit(Resource::Memlock).current.map_or(usize::MAX, |it| it as usize / 16);
+        let slabs = (port.device.max_srq_wr as usize / SLAB)
+            .min(spare / (SLAB * MAX_REQUEST))
+            .clamp(1, MOST_SLABS);
+        let first = Some(Slots::new(&domain, SLAB, MAX_REQUEST, 0)?).into();
+        let is_relaxed = job.settings.verbs_relaxed_ordering.unwrap_or_else(is_amd)
+            && !port.places_writes_at_once()
+            && sys::has_optional_access_flags();
         let nic = Self {
             sent: queue(SENT_ENTRIES)?,
             received: queue(RECEIVED_ENTRIES)?,
-            requests: domain.shared_queue(REQUEST_SLOTS).map_err(failed("a receive queue"))?,
-            request_slots: Slots::new(&domain, REQUEST_SLOTS, MAX_REQUEST, 0)?,
+            requests: domain.shared_queue(slabs * SLAB).map_err(failed("a receive queue"))?,
+            slabs: [first].into_iter().chain((1..slabs).map(|_| OnceLock::new())).collect(),
+            ordering: if is_relaxed { sys::IBV_ACCESS_RELAXED_ORDERING } else { 0 },
             flush_target: Slots::new(&domain, 1, 1, sys::IBV_ACCESS_REMOTE_READ)?,
             memory: Memory::new(domain, MAX_REQUEST)?,
             expected: AtomicUsize::new(0),
             channel,
             port,
         };
-        (0..REQUEST_SLOTS)
-            .try_for_each(|slot| nic.post_receive(slot))
-            .map_err(failed("receive buffers"))?;
+        (0..SLAB).try_for_each(|slot| nic.post_receive(slot)).map_err(failed("receive buffers"))?;
         Ok(nic)
+    }
+
+    /// Adds slots until so many peers can all send at once, as far as there is room for them.
+    pub(super) fn receive_from(&self, peers: usize) -> io::Result<()> {
+        let wanted = (peers * REQUESTS_PER_PEER).div_ceil(SLAB);
+        for (index, slab) in self.slabs.iter().enumerate().take(wanted) {
+            let make = || Slots::new(&self.memory.domain, SLAB, MAX_REQUEST, 0).ok();
+            if slab.get().is_none()
+                && slab.set(make()).is_ok()
+                && matches!(slab.get(), Some(Some(_)))
+            {
+                (index * SLAB..).take(SLAB).try_for_each(|slot| self.post_receive(slot))?;
+            }
+        }
+        Ok(())
     }
 
     /// Everything that a peer may do to exposed memory.
@@ -110,12 +144,24 @@ impl Nic {
     /// A completion for `len` bytes has named the slot, which has not been posted again.
     pub(super) unsafe fn read_request(&self, slot: usize, len: usize) -> &[u8] {
         // SAFETY: the device has written them, and writes no more until the slot is posted.
-        unsafe { std::slice::from_raw_parts(self.request_slots.start(slot), len) }
+        unsafe { std::slice::from_raw_parts(self.slab_of(slot).start(slot % SLAB), len) }
     }
 
     /// Lets the device put a request in `slot`.
     pub(super) fn post_receive(&self, slot: usize) -> io::Result<()> {
         // SAFETY: the slots are deregistered before they are unmapped, and read only when complete.
-        unsafe { self.requests.receive(slot as u64, self.request_slots.span(slot, MAX_REQUEST)) }
+        unsafe {
+            self.requests.receive(slot as u64, self.slab_of(slot).span(slot % SLAB, MAX_REQUEST))
+        }
     }
+
+    fn slab_of(&self, slot: usize) -> &Slots {
+        self.slabs[slot / SLAB].get().and_then(Option::as_ref).expect("the slot's slab was made")
+    }
+}
+
+/// The PCIe controllers of AMD's CPUs reach a card's bandwidth only with relaxed ordering.
+fn is_amd() -> bool {
+    let lines = File::open("/proc/cpuinfo").into_iter().flat_map(|it| BufReader::new(it).lines());
+    lines.take(2).map_while(Result::ok).any(|line| line.ends_with("AuthenticAMD"))
 }

@@ -1,8 +1,9 @@
-//! Finding ports, choosing one and its GID, and routing from it.
+//! Finding ports, choosing the GID and the partition of each, and routing from it.
 
 use std::cmp::Reverse;
 use std::fs;
 use std::net::Ipv6Addr;
+use std::path::PathBuf;
 
 use bytemuck::{Pod, Zeroable};
 use farside_core::{Result, Settings, ensure, error};
@@ -11,6 +12,10 @@ use super::sys::{self, Context, Listed, ibv_ah_attr, ibv_device_attr, ibv_port_a
 use crate::net::Device;
 
 const SOFT_ROCE: u32 = 0xff_ffff;
+/// The bit of a partition key that lets its holder talk to members that lack it.
+const FULL_MEMBER: u16 = 0x8000;
+/// DSCP 26 with ECN, which switches for RoCE v2 are commonly set up not to drop.
+const LOSSLESS_CLASS: u8 = 106;
 
 /// An active port that can carry reliable connections.
 pub(super) struct Port {
@@ -20,7 +25,14 @@ pub(super) struct Port {
     pub device: ibv_device_attr,
     pub number: u8,
     pub attr: ibv_port_attr,
+    /// The device's folder in sysfs.
+    pub sysfs: PathBuf,
+    /// The index of the partition's key in the port's table.
+    pub partition_index: u16,
+    partition: u16,
     gid: Gid,
+    service_level: u8,
+    traffic_class: u8,
 }
 
 /// Where a rank's port is, and what connections to it must respect.
@@ -55,8 +67,8 @@ impl Gid {
     }
 }
 
-/// The fastest port that the settings allow.
-pub(super) fn choose(settings: &Settings) -> Result<Port> {
+/// The ports that the settings allow, in the order of their names. There is at least one.
+pub(super) fn usable(settings: &Settings) -> Result<Vec<Port>> {
     let (mut usable, mut reasons) = (Vec::new(), Vec::new());
     for (name, port) in examine_all(settings)? {
         match port {
@@ -64,11 +76,8 @@ pub(super) fn choose(settings: &Settings) -> Result<Port> {
             Err(why) => reasons.push(format!("{name}: {why}")),
         }
     }
-    let merit = |port: &Port| {
-        (port.device.vendor_id != SOFT_ROCE, port.megabits_per_second(), !port.is_roce())
-    };
-    (usable.into_iter().min_by_key(|port| Reverse(merit(port))))
-        .ok_or_else(|| error!(Other, "no RDMA port is usable ({})", reasons.join("; ")))
+    ensure!(!usable.is_empty(), Other, "no RDMA port is usable ({})", reasons.join("; "));
+    Ok(usable)
 }
 
 pub(in crate::net) fn list_devices(settings: &Settings) -> Result<Vec<Device>> {
@@ -178,21 +187,55 @@ impl Port {
                 .max_by_key(Gid::reach)
                 .ok_or_else(|| error!(Other, "the port has no GID; give it an IP address"))?,
         };
-        let name = format!("{}:{number}", listed.name);
-        Ok(Self { name, context: context.clone(), device, number, attr, gid })
+        let keys =
+            (0..attr.pkey_tbl_len).map(|index| context.query_partition(number, index).unwrap_or(0));
+        let (partition_index, partition) = match is_roce(&attr) {
+            true => (0, !FULL_MEMBER),
+            false => choose_partition(keys, settings.verbs_partition)?,
+        };
+        let service_level = settings.verbs_service_level;
+        ensure!(
+            service_level < 16,
+            Other,
+            "FARSIDE_VERBS_SERVICE_LEVEL is {service_level}, but the levels are 0 to 15"
+        );
+        let own_class = || {
+            let text =
+                fs::read_to_string(listed.sysfs.join(format!("tc/{number}/traffic_class"))).ok()?;
+            text.lines().find_map(|line| line.strip_prefix("Global tclass=")?.trim().parse().ok())
+        };
+        let usual_class = || if gid.roce_v2 { own_class().unwrap_or(LOSSLESS_CLASS) } else { 0 };
+        Ok(Self {
+            name: format!("{}:{number}", listed.name),
+            context: context.clone(),
+            device,
+            number,
+            attr,
+            sysfs: listed.sysfs.clone(),
+            partition_index,
+            partition,
+            gid,
+            service_level,
+            traffic_class: settings.verbs_traffic_class.unwrap_or_else(usual_class),
+        })
+    }
+
+    /// Greater for a port that is likely to be faster.
+    pub(super) fn merit(&self) -> impl Ord + use<> {
+        (self.device.vendor_id != SOFT_ROCE, self.megabits_per_second(), !self.is_roce())
     }
 
     fn is_roce(&self) -> bool {
         is_roce(&self.attr)
     }
 
-    /// The kind of network. Ports on different kinds cannot talk.
-    pub(super) fn link(&self) -> &'static str {
+    /// The kind of network, and the partition. Ports that differ in either cannot talk.
+    pub(super) fn link(&self) -> String {
         match (self.is_roce(), self.gid.roce_v2, self.gid.value.to_ipv4_mapped()) {
-            (false, ..) => "InfiniBand",
-            (true, false, _) => "RoCE v1",
-            (true, true, Some(_)) => "RoCE v2 over IPv4",
-            (true, true, None) => "RoCE v2 over IPv6",
+            (false, ..) => format!("InfiniBand partition {:#x}", self.partition),
+            (true, false, _) => "RoCE v1".into(),
+            (true, true, Some(_)) => "RoCE v2 over IPv4".into(),
+            (true, true, None) => "RoCE v2 over IPv6".into(),
         }
     }
 
@@ -226,12 +269,18 @@ impl Port {
     pub(super) fn route_to(&self, peer: &Address) -> ibv_ah_attr {
         let same_subnet = peer.gid[..8] == self.gid.value.octets()[..8];
         let demands_header = u32::from(self.attr.flags) & sys::IB_UVERBS_QPF_GRH_REQUIRED != 0;
-        let mut route = ibv_ah_attr { dlid: peer.lid, port_num: self.number, ..Default::default() };
+        let mut route = ibv_ah_attr {
+            dlid: peer.lid,
+            sl: self.service_level,
+            port_num: self.number,
+            ..Default::default()
+        };
         if self.is_roce() || demands_header || !same_subnet {
             route.is_global = 1;
             route.grh.dgid.raw = peer.gid;
             route.grh.sgid_index = self.gid.index;
             route.grh.hop_limit = 64;
+            route.grh.traffic_class = self.traffic_class;
         }
         route
     }
@@ -245,14 +294,16 @@ impl Port {
         decode(&LANES, self.attr.active_width) * decode(&LANE_SPEEDS, self.attr.active_speed)
     }
 
-    fn summary(&self) -> String {
+    pub(super) fn summary(&self) -> String {
         let Gid { index, value, .. } = self.gid;
         format!(
-            "{}, {} Gb/s, MTU {}, GID {index} ({}), {}",
+            "{}, {} Gb/s, MTU {}, GID {index} ({}), service level {}, traffic class {}, {}",
             self.link(),
             f64::from(self.megabits_per_second()) / 1000.0,
             128 << self.attr.active_mtu,
             value.to_canonical(),
+            self.service_level,
+            self.traffic_class,
             if self.has_atomics() { "8-byte atomics" } else { "no atomics" },
         )
     }
@@ -260,6 +311,36 @@ impl Port {
 
 fn is_roce(attr: &ibv_port_attr) -> bool {
     u32::from(attr.link_layer) == sys::IBV_LINK_LAYER_ETHERNET
+}
+
+/// The index and the partition of the first of `keys` that is `wanted`, a full member's if possible.
+fn choose_partition(keys: impl Iterator<Item = u16>, wanted: Option<u16>) -> Result<(u16, u16)> {
+    let mut limited = None;
+    for (index, key) in (0..).zip(keys) {
+        let partition = key & !FULL_MEMBER;
+        if partition != 0 && wanted.is_none_or(|wanted| wanted & !FULL_MEMBER == partition) {
+            if key & FULL_MEMBER != 0 {
+                return Ok((index, partition));
+            }
+            limited.get_or_insert((index, partition));
+        }
+    }
+    limited.ok_or_else(|| match wanted {
+        Some(key) => {
+            error!(Other, "FARSIDE_VERBS_PARTITION is {key:#x}, but the port is no member of it")
+        }
+        None => error!(Other, "the port is in no partition; check the subnet manager's"),
+    })
+}
+
+#[test]
+fn the_default_partition_is_the_first_with_full_membership() {
+    let choose = |keys: &[u16], wanted| choose_partition(keys.iter().copied(), wanted).ok();
+    let keys = [0x7fff, 0x8000, 0x0002, 0x8005, 0x8002];
+    assert_eq!(choose(&keys, None), Some((3, 5)));
+    assert_eq!(choose(&keys[..3], None), Some((0, 0x7fff)));
+    assert_eq!([2, 0x8002].map(|key| choose(&keys, Some(key))), [Some((4, 2)); 2]);
+    assert_eq!([choose(&keys, Some(3)), choose(&[0, 0x8000], None)], [None; 2]);
 }
 
 #[test]

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 use super::memory::Slots;
 use super::nic::Nic;
 use super::port::Address;
-use super::sys::{self, QueuePair, Region, ibv_send_wr, ibv_sge};
+use super::sys::{self, QueuePair, Region, ibv_send_wr, ibv_sge, ibv_wc};
 use crate::contract::{ALWAYS_COPIED, Atomic, Completion, Posted, Ticket};
 use crate::net::memlock;
 use crate::net::staging::Buffer;
@@ -21,9 +21,6 @@ use crate::net::staging::Buffer;
 pub(super) const LONGEST_CHAIN: usize = 4;
 /// The bytes of registered scratch space that each work request has.
 pub(super) const SCRATCH: usize = ALWAYS_COPIED;
-
-/// The bytes of [`SendQueue::spare`].
-pub(super) const SPARE: usize = 2 * SCRATCH;
 
 const DEPTH: usize = 128;
 /// Without a completion now and then, the queue would fill for good.
@@ -87,7 +84,7 @@ impl Operation {
     }
 }
 
-/// Work requests are numbered from 0. A mark is the count of those before some point.
+/// Work requests are numbered in turn. A mark is the number of the first after some point.
 pub(super) struct SendQueue {
     // Declared first: destroyed before the memory that it may still touch.
     pub pair: QueuePair,
@@ -111,7 +108,9 @@ pub(super) struct SendQueue {
 }
 
 impl SendQueue {
-    pub(super) fn new(nic: &Nic, peer: Rank) -> Result<Self> {
+    /// Its work requests are numbered from `first`, so that no completion of an earlier queue to this
+    /// peer passes for one of its own.
+    pub(super) fn new(nic: &Nic, peer: Rank, first: u64) -> Result<Self> {
         let (pair, inline_limit) = nic.reliable_pair(DEPTH).map_err(|cause| {
             memlock::explain(format_args!("create a queue pair for rank {peer}"), cause)
         })?;
@@ -119,12 +118,12 @@ impl SendQueue {
             pair,
             peer,
             inline_limit,
-            scratch: Slots::new(&nic.memory.domain, DEPTH + SPARE / SCRATCH, SCRATCH, 0)?,
+            scratch: Slots::new(&nic.memory.domain, DEPTH, SCRATCH, 0)?,
             outstanding: VecDeque::with_capacity(DEPTH),
             flushes: VecDeque::with_capacity(8),
-            retired: 0,
-            after_last_signalled: 0,
-            after_last_access: 0,
+            retired: first,
+            after_last_signalled: first,
+            after_last_access: first,
             needs_flush_read: false,
             needs_fence: false,
             failure: None,
@@ -166,11 +165,6 @@ impl SendQueue {
         self.scratch.span(self.posted() as usize % DEPTH, len)
     }
 
-    /// The first `len` bytes of a slot that no work request of this queue uses.
-    pub(super) fn spare(&self, len: usize) -> ibv_sge {
-        self.scratch.span(DEPTH, len)
-    }
-
     /// Posts the chain that makes up one operation. If the device refuses, the connection fails.
     ///
     /// # Safety
@@ -184,8 +178,9 @@ impl SendQueue {
     ) -> Posted {
         let (first, count) = (self.posted(), chain.len());
         let end = first + count as u64;
-        let is_access = chain[0].opcode != sys::IBV_WR_SEND;
+        let is_access = !matches!(chain[0].opcode, sys::IBV_WR_SEND | sys::IBV_WR_SEND_WITH_IMM);
         let signalled = operation.ticket.is_some()
+            || chain[0].send_flags & sys::IBV_SEND_SIGNALED != 0
             || !matches!(operation.held, Held::Nothing)
             || end - self.after_last_signalled >= MOST_UNSIGNALLED
             // A lone access is likely to be flushed at once, and then the flush sends nothing.
@@ -318,16 +313,55 @@ impl SendQueue {
         }
     }
 
-    /// How many work requests have completed.
+    /// Tells the peer that `sender` will post nothing more, and returns the mark after that goodbye.
+    /// If earlier work has yet to land, it only sees to it that a completion will come.
+    pub(super) fn say_goodbye(&mut self, nic: &Nic, peer: &Address, sender: Rank) -> Option<u64> {
+        if self.needs_flush_read {
+            // SAFETY: there is no completion.
+            _ = unsafe { self.flush_by_reading(nic, peer, None) };
+        } else if !self.outstanding.is_empty() {
+            self.keep_alive(nic);
+        } else if self.has_room(nic) {
+            let (opcode, send_flags) = (sys::IBV_WR_SEND_WITH_IMM, sys::IBV_SEND_SIGNALED);
+            let mut goodbye = ibv_send_wr { opcode, send_flags, ..Default::default() };
+            goodbye.__bindgen_anon_1.imm_data = sender as u32;
+            // SAFETY: there is room, and the request names no memory.
+            _ = unsafe { self.post(nic, &mut [goodbye], Operation::default()) };
+            return Some(self.posted());
+        }
+        None
+    }
+
+    /// Who has said goodbye, if that is what has arrived.
+    #[inline]
+    pub(super) fn goodbye_in(arrival: &ibv_wc) -> Option<Rank> {
+        // SAFETY: both fields of the union are plain numbers.
+        let sender = unsafe { arrival.__bindgen_anon_1.imm_data };
+        (arrival.wc_flags & sys::IBV_WC_WITH_IMM != 0).then_some(sender as Rank)
+    }
+
+    /// Destroys a queue on which both ends have said goodbye, and returns the mark after its last work.
+    pub(super) fn close(mut self, nic: &Nic) -> u64 {
+        self.retire(nic, self.outstanding.len(), &Ok(()));
+        self.retired
+    }
+
+    /// The mark up to which work requests have completed.
     pub(super) fn retired(&self) -> u64 {
         self.retired
+    }
+
+    /// How many work requests precede `id`, unless it is no longer outstanding.
+    #[inline]
+    pub(super) fn position_of(&self, id: u64) -> Option<usize> {
+        Some((id as u32).wrapping_sub(self.retired as u32) as usize)
+            .filter(|&it| it < self.outstanding.len())
     }
 
     /// Finishes the work request `id`, and those before it. Threads may report out of order.
     #[inline]
     pub(super) fn retire_through(&mut self, nic: &Nic, id: u64) {
-        let position = (id as u32).wrapping_sub(self.retired as u32) as usize;
-        if position < self.outstanding.len() {
+        if let Some(position) = self.position_of(id) {
             self.retire(nic, position + 1, &Ok(()));
         }
     }

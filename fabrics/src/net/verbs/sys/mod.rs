@@ -22,6 +22,9 @@ functions! {
     ibv_query_device(*mut ibv_context, *mut ibv_device_attr) -> c_int;
     ibv_query_port(*mut ibv_context, u8, *mut ibv_port_attr) -> c_int;
     ibv_query_gid(*mut ibv_context, u8, c_int, *mut ibv_gid) -> c_int;
+    ibv_query_pkey(*mut ibv_context, u8, c_int, *mut u16) -> c_int;
+    ibv_get_async_event(*mut ibv_context, *mut ibv_async_event) -> c_int;
+    ibv_ack_async_event(*mut ibv_async_event);
     ibv_alloc_pd(*mut ibv_context) -> *mut ibv_pd;
     ibv_dealloc_pd(*mut ibv_pd) -> c_int;
     ibv_reg_mr(*mut ibv_pd, *mut c_void, usize, c_uint) -> *mut ibv_mr;
@@ -45,12 +48,22 @@ functions! {
 fn api() -> Result<&'static Api> {
     static API: OnceLock<Result<Api>> = OnceLock::new();
     let load = || {
-        let package = "rdma-core (libibverbs1 and ibverbs-providers on Debian)";
-        let library = preserving_signals(|| Library::load("libibverbs.so.1", package))?;
         // SAFETY: the table repeats the signatures in verbs.h.
-        unsafe { Api::resolve(&library) }
+        unsafe { Api::resolve(&library()?) }
     };
     API.get_or_init(load).as_ref().map_err(Clone::clone)
+}
+
+fn library() -> Result<Library> {
+    let package = "rdma-core (libibverbs1 and ibverbs-providers on Debian)";
+    preserving_signals(|| Library::load("libibverbs.so.1", package))
+}
+
+/// Whether the library drops an optional access flag that the kernel or the device does not know.
+/// It has done so since it has had this function, and refused the flag before.
+pub(super) fn has_optional_access_flags() -> bool {
+    // SAFETY: the function is never called.
+    library().is_ok_and(|it| unsafe { it.symbol::<extern "C" fn()>(c"ibv_reg_mr_iova2") }.is_ok())
 }
 
 #[test]
@@ -73,14 +86,15 @@ fn the_bindings_match_the_installed_headers() {
             ibv_device == "struct ibv_device" { transport_type, name, ibdev_path },
             ibv_context == "struct ibv_context" {
                 ops.poll_cq, ops.req_notify_cq, ops.post_srq_recv, ops.post_send, ops.post_recv,
+                async_fd, num_comp_vectors,
             },
             ibv_device_attr == "struct ibv_device_attr" {
                 vendor_id, max_qp_wr, max_sge, max_cqe, max_qp_rd_atom, max_qp_init_rd_atom,
-                atomic_cap, max_srq, phys_port_cnt,
+                atomic_cap, max_srq, max_srq_wr, max_qp, phys_port_cnt,
             },
             ibv_port_attr <= "struct ibv_port_attr" {
                 state, active_mtu, gid_tbl_len, max_msg_sz, lid, active_width, active_speed,
-                link_layer, flags,
+                link_layer, flags, pkey_tbl_len,
             },
             ibv_gid == "union ibv_gid" { raw },
             ibv_mr == "struct ibv_mr" { addr, length, lkey, rkey },
@@ -94,12 +108,12 @@ fn the_bindings_match_the_installed_headers() {
                 cap.max_recv_sge, cap.max_inline_data, qp_type,
             },
             ibv_ah_attr == "struct ibv_ah_attr" {
-                grh.dgid, grh.sgid_index, grh.hop_limit, dlid, is_global, port_num,
+                grh.dgid, grh.sgid_index, grh.hop_limit, grh.traffic_class, dlid, sl, is_global, port_num,
             },
             ibv_qp_attr == "struct ibv_qp_attr" {
                 qp_state, path_mtu, qkey, rq_psn, sq_psn, dest_qp_num, qp_access_flags, ah_attr,
                 max_rd_atomic, max_dest_rd_atomic, min_rnr_timer, port_num, timeout, retry_cnt,
-                rnr_retry,
+                rnr_retry, pkey_index,
             },
             ibv_sge == "struct ibv_sge" { addr, length, lkey },
             ibv_recv_wr == "struct ibv_recv_wr" { wr_id, next, sg_list, num_sge },
@@ -108,7 +122,8 @@ fn the_bindings_match_the_installed_headers() {
                 wr.rdma.rkey, wr.atomic.remote_addr, wr.atomic.compare_add, wr.atomic.swap,
                 wr.atomic.rkey, wr.ud.ah, wr.ud.remote_qpn, wr.ud.remote_qkey,
             },
-            ibv_wc == "struct ibv_wc" { wr_id, status, vendor_err, byte_len },
+            ibv_wc == "struct ibv_wc" { wr_id, status, vendor_err, byte_len, wc_flags },
+            ibv_async_event == "struct ibv_async_event" { element.port_num, event_type },
         ],
         constants: [
             IBV_QPT_RC, IBV_QPT_UD, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ, IBV_WR_SEND,

@@ -130,6 +130,24 @@ impl Context {
         }
     }
 
+    /// An entry of the port's table of partition keys.
+    pub fn query_partition(&self, port: u8, index: u16) -> io::Result<u16> {
+        let mut key = 0;
+        // SAFETY: the context is open, and `key` is ours.
+        checked(unsafe {
+            (self.0.api.ibv_query_pkey)(self.0.raw(), port, index.into(), &mut key)
+        })?;
+        Ok(u16::from_be(key))
+    }
+
+    /// Starts to read the device's asynchronous events.
+    pub fn events(&self) -> io::Result<Events> {
+        let events = Events(self.clone());
+        // SAFETY: the context keeps its descriptor open.
+        fcntl_setfl(unsafe { BorrowedFd::borrow_raw(events.descriptor()) }, OFlags::NONBLOCK)?;
+        Ok(events)
+    }
+
     pub fn domain(&self) -> io::Result<Domain> {
         let api = self.0.api;
         // SAFETY: the context is open.
@@ -148,13 +166,47 @@ impl Context {
         Ok(channel)
     }
 
-    pub fn completion_queue(&self, entries: usize, channel: &Channel) -> io::Result<Completions> {
-        let (api, entries) = (self.0.api, entries as c_int);
+    /// Queues with different numbers for `turn` interrupt on different vectors, as far as there are any.
+    pub fn completion_queue(
+        &self,
+        entries: usize,
+        channel: &Channel,
+        turn: usize,
+    ) -> io::Result<Completions> {
+        let (api, context) = (self.0.api, self.0.raw());
         // SAFETY: the context and the channel are open.
         let raw = unsafe {
-            (api.ibv_create_cq)(self.0.raw(), entries, ptr::null_mut(), channel.0.raw(), 0)
+            let vector = turn % (*context).num_comp_vectors.max(1) as usize;
+            (api.ibv_create_cq)(
+                context,
+                entries as c_int,
+                ptr::null_mut(),
+                channel.0.raw(),
+                vector as c_int,
+            )
         };
         Ok(Completions(Arc::new(Object::adopt(raw, api, api.ibv_destroy_cq, channel.clone())?)))
+    }
+}
+
+/// What happens to a device and its ports outside any work request.
+pub struct Events(Context);
+
+impl Events {
+    pub fn descriptor(&self) -> RawFd {
+        // SAFETY: the context is open, and the field never changes.
+        unsafe { (*self.0.0.raw()).async_fd }
+    }
+
+    /// Takes the next event, if there is one. The number is its port's, if it is about a port.
+    pub fn next(&self) -> Option<(ibv_event_type, c_int)> {
+        let (Object { api, raw, .. }, mut event) = (&*self.0.0, ibv_async_event::default());
+        // SAFETY: the context is open, `event` is ours, and it starts out as zeros.
+        unsafe {
+            checked((api.ibv_get_async_event)(raw.as_ptr(), &mut event)).ok()?;
+            (api.ibv_ack_async_event)(&mut event);
+            Some((event.event_type, event.element.port_num))
+        }
     }
 }
 
