@@ -17,7 +17,7 @@ fn disturb(setup: &str, action: &str) -> Outcome {
         "set -m; farside run -n 3 sh rank & launcher=$!
          until [ -s pids0 -a -s pids1 -a -s pids2 ]; do sleep 0.01; done
          {action}
-         wait -f $launcher"
+         wait $launcher"
     ));
     let deadline = Instant::now() + Duration::from_secs(30);
     for pid in shell.run("cat pids?").ok().split_whitespace() {
