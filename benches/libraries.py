@@ -35,7 +35,7 @@ OPENMPI_ON_UCX = {
 class Job:
     """Which program runs, and how."""
 
-    program: str = "mpi"  # or shmem, rust, or a name in apps/
+    program: str = "mpi"  # or drawn, shmem, rust, or a name in apps/
     options: tuple[str, ...] = ()
     ranks: int = 2  # more than two share two cores
     tcp: bool = False
@@ -67,12 +67,14 @@ class Library:
             return cargo_build("--bench", "rust")
         output = self.scratch / f"{self.name}-{program}"
         command: list[str | Path] = ["cc", "-O3", "-march=native", BENCHES / "bare.c"]
+        same_compiler = {**os.environ, "MPICH_CC": "cc", "OMPI_CC": "cc", "OSHMEM_CC": "cc"}
+        same_compiler |= {"MPICH_FC": "gfortran", "OMPI_FC": "gfortran"}
         if self.prefix:
-            sources = {"mpi": "mpi/*.c", "shmem": "shmem.c"}.get(program, f"apps/{program}.c")
-            wrapper = self.prefix / "bin" / ("oshcc" if program == "shmem" else "mpicc")
+            folders = {"mpi": "mpi/*.c", "drawn": "drawn/*.[cf]*", "shmem": "shmem.c"}
+            sources = folders.get(program, f"apps/{program}.c")
+            wrapper = self.prefix / "bin" / {"shmem": "oshcc", "drawn": "mpifort"}.get(program, "mpicc")
             rpath = f"-Wl,-rpath,{self.prefix.resolve() / 'lib'}"
             command = [wrapper, "-O2", rpath, *sorted(BENCHES.glob(sources)), "-lm"]
-        same_compiler = {**os.environ, "MPICH_CC": "cc", "OMPI_CC": "cc", "OSHMEM_CC": "cc"}
         subprocess.run([*command, "-o", output], env=same_compiler, check=True)
         return output
 
