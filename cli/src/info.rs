@@ -131,18 +131,22 @@ impl Report {
         self.wrapped(&format!("{:indent$}{label:column$} ", ""), &text.to_string())
     }
 
-    /// `text` after `lead`, with further lines indented as far.
     fn wrapped(&mut self, lead: &str, text: &str) -> fmt::Result {
-        let mut line = lead.to_string();
-        for word in text.split_whitespace() {
-            if line.len() > lead.len() && line.len() + word.len() > WIDTH {
-                writeln!(self.0, "{}", line.trim_end())?;
-                line = " ".repeat(lead.len());
-            }
-            write!(line, "{word} ")?;
-        }
-        writeln!(self.0, "{}", line.trim_end())
+        wrap(&mut self.0, lead, text)
     }
+}
+
+/// Writes `text` after `lead`, with further lines indented as far.
+pub fn wrap(to: &mut impl Write, lead: &str, text: &str) -> fmt::Result {
+    let mut line = lead.to_string();
+    for word in text.split_whitespace() {
+        if line.len() > lead.len() && line.len() + word.len() > WIDTH {
+            writeln!(to, "{}", line.trim_end())?;
+            line = " ".repeat(lead.len());
+        }
+        write!(line, "{word} ")?;
+    }
+    writeln!(to, "{}", line.trim_end())
 }
 
 /// Each route that `element` can take, and the operations that take it.
@@ -185,7 +189,7 @@ fn describe(action: Action, element: Element, address: u64, by: Executor) -> Str
 }
 
 /// The values of each key, in the order in which the keys first appear.
-fn group<K: PartialEq, V>(pairs: impl IntoIterator<Item = (K, V)>) -> Vec<(K, Vec<V>)> {
+pub fn group<K: PartialEq, V>(pairs: impl IntoIterator<Item = (K, V)>) -> Vec<(K, Vec<V>)> {
     let mut groups: Vec<(K, Vec<V>)> = Vec::new();
     for (key, value) in pairs {
         match groups.iter_mut().find(|(known, _)| *known == key) {

@@ -4,6 +4,7 @@
 mod bench;
 mod compiler;
 mod content;
+mod doctor;
 mod exec;
 mod info;
 mod install;
@@ -67,11 +68,12 @@ fn farside(arguments: Vec<OsString>) -> Result {
         .subcommand_required(true)
         .arg_required_else_help(true)
         .subcommands([run::command(), exec::command()])
-        .subcommands([install::command(), info::command(), bench::command()])
+        .subcommands([install::command(), info::command(), doctor::command(), bench::command()])
         .get_matches_from(arguments);
     match matches.subcommand() {
         Some(("run", matches)) => run::main(matches),
         Some(("bench", matches)) => bench::main(matches),
+        Some(("doctor", _)) => doctor::main(),
         Some(("exec", matches)) => exec::main(matches),
         Some(("info", matches)) => match matches.get_one::<OsString>("PROGRAM") {
             Some(program) => substitute::report(program),

@@ -3,6 +3,7 @@
 mod bench;
 mod death;
 mod docs;
+mod doctor;
 mod existing;
 mod fortran;
 mod handover;

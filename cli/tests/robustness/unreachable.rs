@@ -125,3 +125,25 @@ fn too_few_descriptors_end_the_job_and_name_the_limit() {
         assert!(has_failed && outcome.stderr.contains("ulimit -n"), "{fabric}: {outcome:#?}");
     }
 }
+
+#[test]
+fn the_doctor_reports_a_pair_that_cannot_reach_each_other() {
+    let Ok(mpich) = env::var("MPICH_PREFIX") else {
+        skip("MPICH_PREFIX is not set");
+        return;
+    };
+    let script = format!(
+        r#"{TWO_MACHINES} {NO_BRIDGES}; ip route flush dev near; there ip route flush dev far
+        place='[ $PMI_RANK = 0 ] || set -- nsenter -t $0 --net --mount --wd=$PWD "$@"; exec "$@" >>report'
+        ! {mpich}/bin/mpiexec -launcher fork -localhost 127.0.0.1 -hosts 192.0.2.1,192.0.2.2 -n 2 \
+            sh -c "$place" $far farside doctor >&2 && tr -s ' \n' ' ' <report"#
+    );
+    let Some(outcome) = Shell::with_limit(seconds_allowed() + 35).run_contained(&script) else {
+        return;
+    };
+    let report = outcome.ok();
+    for part in ["0 of 1 pairs passed", "rank 1 at 192.0.2.2", "FI_TCP_IFACE", "Problems found: 1."]
+    {
+        assert!(report.contains(part), "no `{part}` in {report}");
+    }
+}
