@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
-use farside_fabrics::contract::{ALWAYS_COPIED, Completion, Piece, Posted};
+use farside_fabrics::contract::{ALWAYS_COPIED, AtomicSet, Completion, Piece, Posted};
 
 use crate::harness::{self, assert_same_bytes, pattern, ranks, rounds, watch_until};
 use crate::rig::Rig;
@@ -151,10 +151,13 @@ fn a_flush_waits_for_no_later_operation_and_may_have_nothing_to_do() {
 }
 
 #[test]
-fn an_aligned_word_lands_whole() {
+fn an_aligned_word_lands_whole_unless_only_requests_can_store_one() {
     ranks(2).run(|job, network| {
         let count = rounds(&job, 200);
         Rig::run(job, network, |rig| {
+            if rig.capabilities.atomics == AtomicSet::NONE && !rig.capabilities.direct_transfers {
+                return;
+            }
             let region = rig.region(16);
             if rig.job.rank == 0 {
                 // SAFETY: so short a put is copied.

@@ -1,7 +1,8 @@
 //! What every fabric offers, written for the least that an RDMA network promises.
 //!
 //! - Operations are asynchronous, and **unordered** unless [`Capabilities`] says otherwise.
-//! - A put of one aligned 8-byte word lands whole. Any other may land in pieces, in any order.
+//! - A put of one aligned 8-byte word lands whole, if the fabric has atomics or direct transfers. Any
+//!   other may land in pieces, in any order.
 //! - Atomics are atomic with each other, but not with the target's CPU.
 //! - Remote memory must be registered. Local buffers need not be: the fabric stages them, or
 //!   registers them for the transfer.

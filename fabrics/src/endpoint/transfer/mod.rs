@@ -21,6 +21,9 @@ use crate::contract::{Completion, Piece, Posted};
 use crate::shm::{Direction, ReplySlot};
 pub use signal::{Signal, SignalOp};
 
+/// Up to here, the copies that a request adds cost less than it saves over sockets.
+const WORTH_COPIES: usize = 16 << 10;
+
 /// Operations on one piece of a peer's memory, which they address by offset.
 ///
 /// # Safety
@@ -232,7 +235,7 @@ impl<'a> Transfers<'a> {
             && (len <= ReplySlot::CAPACITY && self.is_polled()?
                 || !(transport.is_network && can.hardware)
                     && len <= transport.max_body() - size_of::<Span>()
-                    && (!can.direct_transfers
+                    && (!can.direct_transfers && len <= WORTH_COPIES
                         || self.remedy(self.by_fabric(direction), offsets).is_some())))
     }
 

@@ -14,8 +14,8 @@ use crate::endpoint::frame::{Kind, Span, WordUpdate};
 use crate::endpoint::memory::Remote;
 use crate::endpoint::peers::CompletionMode;
 
-/// Data that fills up to this many requests is sent in them, if a put would need a flush.
-const MOST_REQUESTS: usize = 4;
+/// Up to so many bytes are sent in several requests, if a put would need a flush.
+const WORTH_REQUESTS: usize = 64 << 10;
 
 /// What a signal does to its word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -125,8 +125,8 @@ impl Transfers<'_> {
         let (Self { endpoint, memory: to, .. }, len) = (self, total(from));
         let transport = endpoint.peers.transport_to(to.peer());
         let (can, room) = (&transport.capabilities, transport.max_body() - size_of::<Span>());
-        let requests = if can.signals_follow_writes { 1 } else { MOST_REQUESTS };
-        if way == Way::Request && to.mapped().is_none() && len <= requests * room {
+        let most = if can.signals_follow_writes { room } else { WORTH_REQUESTS };
+        if way == Way::Request && to.mapped().is_none() && len <= most {
             to.check(offset, len)?;
             // SAFETY: the pieces are readable. Requests are served in order.
             return in_batches(from, offset, usize::MAX, room, |batch, offset| unsafe {

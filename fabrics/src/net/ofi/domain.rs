@@ -21,6 +21,8 @@ pub(super) struct Domain {
     /// The `FI_MR_*` bits that the provider demands.
     modes: u32,
     key_bytes: usize,
+    /// Whether local buffers are registered.
+    pub pins_buffers: bool,
 }
 
 /// Registered memory.
@@ -42,7 +44,8 @@ impl Domain {
                 .map_err(|code| error!(Other, "fi_domain failed: {code}"))?;
             let attributes = &*(*info).domain_attr;
             let (modes, key_bytes) = (attributes.mr_mode as u32, attributes.mr_key_size);
-            Ok(Arc::new(Self { object, fabric, modes, key_bytes }))
+            let pins_buffers = modes & FI_MR_LOCAL != 0 || provider.maps_each_buffer();
+            Ok(Arc::new(Self { object, fabric, modes, key_bytes, pins_buffers }))
         }
     }
 

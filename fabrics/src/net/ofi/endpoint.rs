@@ -15,7 +15,7 @@ use crate::Secret;
 use crate::contract::{AtomicOp, Key, PackedKey, Piece, RemoteAddress};
 use crate::net::memlock;
 use crate::net::pages::Pages;
-use crate::net::serial::{Driver, Events, MESSAGE, Pin, SLOTS, Started, Wakeup, Work};
+use crate::net::serial::{Driver, Events, Pin, SLOTS, Started, Wakeup, Work};
 
 /// The most local pieces in one put.
 pub(super) const MAX_PIECES: usize = 4;
@@ -37,8 +37,9 @@ pub(super) struct Endpoint {
     addresses: Object<fid_av>,
     inbox_pin: Pin<Region>,
     domain: Arc<Domain>,
-    /// Where the receives land, [`MESSAGE`] bytes each.
+    /// Where the receives land, `message` bytes each.
     inbox: Pages,
+    message: usize,
     /// An `fi_context2` for each slot and then for each receive. Its address names the operation.
     contexts: Pages,
     unposted: Vec<usize>,
@@ -65,10 +66,11 @@ impl Endpoint {
                 Object::open(|it| call!(domain.object, ops => cq_open(&mut kind, it, null_mut())))
             }
         };
-        let (queue, can_wait) = match open_queue(FI_WAIT_FD) {
-            Ok(queue) => (queue, true),
-            Err(_) => (open_queue(FI_WAIT_NONE).map_err(failed("fi_cq_open"))?, false),
-        };
+        let (queue, can_wait) =
+            match (!provider.has_silent_descriptor()).then(|| open_queue(FI_WAIT_FD)) {
+                Some(Ok(queue)) => (queue, true),
+                _ => (open_queue(FI_WAIT_NONE).map_err(failed("fi_cq_open"))?, false),
+            };
         let (info, mut table, mut wait) = (provider.info.as_ptr(), fi_av_attr::default(), -1);
         // SAFETY: each call opens the kind of object that it is asked for, or is given open ones.
         let (object, addresses) = unsafe {
@@ -93,19 +95,21 @@ impl Endpoint {
             }
             (ManuallyDrop::into_inner(object), addresses)
         };
+        let message = provider.longest_message();
         let mut endpoint = Self {
+            message,
             object: Some(object),
             queue,
             addresses,
             inbox_pin: Pin::NONE,
             domain,
-            inbox: Pages::new(RECEIVES * MESSAGE)?,
+            inbox: Pages::new(RECEIVES * message)?,
             contexts: Pages::new((SLOTS + RECEIVES) * size_of::<fi_context2>())?,
             unposted: (0..RECEIVES).collect(),
             wait: (wait >= 0).then_some(wait),
             events: Events::new(secret),
         };
-        let inbox = Piece { start: endpoint.inbox.start(), len: RECEIVES * MESSAGE };
+        let inbox = Piece { start: endpoint.inbox.start(), len: RECEIVES * message };
         // SAFETY: the pin is declared before the pages, so it drops first.
         endpoint.inbox_pin = unsafe { endpoint.pin(inbox, true) }?;
         endpoint.post_receives();
@@ -138,7 +142,7 @@ impl Endpoint {
     }
 
     fn receive_buffer(&self, receive: usize) -> *mut u8 {
-        self.inbox.start().wrapping_add(receive * MESSAGE)
+        self.inbox.start().wrapping_add(receive * self.message)
     }
 
     fn post_receives(&mut self) {
@@ -147,7 +151,7 @@ impl Endpoint {
             let descriptor = self.inbox_pin.descriptor;
             // SAFETY: the buffer and the context are unused, and outlive the endpoint.
             let posted = unsafe {
-                call!(self.object(), msg => recv(buffer.cast(), MESSAGE, descriptor, FI_ADDR_UNSPEC, context))
+                call!(self.object(), msg => recv(buffer.cast(), self.message, descriptor, FI_ADDR_UNSPEC, context))
             };
             if posted.is_err() {
                 return;
@@ -163,7 +167,9 @@ impl Endpoint {
             slot @ ..SLOTS => self.events.finished.push((slot, result.map(drop))),
             index if index < SLOTS + RECEIVES => {
                 // A failed receive was too long to be ours, or its sender has gone.
-                if let Ok(len @ ..=MESSAGE) = result {
+                if let Ok(len) = result
+                    && len <= self.message
+                {
                     let buffer = self.receive_buffer(index - SLOTS);
                     // SAFETY: the provider has filled this much and let go of the buffer.
                     self.events.receive(unsafe { std::slice::from_raw_parts(buffer, len) });
@@ -215,6 +221,10 @@ impl Driver for Endpoint {
     type Route = fi_addr_t;
     type Region = Region;
 
+    fn longest_message(&self) -> usize {
+        self.message
+    }
+
     fn route(&mut self, peer: Rank, address: &[u8]) -> Result<fi_addr_t> {
         let (address, mut route) = (address.as_ptr().cast(), FI_ADDR_UNSPEC);
         // SAFETY: the address comes from the same provider, in the same format.
@@ -235,7 +245,7 @@ impl Driver for Endpoint {
     }
 
     unsafe fn pin(&mut self, memory: Piece, writable: bool) -> Result<Pin<Region>> {
-        if !self.domain.demands(FI_MR_LOCAL) {
+        if !self.domain.pins_buffers {
             return Ok(Pin::NONE);
         }
         let access = FI_SEND | FI_WRITE | if writable { FI_RECV | FI_READ } else { 0 };

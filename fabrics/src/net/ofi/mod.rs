@@ -8,11 +8,12 @@ mod sys;
 use std::env;
 use std::sync::Arc;
 
+use farside_core::settings::AtomicsChoice;
 use farside_core::{Error, Result, Settings, ensure, error};
 
 use super::interfaces::{self, Interface};
 use super::liveness::Monitor;
-use super::serial::{Engine, MAX_REQUEST, Modes, Serial};
+use super::serial::{Engine, Modes, Serial};
 use super::{Device, Need, Opened, verbs};
 use crate::contract::{AtomicOp, AtomicSet, Capabilities};
 use crate::library::{preserving_signals, set_defaults};
@@ -20,7 +21,7 @@ use crate::{Job, Secret};
 use domain::Domain;
 use endpoint::{Endpoint, MAX_PIECES};
 use provider::Provider;
-use sys::{Api, FI_MR_LOCAL};
+use sys::Api;
 
 /// The most that the kernel's sockets and every NIC take at once.
 const MAX_TRANSFER: usize = 1 << 30;
@@ -28,11 +29,10 @@ const MAX_TRANSFER: usize = 1 << 30;
 /// Starts the best provider that suits the job and works.
 pub(super) fn open(job: &Job, need: Need) -> Result<Opened> {
     with_library(job.size, |api| {
-        let offers = provider::offers(api)?;
+        let offers = provider::offers(api, job.settings.atomics == AtomicsChoice::Nic)?;
         let mut providers = Provider::ranked(&offers);
         providers.retain(|it| it.suits(job.is_on_one_machine()));
-        // It can stall for ever when a receive buffer fills, so it is no default.
-        providers.retain(|it| it.name != "sockets" || env::var_os("FI_PROVIDER").is_some());
+        providers.retain(|it| it.is_default() || env::var_os("FI_PROVIDER").is_some());
         providers.retain(|it| need == Need::Any || it.is_hardware());
         let interfaces = if providers.is_empty() { Vec::new() } else { interfaces::ranked(job)? };
         providers.sort_by_key(|provider| {
@@ -78,7 +78,7 @@ fn monitor(provider: &Provider, best: Option<&Interface>) -> Result<Monitor> {
 /// Tries each provider on each of its devices.
 pub(super) fn list_devices(_settings: &Settings) -> Result<Vec<Device>> {
     with_library(1, |api| {
-        let offers = provider::offers(api)?;
+        let offers = provider::offers(api, false)?;
         let mut devices: Vec<Device> = Vec::new();
         for provider in Provider::ranked(&offers) {
             let name = provider.to_string();
@@ -141,9 +141,9 @@ fn start(
 ) -> Result<(Engine<Endpoint>, Capabilities)> {
     let (domain, atomics) = open_domain(api, provider)?;
     let modes = Modes {
-        pins_buffers: domain.demands(FI_MR_LOCAL),
+        pins_buffers: domain.pins_buffers,
         flushes: false,
-        tears_words: !provider.nic_writes(),
+        tears_words: provider.has_atomics && !provider.nic_writes(),
         // TCP retransmits for a quarter of an hour. A NIC gives up, and fails the transfer.
         keeps_buffers: provider.uses_sockets(),
     };
@@ -152,7 +152,7 @@ fn start(
         let info = provider.info.as_ref();
         ((*info.ep_attr).max_msg_size, (*info.tx_attr).iov_limit)
     };
-    ensure!(longest >= super::serial::MESSAGE, Other, "its messages hold only {longest} bytes");
+    ensure!(longest >= provider.longest_message(), Other, "its messages hold only {longest} bytes");
     let capabilities = Capabilities {
         hardware: provider.is_hardware(),
         direct_transfers: !provider.uses_sockets(),
@@ -164,7 +164,7 @@ fn start(
         checks_keys: true,
         max_transfer: longest.min(MAX_TRANSFER),
         max_pieces: if modes.pins_buffers { 1 } else { pieces.clamp(1, MAX_PIECES) },
-        max_request: MAX_REQUEST,
+        max_request: provider.longest_message() - size_of::<Secret>(),
     };
     Ok((Engine::new(Endpoint::open(domain, provider, secret)?, modes, monitor)?, capabilities))
 }
@@ -177,6 +177,9 @@ fn open_domain(api: &Api, provider: &Provider) -> Result<(Arc<Domain>, AtomicSet
         "it completes atomics before the target can see them; name another provider in FI_PROVIDER"
     );
     let domain = Domain::open(api, provider)?;
+    if !provider.has_atomics {
+        return Ok((domain, AtomicSet::NONE));
+    }
     let (atomics, needed) = (domain.atomics(), AtomicSet::BASIC.with(AtomicOp::Swap, 8));
     ensure!(
         atomics.intersect(needed) == needed,

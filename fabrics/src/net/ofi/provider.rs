@@ -1,5 +1,6 @@
 //! What we ask of a provider, and which one to take.
 
+use std::ffi::CStr;
 use std::marker::PhantomData;
 use std::net::IpAddr;
 use std::ptr::NonNull;
@@ -8,18 +9,32 @@ use farside_core::{Result, error};
 
 use super::sys::*;
 use crate::net::interfaces::ip_of;
+use crate::net::serial::MESSAGE;
 
 /// Providers whose NIC executes atomics as well as puts and gets. The others emulate them.
 const HARDWARE: [&str; 1] = ["cxi"];
 /// Providers whose puts are always written by the target's NIC.
 const NIC_WRITES: [&str; 2] = ["cxi", "verbs;ofi_rxm"];
+/// Providers that take buffers with no descriptor, but then map each in the kernel, for writing too.
+const MAPS_EACH_BUFFER: [&str; 1] = ["cxi"];
+/// Providers whose descriptor signals only while a thread is inside `fi_wait`.
+const SILENT_DESCRIPTOR: [&str; 2] = ["psm2", "psm3"];
+/// Providers that only `FI_PROVIDER` chooses. `sockets` can stall for ever when a receive buffer fills.
+/// `psm3` offers itself on any interface, and then runs over TCP with no descriptor to sleep on.
+const NO_DEFAULT: [&str; 2] = ["sockets", "psm3"];
 /// Providers that never leave the machine, and would let pretend nodes share memory.
 const SHARED_MEMORY: [&str; 2] = ["shm", "sm2"];
 /// Providers over the kernel's sockets, best first.
 const OVER_SOCKETS: [&str; 4] = ["tcp", "sockets", "net", "udp"];
 
-/// Asks for every provider that can carry the contract.
-pub(super) fn offers(api: &'static Api) -> Result<Offers> {
+/// Asks for every provider that can carry the contract. Unless the fabric `needs_atomics`, that includes
+/// `tcp` on its own, which has none and is faster than under `ofi_rxm`.
+pub(super) fn offers(api: &'static Api, needs_atomics: bool) -> Result<Vec<Offers>> {
+    let plain = (!needs_atomics).then(|| ask(api, FI_MSG | FI_RMA, Some(c"tcp")));
+    plain.into_iter().chain([ask(api, FI_MSG | FI_RMA | FI_ATOMIC, None)]).collect()
+}
+
+fn ask(api: &'static Api, caps: u32, name: Option<&CStr>) -> Result<Offers> {
     let mut transmit = fi_tx_attr { op_flags: FI_DELIVERY_COMPLETE.into(), ..Default::default() };
     let mut receive = fi_rx_attr::default();
     let mut endpoint = fi_ep_attr { type_: FI_EP_RDM, ..Default::default() };
@@ -30,9 +45,10 @@ pub(super) fn offers(api: &'static Api) -> Result<Offers> {
             as i32,
         ..Default::default()
     };
-    let mut fabric = fi_fabric_attr::default();
+    let prov_name = name.map_or(std::ptr::null_mut(), |name| name.as_ptr().cast_mut());
+    let mut fabric = fi_fabric_attr { prov_name, ..Default::default() };
     let hints = fi_info {
-        caps: (FI_MSG | FI_RMA | FI_ATOMIC).into(),
+        caps: caps.into(),
         mode: FI_CONTEXT | FI_CONTEXT2,
         tx_attr: &mut transmit,
         rx_attr: &mut receive,
@@ -54,18 +70,21 @@ pub(super) struct Provider<'a> {
     pub domain: String,
     pub address_format: u32,
     pub ip: Option<IpAddr>,
+    pub has_atomics: bool,
     list: PhantomData<&'a Offers>,
 }
 
 impl<'a> Provider<'a> {
     /// Every offer, best first: NICs in libfabric's own order, then sockets.
-    pub(super) fn ranked(offers: &'a Offers) -> Vec<Self> {
+    pub(super) fn ranked(offers: &'a [Offers]) -> Vec<Self> {
         // SAFETY: the entries live for `'a`.
-        let mut all: Vec<_> = offers.iter().map(|info| unsafe { Self::read(info) }).collect();
+        let mut all: Vec<_> =
+            offers.iter().flat_map(Offers::iter).map(|info| unsafe { Self::read(info) }).collect();
         // Sockets without an address of their own would listen on every interface.
         all.retain(|it| {
             !SHARED_MEMORY.contains(&&*it.name) && (it.ip.is_some() || !it.uses_sockets())
         });
+        all.retain(|it| it.has_atomics || it.name == "tcp");
         all.sort_by_key(|it| {
             (!it.is_hardware(), it.socket_rank(), it.ip.is_some_and(|ip| ip.is_ipv6()))
         });
@@ -84,6 +103,7 @@ impl<'a> Provider<'a> {
                 domain: text((*offer.domain_attr).name),
                 address_format: offer.addr_format,
                 ip,
+                has_atomics: offer.caps & u64::from(FI_ATOMIC) != 0,
                 list: PhantomData,
             }
         }
@@ -95,6 +115,25 @@ impl<'a> Provider<'a> {
 
     pub(super) fn nic_writes(&self) -> bool {
         NIC_WRITES.contains(&&*self.name)
+    }
+
+    /// Whether it is worth registering local buffers even if it does not demand that.
+    pub(super) fn maps_each_buffer(&self) -> bool {
+        MAPS_EACH_BUFFER.contains(&&*self.name)
+    }
+
+    pub(super) fn has_silent_descriptor(&self) -> bool {
+        SILENT_DESCRIPTOR.contains(&&*self.name)
+    }
+
+    /// Whether it may be chosen when `FI_PROVIDER` is not set.
+    pub(super) fn is_default(&self) -> bool {
+        !NO_DEFAULT.iter().any(|name| self.name.split(';').next() == Some(name))
+    }
+
+    /// Over TCP each message costs system calls at both ends, so longer ones pay.
+    pub(super) fn longest_message(&self) -> usize {
+        if self.name.split(';').next() == Some("tcp") { 64 << 10 } else { MESSAGE }
     }
 
     /// Whether it keeps the promise of `FI_DELIVERY_COMPLETE`, which all of them make.

@@ -11,7 +11,7 @@ use crate::contract::{AtomicOp, Key, PackedKey, Piece, RemoteAddress};
 /// How many operations may be in flight. Each is known by the number of its slot.
 pub(in crate::net) const SLOTS: usize = 512;
 
-/// The longest message: the job's secret and one request. `ofi_rxm` sends this much in one piece.
+/// The usual longest message: the job's secret and one request. `ofi_rxm` sends this much in one piece.
 pub(in crate::net) const MESSAGE: usize = 16 << 10;
 
 /// A communication library that one thread enters at a time.
@@ -20,6 +20,11 @@ pub(in crate::net) trait Driver: Send + 'static {
     type Route: Copy + Send;
     /// Registered memory, deregistered by dropping it.
     type Region: Send + Sync;
+
+    /// The longest message that it takes.
+    fn longest_message(&self) -> usize {
+        MESSAGE
+    }
 
     /// Learns a peer's address. It need not connect yet.
     fn route(&mut self, peer: Rank, address: &[u8]) -> Result<Self::Route>;
@@ -77,7 +82,7 @@ pub(in crate::net) struct Modes {
     pub pins_buffers: bool,
     /// A put finishes before it has landed, which only [`Work::Flush`] tells.
     pub flushes: bool,
-    /// The target's CPU copies puts out of a stream, so even one word may land in pieces.
+    /// The target's CPU copies puts out of a stream, so a word is stored by an atomic instead.
     pub tears_words: bool,
     /// A transfer whose peer is lost may never finish.
     pub keeps_buffers: bool,

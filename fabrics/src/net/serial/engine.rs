@@ -91,6 +91,7 @@ impl<D: Driver> Engine<D> {
         // SAFETY: the pin is stored before the pages, so it drops first.
         let pin = unsafe { driver.pin(all, true) }?;
         let mut engine = Self {
+            buffers: Pool::new(driver.longest_message(), 8, 16),
             driver,
             modes,
             monitor,
@@ -98,7 +99,6 @@ impl<D: Driver> Engine<D> {
             nodes: BTreeSet::new(),
             outstanding: Outstanding::new(),
             scratch: (pin, pages),
-            buffers: Pool::new(MESSAGE, 8, 16),
             losses: VecDeque::new(),
             refused: false,
             woken_by_traffic: false,
@@ -257,7 +257,11 @@ impl<D: Driver> Engine<D> {
         let secret = self.driver.events().secret;
         let parts = std::iter::once(&secret[..]).chain(parts.iter().copied()).map(Piece::from);
         let len = parts.clone().map(|part| part.len).sum();
-        ensure!(len <= MESSAGE, Intern, "a request to rank {peer} is too long: {len} bytes");
+        ensure!(
+            len <= self.buffers.size(),
+            Intern,
+            "a request to rank {peer} is too long: {len} bytes"
+        );
         let Some(local) = self.stage(len)? else { return self.busy(peer) };
         let message = Piece { start: local.start, len };
         // SAFETY: the parts are slices, and the stage holds `len` bytes.

@@ -27,10 +27,14 @@ pub(super) use engine::Engine;
 /// [`Capabilities::max_request`].
 pub(super) const MAX_REQUEST: usize = MESSAGE - size_of::<Secret>();
 
-/// Without a descriptor to wait on, sleeps double from the first of these to the second while nothing happens.
+/// Without a descriptor to wait on, sleeps double from the first of these to the second while nothing
+/// happens. A target that computes is served that late. After so many of them the job is taken to be
+/// idle, and they are as long as the third.
 const SHORTEST_POLL_INTERVAL: Duration = Duration::from_micros(50);
-const LONGEST_POLL_INTERVAL: Duration = Duration::from_millis(10);
-/// The same with one. Libraries have timers that do not signal it, and some releases of UCX do not
+const LONGEST_POLL_INTERVAL: Duration = Duration::from_micros(500);
+const POLLS_UNTIL_IDLE: u32 = 20_000;
+const IDLE_POLL_INTERVAL: Duration = Duration::from_millis(10);
+/// The first two, with a descriptor. Libraries have timers that do not signal it, and some releases of UCX do not
 /// for the last step of making a connection.
 const SHORTEST_SLEEP: Duration = Duration::from_millis(16);
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
@@ -193,8 +197,7 @@ impl<D: Driver> Fabric for Serial<D> {
                 Some(descriptor)
             }
             Wakeup::Unsupported => {
-                let interval = SHORTEST_POLL_INTERVAL * (1 << (engine.idle_sleeps / 8).min(16));
-                limit = limit.min(interval).min(LONGEST_POLL_INTERVAL);
+                limit = limit.min(poll_interval(engine.idle_sleeps));
                 None
             }
         };
@@ -216,6 +219,13 @@ impl<D: Driver> Fabric for Serial<D> {
 
     fn wake(&self) {
         self.shared.sleeper.wake();
+    }
+}
+
+fn poll_interval(idle_sleeps: u32) -> Duration {
+    match idle_sleeps {
+        POLLS_UNTIL_IDLE.. => IDLE_POLL_INTERVAL,
+        _ => LONGEST_POLL_INTERVAL.min(SHORTEST_POLL_INTERVAL * (1 << (idle_sleeps / 8).min(16))),
     }
 }
 

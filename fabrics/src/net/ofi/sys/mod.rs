@@ -13,8 +13,9 @@ use farside_core::{Result, ensure};
 use crate::library::{Library, preserving_signals};
 pub(super) use generated::*;
 
-/// The release whose headers the bindings come from, and the oldest that has the same structures.
-const NEWEST: u32 = version(1, 17);
+/// The newest release whose behaviour we know, and the oldest that has the same structures. Providers
+/// withhold features from callers that ask for an old one: below 1.18, `efa` may not use RDMA.
+const NEWEST: u32 = version(2, 6);
 const OLDEST: u32 = version(1, 9);
 
 pub(super) const FI_ADDR_UNSPEC: fi_addr_t = u64::MAX;
