@@ -55,7 +55,7 @@ fn race<T: Scalar + From<u8> + PartialEq + std::fmt::Debug>(world: &World) {
     const ROUNDS: u8 = 25;
     let words = COUNT * size_of::<T>() / 8;
     world.with_window(words, |window| {
-        let ones = vec![T::from(1); COUNT];
+        let ones = [T::from(1); COUNT];
         let shapes = [(1, 1), (COUNT, 1), (COUNT / 3, 3)];
         for (count, stride) in
             shapes.into_iter().cycle().skip(world.rank()).take(3 * usize::from(ROUNDS))

@@ -258,8 +258,8 @@ impl SendQueue {
     /// for the writes.
     pub(super) fn fence(&mut self, nic: &Nic, peer: &Address) -> Result<Posted> {
         self.check()?;
-        // SAFETY: there is no completion.
         if self.needs_flush_read
+            // SAFETY: there is no completion.
             && unsafe { self.flush_by_reading(nic, peer, None) } == Posted::Again
         {
             return Ok(Posted::Again);
