@@ -9,7 +9,7 @@ use farside_core::Group;
 use farside_core::datatype::{Datatype, Element};
 use farside_core::reduce::Op;
 use farside_fuzz::{Guarded, MAX_PACKET, Pair, sow};
-use farside_rma::{Buffer, Hints, LockKind, Place, Window};
+use farside_rma::{Action, Buffer, Hints, Indexed, Indices, LockKind, Place, Window};
 
 /// Two stripes, and the end of the second.
 const LEN: usize = 8192;
@@ -110,6 +110,18 @@ fn seeds() -> Vec<Vec<u8>> {
         // SAFETY: as above.
         unsafe { window.compare_and_swap(word, word, word, U64, 0, last) }.unwrap();
     });
+    let sum = Indexed::Update(Action::Reduce(Op::Sum), U8);
+    let swap = Indexed::Update(Action::CompareSwap, U8);
+    for (what, fetches) in [(Indexed::Get, true), (Indexed::Put, false), (sum, false), (swap, true)]
+    {
+        record(&|job, window| {
+            let list = Indices { rank: 0, first: LEN - 100, indices: &[99, 0, 7, 7, 7, 7, 7, 7, 7] };
+            let own = job.memories[1].start();
+            let results = if fetches { own.wrapping_add(100) } else { std::ptr::null_mut() };
+            // SAFETY: as above.
+            unsafe { window.indexed(what, list, own, results) }.unwrap();
+        });
+    }
     record(&|job, _| job.dynamic[1].post(&Group::world(1)).unwrap());
     record(&|job, _| {
         let (window, displacement) = (&job.dynamic[1], job.memories[0].start().addr() as isize);

@@ -76,6 +76,12 @@ impl Service for Handlers {
                         .update(window, update, reply)
                 });
             }
+            Kind::GetList | Kind::PutList | Kind::UpdateList | Kind::FetchList => {
+                let limit = endpoint.max_request(origin);
+                return endpoint.with_exposed(header.subject, |memory| {
+                    crate::list::serve(window, memory, (header, request), reply, limit)
+                });
+            }
             Kind::Describe => reply.extend(bytes_of(&window.descriptor)),
             Kind::Posted => window.posts.record(header.subject as Rank),
             Kind::Recall => {

@@ -35,6 +35,14 @@ pub(crate) enum Kind {
     Check,
     /// Flush the C library's streams, since the job is about to end. It names no window.
     FlushStreams,
+    /// Replies with the `count` elements that a list names: a first index, and an offset for each.
+    GetList,
+    /// Writes the data that follows such a list to its elements.
+    PutList,
+    /// Updates its elements with the operands that follow it.
+    UpdateList,
+    /// [`Kind::UpdateList`], replying with the elements' former values.
+    FetchList,
 }
 
 /// Starts every request.
@@ -63,9 +71,9 @@ impl Header {
     pub(crate) fn kind(&self) -> Result<Kind> {
         use Kind::*;
         #[rustfmt::skip]
-        const ALL: [Kind; 12] = [
+        const ALL: [Kind; 16] = [
             Put, Get, Update, FetchAndUpdate, UpdateOne, Describe, Posted, Recall, Resolve, Revoke,
-            Check, FlushStreams,
+            Check, FlushStreams, GetList, PutList, UpdateList, FetchList,
         ];
         ALL.get(usize::from(self.kind)).copied().ok_or_else(|| error!(Intern, "unknown request"))
     }

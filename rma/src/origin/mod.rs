@@ -1,5 +1,6 @@
 //! The general tier: any operation, with any layout, on any target whose epoch is open.
 
+mod list;
 mod local;
 mod nic;
 mod nic_lock;
