@@ -124,8 +124,8 @@ impl<T: Pod> Datatype<T> {
         self.len == 0
     }
 
-    pub(crate) fn check_fit(&self, slice: &[T]) -> Result<()> {
-        let (span, len) = (self.span, slice.len());
+    pub(crate) fn check_fit(&self, len: usize) -> Result<()> {
+        let span = self.span;
         ensure!(span <= len, Buffer, "the datatype spans {span} elements, but the slice has {len}");
         Ok(())
     }
@@ -140,6 +140,13 @@ impl<T: Pod> Datatype<T> {
     {
         let build = || self.shape.over(Raw::of(T::ELEMENT));
         self.numbers.get_or_init(|| build().expect("it was built over as many bytes"))
+    }
+}
+
+impl<T> Datatype<T> {
+    /// The index after the greatest that it selects.
+    pub(crate) fn span(&self) -> usize {
+        self.span
     }
 }
 

@@ -27,23 +27,30 @@ mod buffer;
 mod comm;
 mod datatype;
 mod deadlock;
+mod fingerprint;
 mod number;
+mod part;
 mod pgas;
 mod retired;
 mod run;
 mod universe;
 mod window;
 
-pub use bytemuck::Pod;
 pub use farside_core::{Error, ErrorClass, Result};
+pub use plain::*;
 
-pub use buffer::{Sink, Source};
+pub use buffer::{Elements, ElementsMut, Selection, Sink, Source};
 pub use comm::*;
 pub use datatype::Datatype;
 pub use number::{Integer, Number, Op};
+pub use part::Part;
 pub use pgas::{GlobalArray, Layout, Signal, Signals, Symmetric};
 pub use run::{run, run_on};
 pub use window::{Address, Epoch, Local, Passive, Scope, Target, Transfer, Window};
+
+mod plain {
+    pub use bytemuck::{Pod, Zeroable};
+}
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/rust.md")]

@@ -1,11 +1,15 @@
 //! Blocking sends and receives.
 
+use std::any::type_name;
+
 use bytemuck::Pod;
 use farside_collectives::{Address, Mode, Pattern, Source as Sender, Status, Tag};
 use farside_core::{Result, ensure, error};
 
+use super::lengths::in_elements;
 use super::{Communicator, sink, source};
-use crate::{Sink, Source};
+use crate::buffer::Items;
+use crate::{Elements, ElementsMut, Part};
 
 /// Who sent a message, with which tag, and how many elements it has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,12 +27,18 @@ impl Envelope {
     #[inline]
     pub(super) fn of<T>(status: Status) -> Result<Self> {
         const { assert!(size_of::<T>() != 0, "elements cannot be zero-sized") };
-        let Status { source: Sender::Rank(from), tag: Some(tag), bytes, .. } = status.checked()?
+        let Status { source: Sender::Rank(from), tag: Some(tag), bytes, .. } =
+            status.checked().map_err(in_elements::<T>)?
         else {
             return Err(error!(Request, "the receive was cancelled"));
         };
         let size = size_of::<T>();
-        ensure!(bytes % size == 0, Type, "a message of {bytes} bytes is not elements of {size}");
+        ensure!(
+            bytes % size == 0,
+            Type,
+            "a message of {bytes} bytes is not a whole number of {}",
+            type_name::<T>()
+        );
         Ok(Self { from, tag: tag as u32, len: bytes / size })
     }
 }
@@ -57,9 +67,9 @@ pub(super) fn pattern(
 impl Communicator {
     /// Sends elements to the rank `to`. It may wait until that rank receives them.
     #[inline]
-    pub fn send<'a, T: Pod>(
+    pub fn send<T: Pod>(
         &self,
-        data: impl Into<Source<'a, T>>,
+        data: &(impl Elements<T> + ?Sized),
         to: usize,
         tag: u32,
     ) -> Result<()> {
@@ -72,9 +82,9 @@ impl Communicator {
     /// # Errors
     /// If the message does not fit. It is consumed all the same.
     #[inline]
-    pub fn receive<'a, T: Pod>(
+    pub fn receive<T: Pod>(
         &self,
-        room: impl Into<Sink<'a, T>>,
+        room: &mut (impl ElementsMut<T> + ?Sized),
         from: impl Into<Option<usize>>,
         tag: impl Into<Option<u32>>,
     ) -> Result<Envelope> {
@@ -105,11 +115,11 @@ impl Communicator {
 
     /// Sends to one rank while it receives from another, with the same tag, so that a ring of ranks
     /// cannot all be waiting to send.
-    pub fn send_receive<'a, T: Pod>(
+    pub fn send_receive<T: Pod>(
         &self,
-        data: impl Into<Source<'a, T>>,
+        data: &(impl Elements<T> + ?Sized),
         to: usize,
-        room: impl Into<Sink<'a, T>>,
+        room: &mut (impl ElementsMut<T> + ?Sized),
         from: usize,
         tag: u32,
     ) -> Result<Envelope> {
@@ -118,6 +128,54 @@ impl Communicator {
         Envelope::of::<T>(unsafe {
             self.raw()?.send_receive(Some(source(data)), to, sink(room), from)
         }?)
+    }
+
+    /// A [`Self::send_receive`] from one part of a slice into another, as in a halo exchange. What
+    /// is sent is what the slice held before. Here `None` is no rank at all, as beyond the edge of a
+    /// grid, and with no sender there is no envelope.
+    ///
+    /// ```
+    /// # farside::run(|world| -> farside::Result<()> {
+    /// let ring = world.cartesian([0], [true])?;
+    /// let (left, right) = (ring.neighbour(0, -1), ring.neighbour(0, 1));
+    /// let mut cells = [0, 1, 2, 3, 0];
+    /// ring.send_receive_within(&mut cells, 3..4, right, 0..1, left, 0)?;
+    /// ring.send_receive_within(&mut cells, 1..2, left, 4..5, right, 0)?;
+    /// assert_eq!(cells, [3, 1, 2, 3, 1]);
+    /// # Ok(()) }).unwrap()
+    /// ```
+    pub fn send_receive_within<'a, T: Pod>(
+        &self,
+        elements: &mut [T],
+        data: impl Into<Part<'a, T>>,
+        to: impl Into<Option<usize>>,
+        room: impl Into<Part<'a, T>>,
+        from: impl Into<Option<usize>>,
+        tag: u32,
+    ) -> Result<Option<Envelope>> {
+        let (data, to, room, from) = (data.into(), to.into(), room.into(), from.into());
+        let (base, len, tag) = (elements.as_mut_ptr(), elements.len(), raw_tag(tag)?);
+        let (sent, received) = (data.within(base, len)?, room.within(base, len)?);
+        let must_copy = data.may_overlap(&room) && to.and(from).is_some();
+        // SAFETY: the part lies in the slice.
+        let copy = must_copy.then(|| unsafe { sent.to_vec() });
+        let sent = copy.as_ref().map_or(sent, Items::of).bytes();
+        let pattern = Pattern { source: from.map_or(Sender::Null, Sender::Rank), tag: Some(tag) };
+        // SAFETY: the slice is borrowed for the whole call, and the receive writes nothing that the
+        // send reads. Any bytes are a `T`.
+        let status = unsafe {
+            self.raw()?.send_receive(
+                Some(sent),
+                Address { rank: to, tag },
+                received.bytes(),
+                pattern,
+            )
+        }?;
+        if from.is_some() {
+            Envelope::of::<T>(status).map(Some)
+        } else {
+            status.checked().map(|_| None)
+        }
     }
 
     /// Tells of a message that a receive of `T`s would take now, without waiting for one.

@@ -1,6 +1,8 @@
 //! Groups of ranks that communicate.
 
+mod cartesian;
 mod collectives;
+mod lengths;
 mod messages;
 mod request;
 mod scope;
@@ -13,12 +15,14 @@ use farside_collectives::{Buffer, Comm, Operator};
 use farside_core::Result;
 use farside_rma::Team;
 
+pub use cartesian::Cartesian;
 pub use messages::Envelope;
 pub use request::Request;
 pub use scope::Messages;
 
+use crate::buffer::Items;
 use crate::universe::Universe;
-use crate::{Op, Sink, Source};
+use crate::{Elements, ElementsMut, Number, Op};
 
 /// An ordered group of ranks. [`run`](crate::run) provides the one of the whole job.
 pub struct Communicator {
@@ -28,6 +32,7 @@ pub struct Communicator {
 
 impl Communicator {
     pub(crate) fn new(raw: Comm, universe: &Arc<Universe>) -> Self {
+        raw.compare_types();
         Self { raw, universe: Arc::clone(universe) }
     }
 
@@ -107,16 +112,16 @@ impl fmt::Debug for Communicator {
 }
 
 #[inline]
-fn source<'a, T: Pod>(from: impl Into<Source<'a, T>>) -> Buffer<'a> {
-    from.into().0.bytes()
+fn source<T: Pod>(from: &(impl Elements<T> + ?Sized)) -> Buffer<'_> {
+    Items::of(from).bytes()
 }
 
 #[inline]
-fn sink<'a, T: Pod>(into: impl Into<Sink<'a, T>>) -> Buffer<'a> {
-    into.into().0.bytes()
+fn sink<T: Pod>(into: &mut (impl ElementsMut<T> + ?Sized)) -> Buffer<'_> {
+    Items::of_mut(into).bytes()
 }
 
 #[inline]
-fn operator(op: Op) -> Operator {
-    Operator::Predefined(op.raw())
+fn operator<T: Number>(op: Op) -> Result<Operator> {
+    op.on::<T>().map(Operator::Predefined)
 }

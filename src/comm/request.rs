@@ -11,9 +11,11 @@ use bytemuck::Pod;
 use farside_collectives::{Collective, Mode, Reduction, Request as Raw, Root, Status, Watchdog};
 use farside_core::Result;
 
+use super::lengths::in_elements;
 use super::messages::{address, pattern};
 use super::{Communicator, Envelope, operator, sink, source};
-use crate::{Number, Op, Sink};
+use crate::buffer::Items;
+use crate::{Number, Op};
 
 /// An operation under way, which gives an `R` when it has ended.
 ///
@@ -155,7 +157,8 @@ impl Communicator {
     /// Starts a [`Self::barrier`]. Collective.
     pub fn start_barrier(&self) -> Result<Request<()>> {
         // SAFETY: a barrier has no buffers.
-        Ok(self.returning(unsafe { self.raw()?.start(&Collective::Barrier) }?, ()))
+        let raw = unsafe { self.raw()?.start(&Collective::Barrier) }?;
+        Ok(self.request(raw, (), |_, status| status.checked().map(drop)))
     }
 
     /// Starts a [`Self::broadcast`]. Collective.
@@ -172,15 +175,17 @@ impl Communicator {
 
     /// Starts an [`Self::all_reduce`]. Collective.
     pub fn start_all_reduce<T: Number>(&self, mut data: Vec<T>, op: Op) -> Result<Request<Vec<T>>> {
-        let (receive, operator) = (Sink::from(&mut data).0.numbers(), &operator(op));
+        let (receive, operator) = (Items::of_mut(&mut data).numbers(), &operator::<T>(op)?);
         let reduction = Collective::Allreduce(Reduction { send: None, receive, operator });
         // SAFETY: the request touches the vector only once the reduction has ended.
         let raw = unsafe { self.raw()?.start(&reduction) }?;
         Ok(self.returning(raw, data))
     }
 
-    fn returning<R: Send + 'static>(&self, raw: Raw, value: R) -> Request<R> {
-        self.request(raw, value, |value, status| status.checked().map(|_| unbox(value)))
+    fn returning<T: Pod + Send>(&self, raw: Raw, data: Vec<T>) -> Request<Vec<T>> {
+        self.request(raw, data, |data, status| {
+            status.checked().map(|_| unbox(data)).map_err(in_elements::<T>)
+        })
     }
 
     fn request<R>(

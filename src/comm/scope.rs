@@ -6,20 +6,24 @@ use std::marker::PhantomData;
 
 use bytemuck::Pod;
 use farside_collectives::{Mode, Request as Raw};
-use farside_core::{Result, error};
+use farside_core::{Error, Result, error};
 
+use super::lengths::in_elements;
 use super::messages::{address, pattern};
 use super::{Communicator, sink, source};
-use crate::{Sink, Source};
+use crate::{Elements, ElementsMut};
 
 /// Starts messages that overlap, with buffers that are borrowed for `'env`. See
 /// [`Communicator::messages`].
 pub struct Messages<'env> {
     comm: &'env Communicator,
-    requests: RefCell<Vec<Raw>>,
+    requests: RefCell<Vec<(Raw, Reword)>>,
     /// Invariant, or a buffer could be borrowed for less than the whole scope.
     borrow: PhantomData<&'env mut &'env ()>,
 }
+
+/// Says a message's error in its elements.
+type Reword = fn(Error) -> Error;
 
 impl Communicator {
     /// Runs `body`, whose sends and receives do not wait, and then waits for them all.
@@ -66,12 +70,21 @@ impl Communicator {
         &'env self,
         body: impl FnOnce(&Messages<'env>) -> Result<R>,
     ) -> Result<R> {
+        self.try_messages(body)
+    }
+
+    /// [`Self::messages`] for a `body` with an error type of its own.
+    pub fn try_messages<'env, R, E: From<Error>>(
+        &'env self,
+        body: impl FnOnce(&Messages<'env>) -> Result<R, E>,
+    ) -> Result<R, E> {
         // The body gets only a reference, so nothing can keep the scope from being dropped here.
         let scope = Messages { comm: self, requests: RefCell::default(), borrow: PhantomData };
         let value = body(&scope)?;
         let requests = scope.requests.take();
-        let statuses = Vec::from_iter(requests.iter().map(Raw::wait));
-        statuses.into_iter().find_map(|status| status.error).map_or(Ok(value), Err)
+        let wait = |(request, reword): &(Raw, Reword)| request.wait().error.map(reword);
+        let errors = Vec::from_iter(requests.iter().filter_map(wait));
+        errors.into_iter().next().map_or(Ok(value), |error| Err(error.into()))
     }
 }
 
@@ -79,28 +92,28 @@ impl<'env> Messages<'env> {
     /// Starts a [`Communicator::send`].
     pub fn send<T: Pod>(
         &self,
-        data: impl Into<Source<'env, T>>,
+        data: &'env (impl Elements<T> + ?Sized),
         to: usize,
         tag: u32,
     ) -> Result<()> {
         let (data, to) = (source(data), address(to, tag)?);
         // SAFETY: the source outlives the scope, which waits for the request.
         let request = unsafe { self.comm.raw()?.start_send(data, to, Mode::Standard) }?;
-        self.requests.borrow_mut().push(request);
+        self.requests.borrow_mut().push((request, in_elements::<T>));
         Ok(())
     }
 
     /// Starts a [`Communicator::receive`].
     pub fn receive<T: Pod>(
         &self,
-        room: impl Into<Sink<'env, T>>,
+        room: &'env mut (impl ElementsMut<T> + ?Sized),
         from: impl Into<Option<usize>>,
         tag: impl Into<Option<u32>>,
     ) -> Result<()> {
         let (room, from) = (sink(room), pattern(from, tag)?);
         // SAFETY: the sink outlives the scope, which waits for the request.
         let request = unsafe { self.comm.raw()?.start_receive(room, from) }?;
-        self.requests.borrow_mut().push(request);
+        self.requests.borrow_mut().push((request, in_elements::<T>));
         Ok(())
     }
 }
@@ -108,11 +121,11 @@ impl<'env> Messages<'env> {
 impl Drop for Messages<'_> {
     fn drop(&mut self) {
         let requests = self.requests.get_mut();
-        requests.retain(|request| !request.is_complete());
-        for request in requests.iter() {
+        requests.retain(|(request, _)| !request.is_complete());
+        for (request, _) in requests.iter() {
             request.cancel().expect("a send or a receive can be cancelled");
         }
-        for request in requests.iter().filter(|request| !request.is_complete()) {
+        for (request, _) in requests.iter().filter(|(request, _)| !request.is_complete()) {
             if std::thread::panicking() {
                 self.comm.universe.abort_while_lent(&error!(Other, "it panicked amid a message"));
             }

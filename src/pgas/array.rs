@@ -263,7 +263,7 @@ impl<T: Number> GlobalArray<T> {
     }
 
     fn update(&self, plan: &Plan, from: &[T], op: Op) -> Result<()> {
-        let kernel = Kernel::find(op.raw(), T::ELEMENT)?;
+        let kernel = Kernel::find(op.on::<T>()?, T::ELEMENT)?;
         let staged = plan.stage(from, |first, later| {
             let (first, later) = (std::ptr::from_mut(first), std::ptr::from_ref(later));
             // SAFETY: each is one element of the kernel's type.

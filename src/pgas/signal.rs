@@ -7,7 +7,8 @@ use farside_rma::SignalOp;
 use farside_rma::wait::{Awaiting, Stall};
 
 use super::Symmetric;
-use crate::{Communicator, Epoch, Source, Target};
+use crate::buffer::Items;
+use crate::{Communicator, Elements, Epoch, Target};
 
 /// Counters on every rank, which other ranks update to say that their data has arrived.
 ///
@@ -113,16 +114,17 @@ impl<T: Pod> Epoch<'_, T> {
     /// Also if the counter does not exist, or the signals were made for other ranks than the window.
     pub fn put_signal<'a>(
         &self,
-        from: impl Into<Source<'a, T>>,
+        from: &(impl Elements<T> + ?Sized),
         to: impl Into<Target<'a, T>>,
         signal: Signal<'_>,
     ) -> Result<()> {
-        let (from, to) = (from.into().0, to.into());
+        let (from, to) = (Items::of(from), to.into());
         let (origin, place) = (from.bytes(), to.as_bytes(&from)?);
         let (window, flags) = (self.raw_for(&to)?, signal.signals.raw());
         // SAFETY: the source is borrowed until `complete_locally` has returned.
         self.complete_locally(to.rank, unsafe {
             window.put_signal_in(flags, origin, place, signal.update)
         })
+        .map_err(|error| self.in_elements(error, to, from.len))
     }
 }

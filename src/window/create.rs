@@ -1,5 +1,6 @@
 //! The ways to make a window.
 
+use std::any::type_name;
 use std::fmt::Debug;
 use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -12,8 +13,8 @@ use farside_core::{ErrorClass, Lock, Result, ensure, error};
 use farside_rma::{Flavour, Hints, Window as Raw};
 
 use super::{Memory, Window};
-use crate::Communicator;
 use crate::retired::{Parts, Shared};
+use crate::{Communicator, fingerprint};
 
 impl<T: Pod> Window<T> {
     /// A window over `len` new, zeroed elements. Each rank gives its own `len`. Collective.
@@ -21,7 +22,7 @@ impl<T: Pod> Window<T> {
     /// Ranks of one node reach this memory by load and store, so no window is faster.
     ///
     /// # Errors
-    /// On every rank, if one has no memory or the ranks' elements differ in size.
+    /// On every rank, if one has no memory or the ranks' element types differ.
     pub fn allocate(comm: &Communicator, len: usize) -> Result<Self> {
         let bytes = len.saturating_mul(size_of::<T>());
         let create = |team: &Comm| Raw::allocate(team, bytes, size_of::<T>(), Self::hints());
@@ -148,9 +149,15 @@ impl<T: Pod> Window<T> {
         let private = comm.duplicate_privately()?;
         comm.universe.retired.release_finished();
 
-        let [size, alignment, kind] =
-            private.compare([size_of::<T>(), align_of::<T>(), flavour as usize])?;
-        ensure!(size && alignment, Type, "the ranks' elements differ in size or alignment");
+        let terms =
+            [size_of::<T>(), align_of::<T>(), fingerprint::of_type::<T>(), flavour as usize];
+        let [size, alignment, name, kind] = private.compare(terms)?;
+        ensure!(
+            size && alignment && name,
+            Type,
+            "the ranks' element types differ: this rank's is {}",
+            type_name::<T>()
+        );
         ensure!(kind, RmaFlavor, "the ranks are creating different kinds of window");
 
         let private = private.raw()?.clone();

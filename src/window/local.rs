@@ -65,12 +65,26 @@ impl<T: Pod> Window<T> {
     /// # }
     /// ```
     pub fn local(&mut self) -> Result<Local<'_, T>> {
+        let elements = self.own_slice();
+        Ok(Local { elements, _lock: self.lock(self.rank())? })
+    }
+
+    /// [`Self::local`] under a shared lock.
+    ///
+    /// # Safety
+    /// The result is only read, and no rank writes to another unless it holds that rank's lock alone
+    /// or is in an active epoch with it.
+    pub(crate) unsafe fn local_shared(&mut self) -> Result<Local<'_, T>> {
+        let elements = self.own_slice();
+        Ok(Local { elements, _lock: self.lock_shared(self.rank())? })
+    }
+
+    fn own_slice(&self) -> *mut [T] {
         let start = match self.len() {
             0 => NonNull::dangling().as_ptr(),
             _ => self.raw().local().base.cast(),
         };
-        let elements = std::ptr::slice_from_raw_parts_mut(start, self.len());
-        Ok(Local { elements, _lock: self.lock(self.rank())? })
+        std::ptr::slice_from_raw_parts_mut(start, self.len())
     }
 
     /// The elements of `rank`, for loads and stores that the caller synchronises. The pointer is
@@ -111,15 +125,27 @@ impl<T: Pod> Deref for Local<'_, T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
-        // SAFETY: the lock keeps peers out, and its borrow of the window keeps this rank out.
+        // SAFETY: the lock keeps peers from writing, and its borrow of the window keeps this rank out.
         unsafe { &*self.elements }
     }
 }
 
 impl<T: Pod> DerefMut for Local<'_, T> {
     fn deref_mut(&mut self) -> &mut [T] {
-        // SAFETY: as for `deref`.
+        // SAFETY: as for `deref`, and a shared lock's holder never calls this.
         unsafe { &mut *self.elements }
+    }
+}
+
+impl<T: Pod> AsRef<[T]> for Local<'_, T> {
+    fn as_ref(&self) -> &[T] {
+        self
+    }
+}
+
+impl<T: Pod> AsMut<[T]> for Local<'_, T> {
+    fn as_mut(&mut self) -> &mut [T] {
+        self
     }
 }
 

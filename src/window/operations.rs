@@ -3,12 +3,12 @@
 use std::ptr::null_mut;
 
 use bytemuck::Pod;
-use farside_core::{Result, ensure, reduce};
+use farside_core::{Error, ErrorClass, Result, ensure, error, reduce};
 use farside_rma::{Action, FastPath};
 
 use super::{Epoch, Target};
 use crate::buffer::Items;
-use crate::{Integer, Number, Op, Sink, Source};
+use crate::{Datatype, Elements, ElementsMut, Integer, Number, Op, Part};
 
 impl<T: Pod> Epoch<'_, T> {
     /// Writes elements to the window. They land by the next flush or the end of the epoch.
@@ -18,53 +18,87 @@ impl<T: Pod> Epoch<'_, T> {
     #[inline(always)]
     pub fn put<'a>(
         &self,
-        from: impl Into<Source<'a, T>>,
+        from: &(impl Elements<T> + ?Sized),
         to: impl Into<Target<'a, T>>,
     ) -> Result<()> {
         let to = to.into();
         // SAFETY: the source is borrowed until `complete_locally` has returned.
-        let posted = unsafe { self.post_put(&from.into(), &to) };
+        let posted = unsafe { self.post_put(&Items::of(from), &to) };
         if self.window.is_immediate { posted } else { self.complete_locally(to.rank, posted) }
+    }
+
+    /// A [`put`](Self::put) from this rank's own elements of the window, as in a halo exchange. One
+    /// that a peer is writing at that moment may be sent as a mixture of its old and new bytes.
+    ///
+    /// ```
+    /// # farside::run(|world| -> farside::Result<()> {
+    /// let next = (world.rank() + 1) % world.size();
+    /// let mut cells = farside::Window::from_vec(world, vec![0, 1, 2, 3])?;
+    /// cells.fence()?.put_own(3..4, (next, 0))?;
+    /// assert_eq!(cells.into_vec()?, [3, 1, 2, 3]);
+    /// # Ok(()) }).unwrap()
+    /// ```
+    ///
+    /// # Errors
+    /// Also if this rank has no such elements.
+    pub fn put_own<'a>(
+        &self,
+        from: impl Into<Part<'a, T>>,
+        to: impl Into<Target<'a, T>>,
+    ) -> Result<()> {
+        let (window, to) = (self.window, to.into());
+        let from = from.into().within(window.raw().local().base.cast(), window.len())?;
+        if window.is_immediate && to.rank != window.rank() {
+            // SAFETY: the put is a copy between two ranks' memory, which allows for races on both
+            // sides and is over when it returns.
+            return unsafe { self.post_put(&from, &to) };
+        }
+        window.raw().sync();
+        // SAFETY: the elements are this rank's, and the epoch shows that none is lent. A network
+        // needs a source that does not change.
+        self.put(&unsafe { from.to_vec() }, to)
     }
 
     /// Reads elements from the window, and waits for them. Errors are as for [`put`](Self::put).
     #[inline(always)]
     pub fn get<'a>(
         &self,
-        into: impl Into<Sink<'a, T>>,
+        into: &mut (impl ElementsMut<T> + ?Sized),
         from: impl Into<Target<'a, T>>,
     ) -> Result<()> {
         let from = from.into();
         // SAFETY: the sink is borrowed until `complete_locally` has returned.
-        self.complete_locally(from.rank, unsafe { self.post_get(&into.into(), &from) })
+        self.complete_locally(from.rank, unsafe { self.post_get(&Items::of_mut(into), &from) })
     }
 
     /// # Safety
     /// The source's memory stays borrowed until the operation has completed locally.
     #[inline(always)]
-    pub(super) unsafe fn post_put(&self, from: &Source<T>, to: &Target<T>) -> Result<()> {
-        let len = from.0.len * size_of::<T>();
+    pub(super) unsafe fn post_put(&self, from: &Items<T>, to: &Target<T>) -> Result<()> {
+        let len = from.len * size_of::<T>();
         // SAFETY: the source has that many bytes.
-        let copy = |direct: FastPath| unsafe { direct.put(from.0.base, to.displacement, 0, len) };
-        if self.fast_path(&from.0, to).and_then(copy).is_some() {
+        let copy = |direct: FastPath| unsafe { direct.put(from.base, to.displacement, 0, len) };
+        if self.fast_path(from, to).and_then(copy).is_some() {
             return Ok(());
         }
         // SAFETY: passed on from the caller.
-        unsafe { self.raw_for(to)?.put(from.0.bytes(), to.as_bytes(&from.0)?) }
+        unsafe { self.raw_for(to)?.put(from.bytes(), to.as_bytes(from)?) }
+            .map_err(|error| self.in_elements(error, *to, from.len))
     }
 
     /// # Safety
     /// The sink's memory stays borrowed until the operation has completed locally.
     #[inline(always)]
-    pub(super) unsafe fn post_get(&self, into: &Sink<T>, from: &Target<T>) -> Result<()> {
-        let len = into.0.len * size_of::<T>();
+    pub(super) unsafe fn post_get(&self, into: &Items<T>, from: &Target<T>) -> Result<()> {
+        let len = into.len * size_of::<T>();
         // SAFETY: the sink has that many bytes.
-        let copy = |direct: FastPath| unsafe { direct.get(into.0.base, from.displacement, 0, len) };
-        if self.fast_path(&into.0, from).and_then(copy).is_some() {
+        let copy = |direct: FastPath| unsafe { direct.get(into.base, from.displacement, 0, len) };
+        if self.fast_path(into, from).and_then(copy).is_some() {
             return Ok(());
         }
         // SAFETY: passed on from the caller.
-        unsafe { self.raw_for(from)?.get(into.0.bytes(), from.as_bytes(&into.0)?) }
+        unsafe { self.raw_for(from)?.get(into.bytes(), from.as_bytes(into)?) }
+            .map_err(|error| self.in_elements(error, *from, into.len))
     }
 
     /// The fast path to the target, if neither side has a datatype. Addresses have none.
@@ -75,6 +109,22 @@ impl<T: Pod> Epoch<'_, T> {
             .raw()
             .fast_path(target.rank)
             .filter(|_| is_plain && self.window.universe.is_ready())
+    }
+
+    /// Says in elements that a target is out of range, as the window does in bytes.
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn in_elements(&self, error: Error, at: Target<T>, len: usize) -> Error {
+        let (Target { rank, displacement: index, .. }, span) =
+            (at, at.datatype.map_or(len, Datatype::span));
+        let is_range = error.class() == ErrorClass::RmaRange && !at.is_address;
+        match is_range.then(|| self.window.len_of(rank)) {
+            Some(Ok(held)) if span.saturating_add(index as usize) > held => error!(
+                RmaRange,
+                "{span} elements from index {index} lie outside the {held} of rank {rank}"
+            ),
+            _ => error,
+        }
     }
 
     /// Returns `posted`, once no operation on `rank` uses a buffer. Even one that failed may.
@@ -114,12 +164,13 @@ impl<T: Number> Epoch<'_, T> {
     #[inline(always)]
     pub fn accumulate<'a>(
         &self,
-        from: impl Into<Source<'a, T>>,
+        from: &(impl Elements<T> + ?Sized),
         to: impl Into<Target<'a, T>>,
         op: Op,
     ) -> Result<()> {
-        let (from, to) = (from.into().0, to.into());
-        let action = Action::Reduce(op.raw());
+        let (from, to) = (Items::of(from), to.into());
+        let op = op.on::<T>()?;
+        let action = Action::Reduce(op);
         if let Some(direct) = self.fast_path(&from, &to)
             // SAFETY: the source is that many elements.
             && unsafe { direct.update(action, T::ELEMENT, to.displacement, from.len, from.base, null_mut()) }.is_some()
@@ -128,22 +179,23 @@ impl<T: Number> Epoch<'_, T> {
         }
         let place = to.as_numbers(&from)?;
         // SAFETY: the source is borrowed during the call, and not used after it.
-        unsafe { self.raw_for(&to)?.accumulate(from.numbers(), place, op.raw()) }
+        unsafe { self.raw_for(&to)?.accumulate(from.numbers(), place, op) }
+            .map_err(|error| self.in_elements(error, to, from.len))
     }
 
     /// Like [`accumulate`](Self::accumulate), but also waits for the elements' former values.
     #[inline]
     pub fn fetch_accumulate<'a>(
         &self,
-        from: impl Into<Source<'a, T>>,
-        old: impl Into<Sink<'a, T>>,
+        from: &(impl Elements<T> + ?Sized),
+        old: &mut (impl ElementsMut<T> + ?Sized),
         to: impl Into<Target<'a, T>>,
         op: Op,
     ) -> Result<()> {
         let to = to.into();
         // SAFETY: the sink is borrowed until `complete_locally` has returned.
         self.complete_locally(to.rank, unsafe {
-            self.post_fetch(Some((&from.into(), op)), &old.into(), &to)
+            self.post_fetch(Some((&Items::of(from), op)), &Items::of_mut(old), &to)
         })
     }
 
@@ -151,18 +203,20 @@ impl<T: Number> Epoch<'_, T> {
     #[inline]
     pub fn get_atomic<'a>(
         &self,
-        into: impl Into<Sink<'a, T>>,
+        into: &mut (impl ElementsMut<T> + ?Sized),
         from: impl Into<Target<'a, T>>,
     ) -> Result<()> {
         let from = from.into();
         // SAFETY: the sink is borrowed until `complete_locally` has returned.
-        self.complete_locally(from.rank, unsafe { self.post_fetch(None, &into.into(), &from) })
+        self.complete_locally(from.rank, unsafe {
+            self.post_fetch(None, &Items::of_mut(into), &from)
+        })
     }
 
     /// Combines `operand` into one element, and returns its former value.
     #[inline(always)]
     pub fn fetch_and_op<'a>(&self, operand: T, at: impl Into<Target<'a, T>>, op: Op) -> Result<T> {
-        self.fetch_one(Action::Reduce(op.raw()), [operand; 2], at.into())
+        self.fetch_one(Action::Reduce(op.on::<T>()?), [operand; 2], at.into())
     }
 
     /// Reads one element atomically.
@@ -215,7 +269,7 @@ impl<T: Number> Epoch<'_, T> {
                 }
             }
         };
-        self.complete_locally(rank, posted)?;
+        self.complete_locally(rank, posted).map_err(|error| self.in_elements(error, at, 1))?;
         Ok(old)
     }
 
@@ -224,16 +278,19 @@ impl<T: Number> Epoch<'_, T> {
     #[inline]
     pub(super) unsafe fn post_fetch(
         &self,
-        update: Option<(&Source<T>, Op)>,
-        old: &Sink<T>,
+        update: Option<(&Items<T>, Op)>,
+        old: &Items<T>,
         at: &Target<T>,
     ) -> Result<()> {
-        let old = &old.0;
-        let (from, op) = update.map_or((old, reduce::Op::NoOp), |(from, op)| (&from.0, op.raw()));
+        let (from, op) = match update {
+            Some((from, op)) => (from, op.on::<T>()?),
+            None => (old, reduce::Op::NoOp),
+        };
         let (operands, results) = (from.len, old.len);
         ensure!(operands == results, Count, "there are {operands} operands, but {results} results");
         let (origin, result) = (from.numbers(), old.numbers());
         // SAFETY: the source is borrowed during the call, and the caller vouches for the sink.
         unsafe { self.raw_for(at)?.get_accumulate(origin, result, at.as_numbers(old)?, op) }
+            .map_err(|error| self.in_elements(error, *at, results))
     }
 }

@@ -9,7 +9,8 @@ use bytemuck::Pod;
 use farside_core::Result;
 
 use super::{Epoch, Target};
-use crate::{Number, Op, Sink, Source};
+use crate::buffer::Items;
+use crate::{Elements, ElementsMut, Number, Op};
 
 /// Starts transfers that overlap, with buffers that are borrowed for `'env`. See [`Epoch::scope`].
 pub struct Scope<'env, T: Pod> {
@@ -60,6 +61,14 @@ impl<T: Pod> Epoch<'_, T> {
         &'env self,
         body: impl FnOnce(&Scope<'env, T>) -> Result<R>,
     ) -> Result<R> {
+        self.try_scope(body)
+    }
+
+    /// [`Self::scope`] for a `body` with an error type of its own.
+    pub fn try_scope<'env, R, E>(
+        &'env self,
+        body: impl FnOnce(&Scope<'env, T>) -> Result<R, E>,
+    ) -> Result<R, E> {
         // The body gets only a reference, so nothing can keep the scope from being dropped here.
         body(&Scope { epoch: self, targets: RefCell::default(), borrow: PhantomData })
     }
@@ -70,26 +79,26 @@ impl<'env, T: Pod> Scope<'env, T> {
     #[inline]
     pub fn put<'a>(
         &self,
-        from: impl Into<Source<'env, T>>,
+        from: &'env (impl Elements<T> + ?Sized),
         to: impl Into<Target<'a, T>>,
     ) -> Result<()> {
         // SAFETY: the source outlives the scope, which drains its targets.
-        unsafe { self.epoch.post_put(&from.into(), &self.track(to)) }
+        unsafe { self.epoch.post_put(&Items::of(from), &self.track(to)) }
     }
 
     /// Starts an [`Epoch::get`].
     #[inline]
     pub fn get<'a>(
         &self,
-        into: impl Into<Sink<'env, T>>,
+        into: &'env mut (impl ElementsMut<T> + ?Sized),
         from: impl Into<Target<'a, T>>,
     ) -> Result<()> {
         // SAFETY: the sink outlives the scope, which drains its targets.
-        unsafe { self.epoch.post_get(&into.into(), &self.track(from)) }
+        unsafe { self.epoch.post_get(&Items::of_mut(into), &self.track(from)) }
     }
 
     #[inline]
-    fn track<'a>(&self, target: impl Into<Target<'a, T>>) -> Target<'a, T> {
+    pub(crate) fn track<'a>(&self, target: impl Into<Target<'a, T>>) -> Target<'a, T> {
         let target = target.into();
         if !self.epoch.window.is_immediate {
             self.targets.borrow_mut().insert(target.rank);
@@ -103,24 +112,30 @@ impl<'env, T: Number> Scope<'env, T> {
     #[inline]
     pub fn fetch_accumulate<'a>(
         &self,
-        from: impl Into<Source<'a, T>>,
-        old: impl Into<Sink<'env, T>>,
+        from: &(impl Elements<T> + ?Sized),
+        old: &'env mut (impl ElementsMut<T> + ?Sized),
         to: impl Into<Target<'a, T>>,
         op: Op,
     ) -> Result<()> {
         // SAFETY: the sink outlives the scope, which drains its targets.
-        unsafe { self.epoch.post_fetch(Some((&from.into(), op)), &old.into(), &self.track(to)) }
+        unsafe {
+            self.epoch.post_fetch(
+                Some((&Items::of(from), op)),
+                &Items::of_mut(old),
+                &self.track(to),
+            )
+        }
     }
 
     /// Starts an [`Epoch::get_atomic`].
     #[inline]
     pub fn get_atomic<'a>(
         &self,
-        into: impl Into<Sink<'env, T>>,
+        into: &'env mut (impl ElementsMut<T> + ?Sized),
         from: impl Into<Target<'a, T>>,
     ) -> Result<()> {
         // SAFETY: the sink outlives the scope, which drains its targets.
-        unsafe { self.epoch.post_fetch(None, &into.into(), &self.track(from)) }
+        unsafe { self.epoch.post_fetch(None, &Items::of_mut(into), &self.track(from)) }
     }
 }
 

@@ -62,6 +62,14 @@ impl<'a, T: Pod> Target<'a, T> {
     }
 }
 
+impl<T> Clone for Target<'_, T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Target<'_, T> {}
+
 impl<T> From<(usize, usize)> for Target<'_, T> {
     #[inline(always)]
     fn from((rank, index): (usize, usize)) -> Self {

@@ -9,7 +9,8 @@ use farside_core::Result;
 use farside_rma::Request;
 
 use super::{Epoch, Target, Window};
-use crate::{Number, Op, Source};
+use crate::buffer::Items;
+use crate::{Elements, Number, Op};
 
 /// A transfer under way, which owns its buffer. Dropping it waits; forgetting it leaks the buffer.
 ///
@@ -47,7 +48,7 @@ impl<T: Pod> Epoch<'_, T> {
         to: impl Into<Target<'a, T>>,
     ) -> Result<Transfer<'_, T>> {
         // SAFETY: `start` keeps the vector for as long as it is in use.
-        self.start(from, to.into(), |from, to| unsafe { self.post_put(&(&*from).into(), to) })
+        self.start(from, to.into(), |from, to| unsafe { self.post_put(&Items::of(from), to) })
     }
 
     /// Starts a [`get`](Self::get) that fills all of `into`.
@@ -57,7 +58,9 @@ impl<T: Pod> Epoch<'_, T> {
         from: impl Into<Target<'a, T>>,
     ) -> Result<Transfer<'_, T>> {
         // SAFETY: `start` keeps the vector for as long as it is in use.
-        self.start(into, from.into(), |into, from| unsafe { self.post_get(&into.into(), from) })
+        self.start(into, from.into(), |into, from| unsafe {
+            self.post_get(&Items::of_mut(into), from)
+        })
     }
 
     fn start(
@@ -82,15 +85,15 @@ impl<T: Number> Epoch<'_, T> {
     /// Starts a [`fetch_accumulate`](Self::fetch_accumulate) that fills all of `old`.
     pub fn start_fetch_accumulate<'a>(
         &self,
-        from: impl Into<Source<'a, T>>,
+        from: &(impl Elements<T> + ?Sized),
         old: Vec<T>,
         to: impl Into<Target<'a, T>>,
         op: Op,
     ) -> Result<Transfer<'_, T>> {
-        let from = from.into();
+        let from = Items::of(from);
         // SAFETY: `start` keeps the vector for as long as it is in use.
         self.start(old, to.into(), |old, to| unsafe {
-            self.post_fetch(Some((&from, op)), &old.into(), to)
+            self.post_fetch(Some((&from, op)), &Items::of_mut(old), to)
         })
     }
 }

@@ -1,4 +1,4 @@
-//! Symmetric memory, signals and global arrays in the Rust API, and the examples.
+//! The Rust API's arrays, signals and exchanges, and the examples.
 
 #[path = "../harness/mod.rs"]
 mod harness;
@@ -7,6 +7,7 @@ mod arrays;
 mod checker;
 mod events;
 mod examples;
+mod halos;
 mod signals;
 
 use farside::{Communicator, Result};

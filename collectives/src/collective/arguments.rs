@@ -156,6 +156,23 @@ impl Collective<'_> {
         root << 16 | op << 8 | kind
     }
 
+    /// Stands for the type that a reduction combines.
+    #[inline]
+    pub(crate) fn operand_type(&self) -> usize {
+        let (Self::Reduce { data, .. }
+        | Self::Allreduce(data)
+        | Self::ReduceScatter { data, .. }
+        | Self::Scan(data)
+        | Self::Exscan(data)) = self
+        else {
+            return 0;
+        };
+        match *data.operator {
+            Operator::Predefined(_) => data.receive.datatype.element().map_or(0, |it| it as usize),
+            Operator::User { token, .. } => token,
+        }
+    }
+
     /// Refuses what rank `own` of a group of `size` can tell alone is wrong.
     #[inline]
     pub(crate) fn check(&self, own: Rank, size: usize, remote_size: Option<usize>) -> Result<()> {

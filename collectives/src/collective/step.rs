@@ -344,7 +344,10 @@ impl<'a> Subgroup<'a> {
         self.execution.fail(if digest.has_failed() {
             error!(Count, "the collective has failed on rank {from}, whose data this rank needs")
         } else if len == room || digest.is_long() != self.is_long() {
-            error!(Count, "rank {from} and this rank pass different counts, roots or operations")
+            error!(
+                Count,
+                "rank {from} and this rank pass different counts, types, roots or operations"
+            )
         } else {
             let class = if len > room { ErrorClass::Truncate } else { ErrorClass::Count };
             Error::new(

@@ -1,6 +1,7 @@
 //! The blocking, nonblocking and persistent forms of collectives.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use farside_core::Result;
 
@@ -56,6 +57,14 @@ impl Comm {
             Awaited::Collective(CollectiveId { name, traffic, tag }),
         );
         run.result()
+    }
+
+    /// Makes a reduction fail if its ranks' elements, or the tokens of their own operators, differ.
+    /// MPI goes without, since programs that mix signed and unsigned integers run on other libraries.
+    /// Every rank calls it before the first collective.
+    pub fn compare_types(&self) {
+        // Relaxed: it is never cleared, and is first set before other threads have the communicator.
+        self.0.compares_types.store(true, Ordering::Relaxed);
     }
 
     /// Begins a collective.
@@ -119,7 +128,12 @@ impl Comm {
         match self.intergroup(run) {
             Some(intergroup) => intergroup.perform(collective).await,
             None => {
-                let all = run.among(self.group(), self.rank()).agreeing_on(collective.signature());
+                let mut all =
+                    run.among(self.group(), self.rank()).agreeing_on(collective.signature());
+                // Relaxed: it is set before any collective.
+                if self.0.compares_types.load(Ordering::Relaxed) {
+                    all = all.agreeing_on(collective.operand_type());
+                }
                 all.perform(collective, || self.nodes()).await;
             }
         }

@@ -47,6 +47,7 @@ struct Inner {
     /// How many persistent collectives have been prepared.
     persistents: AtomicU32,
     purpose: OnceLock<String>,
+    compares_types: AtomicBool,
     nodes: OnceLock<Option<Box<Nodes>>>,
     buffer: SendBuffer,
     freed: FreedRequests,
@@ -80,6 +81,7 @@ impl Comm {
             state: engine.registry.add(id),
             persistents: AtomicU32::new(0),
             purpose: OnceLock::new(),
+            compares_types: AtomicBool::new(false),
             nodes: OnceLock::new(),
             buffer: SendBuffer::new(Arc::downgrade(engine)),
             freed: FreedRequests::default(),
