@@ -4,9 +4,10 @@ use std::iter::once;
 use std::ops::Range;
 
 use bytemuck::Pod;
-use farside_core::reduce::Kernel;
 use farside_core::{Result, ensure};
+use farside_rma::{Action, Indexed};
 
+use super::batch::Batch;
 use super::layout::Distribution;
 use super::plan::Plan;
 use crate::{Communicator, Integer, Layout, Number, Op, Symmetric};
@@ -14,7 +15,7 @@ use crate::{Communicator, Integer, Layout, Number, Op, Symmetric};
 /// An array of one or two dimensions that spans the ranks. Any rank reaches any element by its
 /// global index, at any time. The index of row `r` and column `c` is `r * columns + c`.
 ///
-/// A call makes one transfer for each rank that it touches, however its elements are scattered.
+/// A call groups its elements by owner, so scattered ones cost nanoseconds each on any fabric.
 /// Reads are complete when they return. Writes and updates have landed after a
 /// [`flush`](Self::flush) or a [`barrier`](Self::barrier). A call with a bad argument changes nothing.
 ///
@@ -50,7 +51,7 @@ impl<T: Pod> GlobalArray<T> {
     /// Like [`new`](Self::new), with `[rows, columns]` elements.
     pub fn with_shape(comm: &Communicator, shape: [usize; 2], layout: Layout) -> Result<Self> {
         let distribution = Distribution::new(shape, layout, comm.size());
-        let block = distribution.as_ref().map_or(0, |distribution| distribution.block);
+        let block = distribution.as_ref().map_or(0, |distribution| distribution.block());
         let alike = comm.compare([shape[0], shape[1], block])?;
         ensure!(alike == [true; 3], Arg, "the ranks' shapes or layouts differ");
         let distribution = distribution?;
@@ -94,7 +95,7 @@ impl<T: Pod> GlobalArray<T> {
 
     /// Reads the elements from `start` on.
     pub fn get(&self, start: usize, into: &mut [T]) -> Result<()> {
-        match self.with_one_owner(start, into.len()) {
+        match self.distribution.find_run(start, into.len()) {
             Some(place) => self.parts.get(into, place),
             None => self.read(&self.slice(start, into.len())?, into),
         }
@@ -102,7 +103,7 @@ impl<T: Pod> GlobalArray<T> {
 
     /// Writes the elements from `start` on.
     pub fn put(&self, start: usize, from: &[T]) -> Result<()> {
-        match self.with_one_owner(start, from.len()) {
+        match self.distribution.find_run(start, from.len()) {
             Some(place) => self.parts.put(from, place),
             None => self.write(&self.slice(start, from.len())?, from),
         }
@@ -125,20 +126,25 @@ impl<T: Pod> GlobalArray<T> {
 
     /// Reads the element at each index.
     pub fn gather(&self, indices: &[usize], into: &mut [T]) -> Result<()> {
-        self.read(&self.batch(indices, into.len())?, into)
+        self.check_batch(indices, into.len())?;
+        if !self.copies_lists() {
+            return self.read(&self.plan(indices)?, into);
+        }
+        let (elements, mut into) = (indices.iter().map(|&index| (index, ())), into.iter_mut());
+        let take = |value| *into.next().expect("there is one for each index") = value;
+        // SAFETY: a get has no operand.
+        unsafe { self.batch().run(Indexed::Get, elements, Some(take)) }
     }
 
     /// Writes a value at each index. Of several for one index, the last stays.
     pub fn scatter(&self, indices: &[usize], values: &[T]) -> Result<()> {
-        self.write(&self.batch(indices, values.len())?, values)
-    }
-
-    /// Where a slice is, if it lies in one block and so needs no plan.
-    #[inline]
-    fn with_one_owner(&self, start: usize, len: usize) -> Option<(usize, usize)> {
-        let Distribution { len: total, block, .. } = self.distribution;
-        let fits = start < total && len <= (total - start).min(block - start % block);
-        fits.then(|| self.distribution.locate(start).ok()).flatten()
+        self.check_batch(indices, values.len())?;
+        if !self.copies_lists() {
+            return self.write(&self.plan(indices)?, values);
+        }
+        let elements = indices.iter().copied().zip(values.iter().copied());
+        // SAFETY: the operand of a put is an element.
+        unsafe { self.batch().run(Indexed::Put, elements, None::<fn(T)>) }
     }
 
     fn slice(&self, start: usize, len: usize) -> Result<Plan> {
@@ -166,11 +172,23 @@ impl<T: Pod> GlobalArray<T> {
         )
     }
 
-    fn batch(&self, indices: &[usize], len: usize) -> Result<Plan> {
+    fn check_batch(&self, indices: &[usize], len: usize) -> Result<()> {
         let count = indices.len();
         ensure!(len == count, Count, "there are {count} indices, but {len} values");
-        // The greatest index stands for all, and also keeps the ranges below from overflowing.
-        indices.iter().max().map(|&index| self.distribution.locate(index)).transpose()?;
+        let outside = indices.iter().find(|&&index| index >= self.len());
+        outside.map_or(Ok(()), |&index| self.distribution.locate(index).map(drop))
+    }
+
+    fn copies_lists(&self) -> bool {
+        self.parts.window().raw().copies_lists()
+    }
+
+    fn batch<V: Pod>(&self) -> Batch<'_, T, V> {
+        Batch::new(&self.parts, self.distribution)
+    }
+
+    /// For a batch that the window does not take as lists. The indices have been checked.
+    fn plan(&self, indices: &[usize]) -> Result<Plan> {
         Plan::new(self.distribution, indices.iter().map(|&index| index..index + 1))
     }
 
@@ -195,7 +213,7 @@ impl<T: Pod> GlobalArray<T> {
     }
 
     fn write(&self, plan: &Plan, from: &[T]) -> Result<()> {
-        let staged = plan.stage(from, |first, later| *first = *later);
+        let staged = plan.stage(from);
         let mut staged = &*staged;
         self.parts.scope(|scope| {
             plan.by_owner().try_for_each(|owner| {
@@ -234,7 +252,7 @@ impl<T: Number> GlobalArray<T> {
     /// Combines `from` into the elements from `start` on.
     #[inline]
     pub fn accumulate(&self, start: usize, from: &[T], op: Op) -> Result<()> {
-        match self.with_one_owner(start, from.len()) {
+        match self.distribution.find_run(start, from.len()) {
             Some(place) => self.parts.accumulate(from, place, op),
             None => self.update(&self.slice(start, from.len())?, from, op),
         }
@@ -251,10 +269,10 @@ impl<T: Number> GlobalArray<T> {
         self.update(&self.patch(rows, columns, from.len())?, from, op)
     }
 
-    /// Combines a value into the element at each index. Several for one index are first combined
-    /// with each other.
+    /// Combines a value into the element at each index. Several for one index take effect in order.
     pub fn scatter_accumulate(&self, indices: &[usize], values: &[T], op: Op) -> Result<()> {
-        self.update(&self.batch(indices, values.len())?, values, op)
+        self.check_batch(indices, values.len())?;
+        self.accumulate_each(indices.iter().copied().zip(values.iter().copied()), op)
     }
 
     /// [`scatter_accumulate`](Self::scatter_accumulate) with [`Op::Sum`].
@@ -262,13 +280,78 @@ impl<T: Number> GlobalArray<T> {
         self.scatter_accumulate(indices, values, Op::Sum)
     }
 
+    /// [`scatter_accumulate`](Self::scatter_accumulate) for any number of `(index, value)`, which it
+    /// sends in batches of its own choosing. After a bad index, some earlier ones may have been sent.
+    ///
+    /// ```
+    /// # use farside::{GlobalArray, Layout, Op};
+    /// # farside::run(|world| -> farside::Result<()> {
+    /// let bins = GlobalArray::<usize>::new(world, 10, Layout::Block)?;
+    /// bins.accumulate_each((0..100_000).map(|sample| (sample % 10, 1)), Op::Sum)?;
+    /// bins.barrier()?;
+    /// assert_eq!(bins.fetch(3)?, 10_000 * world.size());
+    /// # Ok(()) }).unwrap()
+    /// ```
+    pub fn accumulate_each(
+        &self,
+        updates: impl IntoIterator<Item = (usize, T)>,
+        op: Op,
+    ) -> Result<()> {
+        let what = Indexed::Update(Action::Reduce(op.on::<T>()?), T::ELEMENT);
+        // SAFETY: the operand of a reduction is an element.
+        unsafe { self.batch().run(what, updates.into_iter(), None::<fn(T)>) }
+    }
+
+    /// A [`fetch_and_op`](Self::fetch_and_op) for each `(index, operand)`, in batches as for
+    /// [`accumulate_each`](Self::accumulate_each). Those on one index take effect in order.
+    pub fn fetch_and_op_each(
+        &self,
+        updates: impl IntoIterator<Item = (usize, T)>,
+        op: Op,
+    ) -> Result<Vec<T>> {
+        // SAFETY: the operand of a reduction is an element.
+        unsafe { self.fetch_each(Action::Reduce(op.on::<T>()?), updates.into_iter()) }
+    }
+
+    /// A [`compare_and_swap`](Self::compare_and_swap) for each `(index, expected, new)`, as in
+    /// [`fetch_and_op_each`](Self::fetch_and_op_each).
+    ///
+    /// ```
+    /// # use farside::{GlobalArray, Layout};
+    /// # farside::run(|world| -> farside::Result<()> {
+    /// let seats = GlobalArray::<u8>::new(world, world.size(), Layout::Block)?;
+    /// let own = world.rank();
+    /// assert_eq!(seats.compare_and_swap_each([(own, 0, 7), (own, 0, 8)])?, [0, 7]);
+    /// # Ok(()) }).unwrap()
+    /// ```
+    pub fn compare_and_swap_each(
+        &self,
+        swaps: impl IntoIterator<Item = (usize, T, T)>,
+    ) -> Result<Vec<T>>
+    where
+        T: Integer,
+    {
+        let swaps = swaps.into_iter().map(|(index, expected, new)| (index, [new, expected]));
+        // SAFETY: its operand is these two.
+        unsafe { self.fetch_each(Action::CompareSwap, swaps) }
+    }
+
+    /// # Safety
+    /// `V` is the operand of `action`.
+    unsafe fn fetch_each<V: Pod>(
+        &self,
+        action: Action,
+        updates: impl Iterator<Item = (usize, V)>,
+    ) -> Result<Vec<T>> {
+        let mut former = Vec::with_capacity(updates.size_hint().0);
+        let what = Indexed::Update(action, T::ELEMENT);
+        // SAFETY: passed on from the caller.
+        unsafe { self.batch().run(what, updates, Some(|value| former.push(value))) }?;
+        Ok(former)
+    }
+
     fn update(&self, plan: &Plan, from: &[T], op: Op) -> Result<()> {
-        let kernel = Kernel::find(op.on::<T>()?, T::ELEMENT)?;
-        let staged = plan.stage(from, |first, later| {
-            let (first, later) = (std::ptr::from_mut(first), std::ptr::from_ref(later));
-            // SAFETY: each is one element of the kernel's type.
-            unsafe { kernel.apply(first.cast(), later.cast(), 1) }
-        });
+        let staged = plan.stage(from);
         let mut staged = &*staged;
         plan.by_owner().try_for_each(|owner| {
             let owner = owner?;

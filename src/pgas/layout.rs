@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use farside_core::{Result, ensure, error};
 
+use super::divisor::Divisor;
+
 /// How the rows of a [`GlobalArray`](crate::GlobalArray) are distributed over the ranks. In an array of one
 /// dimension, each element is a row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,8 +23,8 @@ pub enum Layout {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Distribution {
     pub(super) len: usize,
-    pub(super) block: usize,
-    ranks: usize,
+    block: Divisor,
+    ranks: Divisor,
 }
 
 impl Distribution {
@@ -35,32 +37,55 @@ impl Distribution {
             Layout::Cyclic => 1,
             Layout::BlockCyclic(count) => count.min(rows),
         };
-        Ok(Self { len, block: (rows_per_block * columns).max(1), ranks })
+        let block = Divisor::new((rows_per_block * columns).max(1));
+        Ok(Self { len, block, ranks: Divisor::new(ranks) })
+    }
+
+    /// The elements of one block.
+    pub(super) fn block(self) -> usize {
+        self.block.get()
     }
 
     /// Room for the most elements that any rank owns.
     pub(super) fn capacity(self) -> usize {
-        self.len.div_ceil(self.block).div_ceil(self.ranks) * self.block
+        self.len.div_ceil(self.block()).div_ceil(self.ranks.get()) * self.block()
     }
 
     /// The owner of an element, and its index there.
     #[inline]
     pub(super) fn locate(self, index: usize) -> Result<(usize, usize)> {
-        ensure!(index < self.len, RmaRange, "index {index} is outside {} elements", self.len);
-        let block = index / self.block;
-        Ok((block % self.ranks, block / self.ranks * self.block + index % self.block))
+        let len = self.len;
+        self.find(index).ok_or_else(|| error!(RmaRange, "index {index} is outside {len} elements"))
+    }
+
+    /// [`Self::locate`] without its error.
+    #[inline(always)]
+    pub(super) fn find(self, index: usize) -> Option<(usize, usize)> {
+        (index < self.len).then(|| {
+            let (block, within) = self.block.divide(index);
+            let (turn, rank) = self.ranks.divide(block);
+            (rank, turn * self.block() + within)
+        })
+    }
+
+    /// Where `len` elements from `start` on are, if they lie in one block.
+    #[inline]
+    pub(super) fn find_run(self, start: usize, len: usize) -> Option<(usize, usize)> {
+        let room = || (self.len - start).min(self.block() - self.block.divide(start).1);
+        self.find(start).filter(|_| len <= room())
     }
 
     /// Cuts a range where its owner changes.
     pub(super) fn split(self, range: Range<usize>) -> impl Iterator<Item = Range<usize>> {
-        let end_of = move |start: usize| (start - start % self.block + self.block).min(range.end);
+        let end_of =
+            move |start: usize| (start - start % self.block() + self.block()).min(range.end);
         let starts = std::iter::successors(Some(range.start), move |&start| Some(end_of(start)));
         starts.take_while(move |&start| start < range.end).map(move |start| start..end_of(start))
     }
 
     /// The elements that `rank` owns, in ascending order.
     pub(super) fn owned_by(self, rank: usize) -> impl Iterator<Item = Range<usize>> {
-        let blocks = (rank..self.len.div_ceil(self.block)).step_by(self.ranks);
-        blocks.map(move |block| block * self.block..self.len.min((block + 1) * self.block))
+        let blocks = (rank..self.len.div_ceil(self.block())).step_by(self.ranks.get());
+        blocks.map(move |block| block * self.block()..self.len.min((block + 1) * self.block()))
     }
 }

@@ -1,6 +1,8 @@
 //! Memory that needs no epochs: symmetric allocations, signals, and arrays that span ranks.
 
 mod array;
+mod batch;
+mod divisor;
 mod layout;
 mod plan;
 mod signal;

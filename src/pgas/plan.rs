@@ -95,20 +95,14 @@ impl Plan {
         self.0.chunk_by(Segment::is_same_place).map(|same| same[0].len).sum()
     }
 
-    /// Stages `buffer`. `merge` folds each later value for one element into the first.
-    pub(super) fn stage<'a, T: Pod>(
-        &self,
-        buffer: &'a [T],
-        merge: impl Fn(&mut T, &T),
-    ) -> Cow<'a, [T]> {
+    /// Stages `buffer`. Of several values for one element, it keeps the last.
+    pub(super) fn stage<'a, T: Pod>(&self, buffer: &'a [T]) -> Cow<'a, [T]> {
         if self.is_in_order() {
             return Cow::Borrowed(buffer);
         }
         let mut staged = Vec::with_capacity(buffer.len());
         for same in self.0.chunk_by(Segment::is_same_place) {
-            let first = staged.len();
-            staged.extend_from_slice(&buffer[same[0].in_buffer()]);
-            same[1..].iter().for_each(|repeat| merge(&mut staged[first], &buffer[repeat.at]));
+            staged.extend_from_slice(&buffer[same[same.len() - 1].in_buffer()]);
         }
         Cow::Owned(staged)
     }

@@ -4,6 +4,7 @@
 mod harness;
 
 mod arrays;
+mod batches;
 mod checker;
 mod events;
 mod examples;
