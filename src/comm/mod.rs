@@ -7,12 +7,13 @@ mod messages;
 mod request;
 mod scope;
 
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
 use bytemuck::Pod;
 use farside_collectives::{Buffer, Comm, Operator};
-use farside_core::Result;
+use farside_core::{Lock, Result};
 use farside_rma::Team;
 
 pub use cartesian::Cartesian;
@@ -28,12 +29,14 @@ use crate::{Elements, ElementsMut, Number, Op};
 pub struct Communicator {
     raw: Comm,
     pub(crate) universe: Arc<Universe>,
+    /// The windows of its last exchange, which the next one uses again.
+    pub(crate) exchange_cache: Lock<Option<Box<dyn Any + Send>>>,
 }
 
 impl Communicator {
     pub(crate) fn new(raw: Comm, universe: &Arc<Universe>) -> Self {
         raw.compare_types();
-        Self { raw, universe: Arc::clone(universe) }
+        Self { raw, universe: Arc::clone(universe), exchange_cache: Lock::default() }
     }
 
     /// The communicator underneath, unless this rank has left the job.

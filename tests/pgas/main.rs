@@ -8,6 +8,7 @@ mod batches;
 mod checker;
 mod events;
 mod examples;
+mod exchange;
 mod halos;
 mod signals;
 
