@@ -29,6 +29,8 @@ mod datatype;
 mod deadlock;
 mod exchange;
 mod fingerprint;
+#[cfg(feature = "launcher")]
+mod launch;
 mod number;
 mod part;
 mod pgas;
@@ -38,12 +40,49 @@ mod universe;
 mod window;
 
 pub use farside_core::{Error, ErrorClass, Result};
+/// The derive takes a `#[repr(C)]` struct of `Pod` fields with no padding.
+///
+/// ```
+/// #[derive(Clone, Copy, farside::Pod)]
+/// #[repr(C)]
+/// struct Particle {
+///     position: [f32; 3],
+///     id: u32,
+/// }
+/// ```
+///
+/// ```compile_fail,E0080
+/// #[derive(Clone, Copy, farside::Pod)]
+/// #[repr(C)]
+/// struct Padded(u8, u32);
+/// ```
+///
+/// ```compile_fail,E0277
+/// #[derive(Clone, Copy, farside::Pod)]
+/// #[repr(C)]
+/// struct NotAnyBytes(bool);
+/// ```
+///
+/// ```compile_fail
+/// #[derive(Clone, Copy, farside::Pod)]
+/// struct AnyOrder(u32, f32);
+/// ```
+///
+/// ```compile_fail
+/// #[derive(Clone, Copy, farside::Pod)]
+/// #[repr(C)]
+/// struct MaybePadded<T>(u8, T);
+/// ```
+pub use farside_derive::Pod;
+// A glob, so that our derive takes the place of bytemuck's.
 pub use plain::*;
 
 pub use buffer::{Elements, ElementsMut, Selection, Sink, Source};
 pub use comm::*;
 pub use datatype::Datatype;
 pub use exchange::Outbox;
+#[cfg(feature = "launcher")]
+pub use launch::{launch, test, test_within};
 pub use number::{Integer, Number, Op};
 pub use part::Part;
 pub use pgas::{GlobalArray, Layout, Signal, Signals, Symmetric};

@@ -40,6 +40,8 @@ macro_rules! integers {
 integers!(i8: I8, i16: I16, i32: I32, i64: I64, i128: I128, isize: I64);
 integers!(u8: U8, u16: U16, u32: U32, u64: U64, u128: U128, usize: U64);
 numbers!(f32: F32, f64: F64);
+#[cfg(feature = "num-complex")]
+numbers!(num_complex::Complex<f32>: ComplexF32, num_complex::Complex<f64>: ComplexF64);
 
 /// A way to combine a [`Number`] with an operand. Integers wrap around.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -6,6 +6,8 @@ mod lengths;
 mod messages;
 mod request;
 mod scope;
+#[cfg(feature = "serde")]
+mod values;
 
 use std::any::Any;
 use std::fmt;

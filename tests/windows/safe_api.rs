@@ -192,7 +192,7 @@ fn locks_pass_hand_over_hand_and_threads_share_an_epoch() {
 
 #[test]
 fn ranks_link_a_list_through_a_dynamic_window() {
-    #[derive(Clone, Copy, Pod, bytemuck::Zeroable)]
+    #[derive(Clone, Copy, Pod)]
     #[repr(C)]
     struct Node {
         value: usize,
@@ -228,7 +228,7 @@ fn ranks_link_a_list_through_a_dynamic_window() {
 
 #[test]
 fn lengths_differ_by_rank_and_neighbours_are_reached_by_pointer() {
-    #[derive(Clone, Copy, Pod, bytemuck::Zeroable)]
+    #[derive(Clone, Copy, Pod)]
     #[repr(C, align(512))]
     struct Aligned([u8; 512]);
 
