@@ -23,6 +23,7 @@
 //! A call that is marked *collective* must be made by every rank, in the same order. No safe
 //! code causes undefined behaviour, even if it breaks that rule or its transfers race.
 
+mod blocks;
 mod buffer;
 mod comm;
 mod datatype;
@@ -77,6 +78,7 @@ pub use farside_derive::Pod;
 // A glob, so that our derive takes the place of bytemuck's.
 pub use plain::*;
 
+pub use blocks::{Block, BlockArray, BlockMut};
 pub use buffer::{Elements, ElementsMut, Selection, Sink, Source};
 pub use comm::*;
 pub use datatype::Datatype;

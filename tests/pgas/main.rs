@@ -5,6 +5,7 @@ mod harness;
 
 mod arrays;
 mod batches;
+mod blocks;
 mod checker;
 mod events;
 mod examples;
