@@ -130,7 +130,12 @@ impl StripeLocks<'_> {
             if leased.is_empty() {
                 return Ok(());
             }
-            waiter.pause(|| self.stall())?;
+            // A holder gives its leases back together, so watching one spares the network.
+            let last = Stripes::one(leased.iter().last().expect("some stripe is leased"));
+            while self.fetch(last, |_| Atomic::READ)?.iter().any(|word| word & LEASES != 0) {
+                waiter.pause(|| self.stall())?;
+            }
+            leased = leased - last;
         }
     }
 
