@@ -53,9 +53,9 @@ unsafe fn apply_anywhere(
     result: *mut u8,
     finish: Finish,
 ) {
-    let (heap, rank) = call.target(pe);
+    let is_complete = finish == Finish::Now && !result.is_null();
     // SAFETY: passed on from the caller of `apply`.
-    call.check(unsafe {
+    call.access(pe, is_complete, |heap, rank| unsafe {
         match action {
             Action::Reduce(op) => {
                 heap.fetch_and_op((op, element), at, operand, result, rank, finish)

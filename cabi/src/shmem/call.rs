@@ -5,7 +5,7 @@ use std::fmt::Display;
 
 use farside_core::{Rank, Result};
 use farside_mpi::handle::Object;
-use farside_rma::Heap;
+use farside_rma::{Heap, Unflushed};
 
 use super::handle::{Context, Handle};
 use super::library::{Library, library};
@@ -47,6 +47,27 @@ impl Call {
         let library = self.library();
         let is_plain = self.context == Handle::DEFAULT && (pe as usize) < library.size;
         (&library.heap, if is_plain { pe as Rank } else { self.translate(pe) })
+    }
+
+    /// Has `start` begin an operation on a PE. Unless it `is_complete` by then, the context's next
+    /// quiet completes it.
+    #[inline(always)]
+    pub fn access(
+        self,
+        pe: c_int,
+        is_complete: bool,
+        start: impl FnOnce(&Heap, Rank) -> Result<()>,
+    ) {
+        let (heap, rank) = self.target(pe);
+        self.check(start(heap, rank));
+        if !is_complete {
+            heap.add_to_context(|| self.unflushed(), rank);
+        }
+    }
+
+    #[inline(never)]
+    pub fn unflushed(self) -> &'static Unflushed {
+        &self.valid(self.context.find(), "context").unflushed
     }
 
     /// [`Self::target`] as code that calls nothing, for the heap's own such paths. They need no

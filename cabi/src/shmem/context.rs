@@ -1,7 +1,7 @@
 //! Contexts, sessions, fence and quiet.
 //!
-//! A context only numbers the PEs. All share the heap's routes and its one atomic domain, and a
-//! fence or a quiet on any covers them all.
+//! A context numbers the PEs, and knows which of them its quiet must flush. All share the heap's
+//! routes and its one atomic domain.
 
 use std::ffi::c_void;
 
@@ -42,7 +42,7 @@ pub unsafe fn create_in(
     let are_known = options & !c_long::from(CTX_SERIALIZED | CTX_PRIVATE | CTX_NOSTORE) == 0;
     let context = call.optional_team(team).filter(|_| are_known).map(|owner| {
         let members = owner.comm.group().clone();
-        let context = call.check(Handle::new(Context { team, members }));
+        let context = call.check(Handle::new(Context::new(team, members)));
         owner.contexts.lock().push(context);
         context
     });
@@ -59,8 +59,7 @@ pub unsafe fn destroy(call: Call, handle: Handle<Context>) {
         call.fail("the default context cannot be destroyed");
     }
     let Some(team) = call.optional_context(handle).map(|context| context.team) else { return };
-    let library = call.library();
-    call.check(library.heap.quiet());
+    quiet(Call { context: handle, ..call });
     call.team(team).contexts.lock().retain(|&other| other != handle);
     handle.remove();
 }
@@ -91,7 +90,7 @@ pub fn fence(call: Call) {
 #[inline]
 pub fn quiet(call: Call) {
     if let Some(heap) = call.heap_to_complete() {
-        call.check(heap.quiet());
+        call.check(heap.quiet_context(|| call.unflushed()));
     }
 }
 

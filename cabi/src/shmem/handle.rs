@@ -7,6 +7,7 @@ use std::sync::Arc;
 use farside_collectives::Comm;
 use farside_core::{Group, Result, error};
 use farside_mpi::handle::{self as table, Kind, NAMED_PER_KIND, Object};
+use farside_rma::Unflushed;
 use parking_lot::Mutex;
 
 pub struct Team {
@@ -26,6 +27,13 @@ impl Team {
 pub struct Context {
     pub team: Handle<Team>,
     pub members: Group,
+    pub unflushed: Unflushed,
+}
+
+impl Context {
+    pub fn new(team: Handle<Team>, members: Group) -> Self {
+        Self { team, members, unflushed: Unflushed::default() }
+    }
 }
 
 impl Object for Team {

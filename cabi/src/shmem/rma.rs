@@ -52,10 +52,9 @@ pub unsafe fn put<T>(
 
 #[inline(never)]
 unsafe fn put_bytes(call: Call, dest: *mut u8, source: Piece, pe: c_int, finish: Finish) {
-    let (heap, rank) = call.target(pe);
     call.require(source.start, source.len, "source");
     // SAFETY: the caller's promise.
-    call.check(unsafe { heap.put(dest, source, rank, finish) });
+    call.access(pe, false, |heap, rank| unsafe { heap.put(dest, source, rank, finish) });
 }
 
 #[inline]
@@ -78,10 +77,10 @@ pub unsafe fn get<T>(
 
 #[inline(never)]
 unsafe fn get_bytes(call: Call, dest: *mut u8, source: Piece, pe: c_int, finish: Finish) {
-    let (heap, rank) = call.target(pe);
     call.require(dest, source.len, "dest");
+    let is_complete = finish == Finish::Now;
     // SAFETY: the caller's promise.
-    call.check(unsafe { heap.get(dest, source, rank, finish) });
+    call.access(pe, is_complete, |heap, rank| unsafe { heap.get(dest, source, rank, finish) });
 }
 
 #[inline]
@@ -133,15 +132,15 @@ unsafe fn put_bytes_and_signal(
     pe: c_int,
     finish: Finish,
 ) {
-    let (heap, rank) = call.target(pe);
     call.require(source.start, source.len, "source");
     // SAFETY: the caller's promise.
-    call.check(unsafe { heap.put_signal(dest, source, signal, rank, finish) });
+    call.access(pe, false, |heap, rank| unsafe {
+        heap.put_signal(dest, source, signal, rank, finish)
+    });
 }
 
 pub fn signal(call: Call, word: *mut u64, value: u64, pe: c_int, op: SignalOp) {
-    let (heap, rank) = call.target(pe);
-    call.check(heap.signal(HeapSignal { word, op, value }, rank));
+    call.access(pe, false, |heap, rank| heap.signal(HeapSignal { word, op, value }, rank));
 }
 
 #[inline]
@@ -191,11 +190,10 @@ unsafe fn move_blocks(
     pe: c_int,
     way: Way,
 ) {
-    let (heap, rank) = call.target(pe);
     call.require(dest, strides.count.min(strides.len), "dest");
     call.require(source, strides.count.min(strides.len), "source");
     // SAFETY: the caller's promise.
-    call.check(unsafe {
+    call.access(pe, matches!(way, Way::Get), |heap, rank| unsafe {
         match way {
             Way::Put => heap.put_strided(dest, source, strides, rank),
             Way::Get => heap.get_strided(dest, source, strides, rank),

@@ -42,7 +42,7 @@ impl Library {
         let shared = world.split_by_node(true, 0)?.expect("every rank takes part");
         Handle::WORLD.install(Team::new(world.clone(), 0));
         Handle::SHARED.install(Team::new(shared, 0));
-        Handle::DEFAULT.install(Context { team: Handle::WORLD, members: world.group().clone() });
+        Handle::DEFAULT.install(Context::new(Handle::WORLD, world.group().clone()));
         let active_sets = ActiveSets::default();
         let size = job.size;
         Ok(Self { size, heap, world, active_sets, environment })

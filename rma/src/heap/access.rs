@@ -337,7 +337,7 @@ impl Heap {
             Finish::Now => self.endpoint().completing(|done| start(Some(done))),
             Finish::ByQuiet => start(None),
         };
-        self.unflushed.note(span);
+        self.note(&self.unflushed, span.target.rank);
         posted
     }
 

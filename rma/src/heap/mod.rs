@@ -28,7 +28,7 @@ pub use access::{Finish, HeapSignal};
 use allocate::{Allocator, agree};
 pub use lock::QueueLock;
 use peer::{HeapDescriptor, Peer};
-use quiet::Unflushed;
+pub use quiet::Unflushed;
 pub use strided::Strides;
 
 /// The addresses that the heaps of one machine may take up in each process.

@@ -1,7 +1,7 @@
 //! From the address of our own copy of an object to a peer's.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 
 use bytemuck::{Pod, Zeroable, bytes_of_mut};
@@ -35,13 +35,12 @@ pub(super) struct Peer {
     statics_shift: u64,
     /// Its statics and then its chunks. None is ever detached once a peer has learnt of it.
     areas: Box<[OnceLock<Arc<Remote>>]>,
-    pub(super) is_unflushed: AtomicBool,
 }
 
 /// Bytes of one peer that are known to be symmetric.
 pub(super) struct Span<'a> {
     heap: &'a Heap,
-    pub(super) peer: &'a Peer,
+    peer: &'a Peer,
     pub(super) target: &'a Target,
     /// The first byte's address in the peer's process.
     pub(super) address: u64,
@@ -159,7 +158,6 @@ impl Heap {
             heap: descriptor.heap.address(),
             statics_shift: descriptor.statics_start.wrapping_sub(own_statics),
             areas: std::iter::repeat_with(OnceLock::new).take(areas).collect(),
-            is_unflushed: false.into(),
         })
     }
 }

@@ -4,54 +4,79 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, fence};
 
-use farside_core::{Lock, Rank, Result};
+use farside_core::{Lock, PeerTable, Rank, Result};
 use parking_lot::Mutex;
 
 use super::Heap;
-use super::peer::Span;
 use crate::check::Completion;
 
-/// The ranks that operations may still be on their way to.
+/// The ranks that operations may still be on their way to: all of a heap's, or those of one context.
 #[derive(Default)]
-pub(super) struct Unflushed {
+pub struct Unflushed {
     /// Whether `ranks` has any, or a flush of some is under way. Acquire and Release: a thread that
     /// sees it clear sees what that flush fetched.
     any: AtomicBool,
     /// The same for neighbours alone.
     any_near: AtomicBool,
-    /// A peer's `is_unflushed` changes only under this lock, and says whether it is listed.
     ranks: Mutex<Vec<Rank>>,
+    /// Whether each rank is in `ranks`. It changes only under their lock.
+    is_listed: PeerTable<AtomicBool>,
     /// Held for a whole flush, so that no thread overtakes one that covers its operations.
     flushing: Lock<Vec<Rank>>,
 }
 
-impl Unflushed {
-    /// Notes that an operation has been posted to the span's rank.
-    pub(super) fn note(&self, span: &Span) {
+impl Heap {
+    /// Notes in `list` that an operation has been posted to `rank`.
+    pub(super) fn note(&self, list: &Unflushed, rank: Rank) {
+        let is_listed = list.is_listed.get_or_insert(rank, AtomicBool::default);
         // Pairs with the fence that starts a flush: if we find the rank still listed, the flush
         // that unlists it comes after our operation.
         fence(SeqCst);
-        if span.peer.is_unflushed.load(Acquire) {
+        if is_listed.load(Acquire) {
             return;
         }
-        let mut ranks = self.ranks.lock();
-        self.any.store(true, Release);
-        if span.origin().is_near() {
-            self.any_near.store(true, Release);
+        let mut ranks = list.ranks.lock();
+        list.any.store(true, Release);
+        if self.is_near(rank) {
+            list.any_near.store(true, Release);
         }
         // Release: whoever finds the rank listed finds `any` set.
-        if !span.peer.is_unflushed.swap(true, Release) {
-            ranks.push(span.target.rank);
+        if !is_listed.swap(true, Release) {
+            ranks.push(rank);
         }
     }
-}
 
-impl Heap {
+    /// Makes the operation on `rank` that has just returned one that a [`Self::quiet_context`] of this
+    /// `context` completes.
+    #[inline(always)]
+    pub fn add_to_context<'a>(&self, context: impl FnOnce() -> &'a Unflushed, rank: Rank) {
+        if self.unflushed.any.load(Acquire) {
+            self.note(context(), rank);
+        }
+    }
+
+    /// [`Self::quiet`] for the ranks that one `context` has touched. It waits for no other rank, and
+    /// for no other context's quiet. The checker knows no contexts, and gets a whole one.
+    #[inline(always)]
+    pub fn quiet_context<'a>(&self, context: impl FnOnce() -> &'a Unflushed) -> Result<()> {
+        self.window.epochs.fence_memory();
+        if !self.unflushed.any.load(Acquire) {
+            return Ok(());
+        }
+        let list = if self.window.members().check.is_some() { &self.unflushed } else { context() };
+        self.flush_all(list)
+    }
+
     /// Completes, here and at their targets, all operations that any thread has started.
     #[inline(always)]
     pub fn quiet(&self) -> Result<()> {
         self.window.epochs.fence_memory();
-        if self.unflushed.any.load(Acquire) { self.flush_unflushed(|_| true) } else { Ok(()) }
+        self.flush_all(&self.unflushed)
+    }
+
+    #[inline(always)]
+    fn flush_all(&self, list: &Unflushed) -> Result<()> {
+        if list.any.load(Acquire) { self.flush_listed(list, |_| true) } else { Ok(()) }
     }
 
     /// [`Self::quiet`] for just these ranks.
@@ -78,11 +103,11 @@ impl Heap {
     #[inline(never)]
     fn fence_unflushed(&self) -> Result<()> {
         if self.window.members().check.is_some() {
-            return self.flush_unflushed(|_| true);
+            return self.flush_all(&self.unflushed);
         }
         self.endpoint().fence();
         match self.unflushed.any_near.load(Acquire) {
-            true => self.flush_unflushed(|rank| self.is_near(rank)),
+            true => self.flush_listed(&self.unflushed, |rank| self.is_near(rank)),
             false => Ok(()),
         }
     }
@@ -93,17 +118,17 @@ impl Heap {
 
     /// Flushes the listed ranks that are `wanted`, as all neighbours are.
     #[inline(never)]
-    fn flush_unflushed(&self, wanted: impl Fn(Rank) -> bool) -> Result<()> {
+    fn flush_listed(&self, list: &Unflushed, wanted: impl Fn(Rank) -> bool) -> Result<()> {
         let _timer = self.window.members().time("quiet", None);
-        let Unflushed { any, any_near, ranks, flushing } = &self.unflushed;
+        let Unflushed { any, any_near, ranks, is_listed, flushing } = list;
         let mut taken = flushing.lock();
         {
             let mut ranks = ranks.lock();
             taken.clear();
             taken.extend(ranks.extract_if(.., |rank| wanted(*rank)));
-            for peer in taken.iter().filter_map(|&rank| self.peers.get(rank)) {
+            for flag in taken.iter().filter_map(|&rank| is_listed.get(rank)) {
                 // Relaxed: the fence that starts the flush orders it; see `note`.
-                peer.is_unflushed.store(false, Relaxed);
+                flag.store(false, Relaxed);
             }
         }
         self.window

@@ -88,7 +88,7 @@ impl Heap {
         let place = Place { rank, displacement, count: 1, datatype: &theirs };
         // SAFETY: the caller vouches for the source, and the flush waits until it is free.
         let posted = unsafe { self.window.put(origin, place) };
-        self.unflushed.note(&span);
+        self.note(&self.unflushed, rank);
         posted.and(self.window.flush_local(rank))
     }
 

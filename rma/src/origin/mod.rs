@@ -40,10 +40,6 @@ impl<'a> Origin<'a> {
     }
 
     /// Whether the target is a neighbour.
-    pub(crate) fn is_near(&self) -> bool {
-        self.endpoint().job().is_neighbour(self.target.peer())
-    }
-
     /// Transfers of the user's data, which take effect in the order issued.
     #[inline]
     fn data<'b>(&'b self, area: &'b Remote) -> Transfers<'b> {
