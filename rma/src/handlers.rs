@@ -13,9 +13,9 @@ use crate::atomics::lease::Returns;
 use crate::atomics::stripes::Stripes;
 use crate::atomics::update::{Operands, Update};
 use crate::check::CheckerState;
+use crate::ending;
 use crate::name::WindowId;
 use crate::served::Served;
-use crate::streams::flush_streams;
 use crate::wire::{Header, Kind};
 
 #[derive(Default)]
@@ -40,9 +40,13 @@ impl Service for Handlers {
         if let (Kind::Check, Some(state)) = (kind, self.state.get()) {
             return state.serve(origin, header.subject, request, reply);
         }
-        if kind == Kind::FlushStreams {
-            flush_streams();
-            return Ok(());
+        if matches!(kind, Kind::FlushStreams | Kind::Exit) {
+            ending::flush_streams();
+            return if kind == Kind::Exit {
+                ending::exit_soon(header.subject as i32)
+            } else {
+                Ok(())
+            };
         }
         let windows = self.windows.read();
         let Some(window) = windows.get(&header.window) else {
@@ -93,7 +97,7 @@ impl Service for Handlers {
                 reply.extend(bytes_of(&window.regions.resolve(origin, header.subject)))
             }
             Kind::Revoke => window.regions.revoke(origin, header.subject),
-            Kind::Check | Kind::FlushStreams => {
+            Kind::Check | Kind::FlushStreams | Kind::Exit => {
                 return Err(error!(Intern, "this rank is not being checked"));
             }
         }

@@ -11,6 +11,7 @@ use farside_fabrics::{Job, launch, log, say};
 
 use crate::check::Checker;
 use crate::directory::Directory;
+use crate::ending;
 use crate::handlers::Handlers;
 use crate::record::Recorder;
 
@@ -98,13 +99,16 @@ impl Runtime {
 
     /// Ends the whole job as a failure: with this exit status, or 1 in place of 0.
     pub fn abort(&self, status: i32) -> ! {
-        self.endpoint.job().launcher.abort(if status == 0 { 1 } else { status })
+        let status = if status == 0 { 1 } else { status };
+        ending::exit_together_if_needed(&self.endpoint, status);
+        self.endpoint.job().launcher.abort(status)
     }
 
     /// Ends the whole job with this exit status, which may be success, once every rank has flushed
     /// its streams.
     pub fn exit(&self, status: i32) -> ! {
-        crate::streams::flush_all_ranks(&self.endpoint);
+        ending::exit_together_if_needed(&self.endpoint, status);
+        ending::flush_all_ranks(&self.endpoint);
         self.endpoint.job().launcher.abort(status)
     }
 }

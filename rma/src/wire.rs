@@ -35,6 +35,8 @@ pub(crate) enum Kind {
     Check,
     /// Flush the C library's streams, since the job is about to end. It names no window.
     FlushStreams,
+    /// The same, and exit with the status `subject` soon after the reply.
+    Exit,
     /// Replies with the `count` elements that a list names: a first index, and an offset for each.
     GetList,
     /// Writes the data that follows such a list to its elements.
@@ -71,9 +73,9 @@ impl Header {
     pub(crate) fn kind(&self) -> Result<Kind> {
         use Kind::*;
         #[rustfmt::skip]
-        const ALL: [Kind; 16] = [
+        const ALL: [Kind; 17] = [
             Put, Get, Update, FetchAndUpdate, UpdateOne, Describe, Posted, Recall, Resolve, Revoke,
-            Check, FlushStreams, GetList, PutList, UpdateList, FetchList,
+            Check, FlushStreams, Exit, GetList, PutList, UpdateList, FetchList,
         ];
         ALL.get(usize::from(self.kind)).copied().ok_or_else(|| error!(Intern, "unknown request"))
     }

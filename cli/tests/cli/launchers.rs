@@ -60,6 +60,9 @@ fn slurm() {
                  srun --mpi=$plugin -n 3 ./job
                  if srun --mpi=$plugin -n 3 ./job abort >&2; then exit 1; fi
              done
+             for setting in FARSIDE_FABRIC=shm FARSIDE_RANKS_PER_NODE=1; do
+                 env $setting srun --mpi=pmi2 -n 3 ./job abort >&2 || echo $? >> statuses
+             done
              srun --mpi=none -n 1 farside run -n 3 ./job
              ! srun --mpi=none -n 3 ./job 2> none"
         ),
@@ -67,5 +70,6 @@ fn slurm() {
     assert_eq!(shell.run(r#"sh "$PROGRAMS/slurm.sh" sh -e steps"#).ok(), TOTAL_OF_3.repeat(3));
     assert_job_of(3, &shell.run("cat pmi2").ok());
     assert_job_of(3, &shell.run("cat pmix").ok());
+    assert_eq!(shell.run("cat statuses").ok(), "7\n7\n");
     assert!(shell.run("cat none").ok().contains("offers neither PMI-1 nor PMIx"));
 }

@@ -39,6 +39,10 @@ pub trait Launcher: Send + Sync {
     fn get(&self, rank: Rank, key: &str) -> Result<Vec<u8>>;
     /// Tells the launcher that this rank ends in good order.
     fn finalize(&self) -> Result<()>;
+    /// Whether [`Self::abort`] loses the status, because the job's is that of the ranks that it kills.
+    fn loses_status(&self) -> bool {
+        false
+    }
     /// Ends the whole job with this exit status.
     fn abort(&self, status: i32) -> !;
 }
@@ -87,6 +91,14 @@ pub fn is_launched() -> bool {
     SERVERS.iter().any(|name| env::var_os(name).is_some()) || announced_size().is_some()
 }
 
+/// The process that started this machine's ranks, behind any wrapper scripts.
+pub(crate) fn process() -> Option<Pid> {
+    // Process 1 also adopts orphans, so it must show that it is a launcher.
+    let serves = |pid| pmi::inherited_server() == Some(pid) || pmix::library_of(pid).is_some();
+    let pid = claim::launcher(&SERVERS).filter(|&pid| pid != 1 || serves(pid))?;
+    Pid::from_raw(pid as i32)
+}
+
 /// How many cores the ranks of this machine have between them.
 pub(crate) fn cores() -> usize {
     // The launcher may have bound each rank to a few cores of its own, so ask for its mask.
@@ -117,7 +129,7 @@ fn ensure_alone(lost_pmi_fd: bool) -> Result<()> {
 
 /// Ends this process without running exit handlers, which may call the library again. A failure
 /// that the shell would read as success becomes 1.
-fn exit_aborted(status: i32) -> ! {
+pub fn exit_aborted(status: i32) -> ! {
     // SAFETY: `_exit` has no preconditions.
     unsafe { libc::_exit(failing(status)) }
 }

@@ -4,10 +4,10 @@ use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use farside_core::{Result, error};
-use rustix::process::{PTracer, getppid, set_ptracer};
+use rustix::process::{PTracer, set_ptracer};
 
 use crate::contract::{Piece, Posted, RemoteAddress};
-use crate::{Job, log};
+use crate::{Job, launch, log};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Direction {
@@ -24,7 +24,7 @@ impl CrossMemory {
     pub(super) fn new() -> Self {
         // Under Yama this admits the launcher's descendants, our neighbours, and nobody else.
         // Without Yama it fails, and is not needed.
-        if let Some(launcher) = getppid().filter(|parent| !parent.is_init()) {
+        if let Some(launcher) = launch::process() {
             let _ = set_ptracer(PTracer::ProcessID(launcher));
         }
         Self { denied: AtomicBool::new(false) }

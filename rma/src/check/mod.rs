@@ -106,7 +106,7 @@ impl Checker {
         while let Some(left) = end.checked_sub(host::now()).filter(|left| !left.is_zero()) {
             host::sleep_while(&0.into(), 0, left);
         }
-        crate::streams::flush_streams();
+        crate::ending::flush_streams();
         farside_fabrics::say(&finding.to_string());
         self.endpoint.job().launcher.abort(1)
     }

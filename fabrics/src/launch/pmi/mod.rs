@@ -186,6 +186,12 @@ impl Launcher for Pmi {
         self.channel.call("finalize", "finalize_ack").map(drop)
     }
 
+    fn loses_status(&self) -> bool {
+        // Slurm's plugin names its store after the job and the step.
+        let step = env::var("SLURM_STEP_ID");
+        step.is_ok_and(|step| self.store.split_once('.').is_some_and(|(_, end)| end == step))
+    }
+
     fn abort(&self, status: i32) -> ! {
         // A server that saw the exit before the request would report a crash.
         if self.channel.send(&format!("abort exitcode={}", super::failing(status))).is_ok() {

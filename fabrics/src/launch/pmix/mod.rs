@@ -125,14 +125,18 @@ impl Launcher for Pmix {
 
 /// Loads the launcher's own copy of the library, which may be on no search path, or else any.
 fn load() -> Result<sys::Api> {
-    let launchers = super::claim::ancestors().find_map(|pid| {
-        let maps = fs::read_to_string(format!("/proc/{pid}/maps")).ok()?;
-        let line = maps.lines().find(|line| line.contains(LIBRARY))?;
-        Library::load_globally(&line[line.find('/')?..]).ok()
-    });
+    let mut paths = super::claim::ancestors().filter_map(library_of);
+    let launchers = paths.find_map(|path| Library::load_globally(&path).ok());
     let library = launchers.map_or_else(|| Library::load_globally(LIBRARY), Ok)?;
     // SAFETY: the table repeats the signatures in pmix.h.
     unsafe { sys::Api::resolve(&library) }
+}
+
+/// The path of the library that a process has loaded, if we may see it.
+pub(super) fn library_of(pid: u32) -> Option<String> {
+    let maps = fs::read_to_string(format!("/proc/{pid}/maps")).ok()?;
+    let line = maps.lines().find(|line| line.contains(LIBRARY))?;
+    Some(line[line.find('/')?..].into())
 }
 
 /// Keeps our keys apart from those of other users of PMIx in this process.
