@@ -101,7 +101,9 @@ static int query_pkey(struct ibv_context *context, uint8_t port, int index, __be
 static struct ibv_mr *reg_mr(struct ibv_pd *domain, void *start, size_t length, int access) {
     card_registrations++;
     card_relaxed_registrations += (access & IBV_ACCESS_RELAXED_ORDERING) != 0;
-    return REAL(reg_mr, domain, start, length, access);
+    /* The test never unmaps what a card with "paging" registers, so pinning can stand in. */
+    if (access & IBV_ACCESS_ON_DEMAND && !has("paging")) return errno = EOPNOTSUPP, NULL;
+    return REAL(reg_mr, domain, start, length, access & ~IBV_ACCESS_ON_DEMAND);
 }
 
 static struct ibv_cq *create_cq(struct ibv_context *context, int entries, void *tag,

@@ -152,6 +152,37 @@ fn the_receive_queue_grows_with_the_peers_and_a_source_shares_its_windows_key() 
 
 #[test]
 #[ignore = "needs Soft-RoCE"]
+fn a_buffer_that_comes_back_stays_registered_if_the_card_pages() {
+    const WORDS: usize = 40_000;
+    let prepare = |rank: Rank, it: &mut Command| card(["paging", ""][rank], &[])(rank, it);
+    run_started(2, prepare, |world| {
+        let (other, mut values) = (1 - world.rank(), vec![0; WORDS]);
+        let registrations = |work: &mut dyn FnMut(u64)| {
+            let before = seen("registrations");
+            (1..=6).for_each(work);
+            seen("registrations") - before
+        };
+        world.with_window(WORDS, |window| {
+            window.put(other, 0, &[0]);
+            world.barrier();
+            let puts = registrations(&mut |round| {
+                values.fill(round);
+                window.put(other, 0, &values);
+                assert_eq!(window.get(other, WORDS - 1, 1), [round]);
+            });
+            let (endpoint, start) = (world.runtime().endpoint(), values.as_mut_ptr().cast());
+            let sends = registrations(&mut |_| {
+                // SAFETY: nobody reads the memory.
+                drop(unsafe { endpoint.expose(start, 8 * WORDS, Audience::Readers) }.unwrap())
+            });
+            // The other card is asked to page only once.
+            assert_eq!([puts, sends], [[3, 3], [7, 6]][world.rank()]);
+        });
+    });
+}
+
+#[test]
+#[ignore = "needs Soft-RoCE"]
 fn a_failed_device_is_an_error_at_once_and_a_link_unless_it_comes_back() {
     run_started(3, card("", &[]), |world| {
         let cases: [(&[_], _); 3] = [

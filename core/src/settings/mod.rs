@@ -104,7 +104,9 @@ settings! {
         "The traffic class. By default, on RoCE v2, the port's own or else 106, and otherwise 0.";
     verbs_relaxed_ordering: Option<bool>, "FARSIDE_VERBS_RELAXED_ORDERING", "",
         "Lets the card's writes to windows overtake each other on PCIe. By default on for AMD CPUs.";
-    verbs_connections: std::num::NonZeroUsize, "FARSIDE_VERBS_CONNECTIONS", "512",
+    verbs_paging: bool, "FARSIDE_VERBS_PAGING", "on",
+        "Keeps long buffers that come back registered, if the card has on-demand paging.";
+    verbs_connections: std::num::NonZeroUsize, "FARSIDE_VERBS_CONNECTIONS", "480",
         "How many verbs connections a rank keeps open. Beyond that it closes the least recently used.";
     algorithms: Option<String>, "FARSIDE_ALGORITHMS", "",
         "Forces collective algorithms, as in `bcast=tree,allreduce=ring`.";

@@ -169,8 +169,8 @@ pub trait Fabric: Send + Sync {
     /// The memory stays mapped, and may be read and written by peers, until the registration drops.
     unsafe fn register(&self, start: *mut u8, len: usize) -> Result<Registration>;
 
-    /// [`Self::register`] for memory that peers will only get. If it is registered already, the result
-    /// may share that key, which then works until both have been dropped.
+    /// [`Self::register`] for memory that peers will only get. The result may share its key with
+    /// another registration or keep it for the next, so dropping it need not revoke the key.
     ///
     /// # Safety
     /// As for [`Self::register`].

@@ -1,5 +1,5 @@
-//! The three ways for local bytes to reach the device: from memory that is registered anyway,
-//! through a staging buffer, or pinned for one transfer.
+//! The ways for local bytes to reach the device: from memory that is registered anyway, through a
+//! staging buffer, paged on demand, or pinned for one transfer.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -8,6 +8,7 @@ use std::sync::Arc;
 use farside_core::Result;
 use parking_lot::RwLock;
 
+use super::paging::Paging;
 use super::sys::{self, Domain, Region, ibv_access_flags, ibv_sge};
 use crate::contract::Piece;
 use crate::net::memlock;
@@ -31,6 +32,7 @@ pub(super) struct Memory {
     pools: [Pool<Region>; 3],
     /// What peers may reach, by start and remote key.
     exposed: RwLock<BTreeMap<(usize, u32), Exposed>>,
+    paging: Paging,
 }
 
 struct Exposed {
@@ -56,13 +58,14 @@ impl Claim {
 
 impl Memory {
     /// Pins the first buffers, so that a request of `max_request` bytes never fails for want of one.
-    pub(super) fn new(domain: Domain, max_request: usize) -> Result<Self> {
+    pub(super) fn new(domain: Domain, max_request: usize, may_page: bool) -> Result<Self> {
         let pools = [
             Pool::new(max_request, 16, 16),
             Pool::new(64 << 10, 4, 8),
             Pool::new(MOST_STAGED, 1, 8),
         ];
-        let memory = Self { domain, pools, exposed: RwLock::default() };
+        let memory =
+            Self { domain, pools, exposed: RwLock::default(), paging: Paging::new(may_page) };
         memory.stage(max_request)?;
         Ok(memory)
     }
@@ -123,6 +126,11 @@ impl Memory {
         self.find(piece, Use::Read, Claim::clone)
     }
 
+    /// A lasting region from which peers may read `piece`, if that is often wanted.
+    pub(super) fn page_for_gets(&self, piece: Piece) -> Option<Arc<Region>> {
+        self.paging.region_for(&self.domain, piece, sys::IBV_ACCESS_REMOTE_READ)
+    }
+
     fn find<T>(&self, piece: Piece, to: Use, take: impl FnOnce(&Claim) -> T) -> Option<T> {
         // Regions may nest, so the nearest is not always the one. A miss only costs a copy.
         const TRIES: usize = 4;
@@ -133,12 +141,15 @@ impl Memory {
             .map(|(_, it)| take(&it.claim))
     }
 
-    /// Registers `piece` for one transfer.
+    /// Registers `piece` for a transfer.
     ///
     /// # Safety
     /// It stays mapped until the region drops.
     pub(super) unsafe fn pin(&self, piece: Piece, to: Use) -> io::Result<Arc<Region>> {
         let access = if to == Use::Write { sys::IBV_ACCESS_LOCAL_WRITE } else { 0 };
+        if let Some(region) = self.paging.region_for(&self.domain, piece, access) {
+            return Ok(region);
+        }
         // SAFETY: the caller vouches for the memory.
         unsafe { self.domain.register(piece.start, piece.len, access) }.map(Arc::new)
     }

@@ -6,6 +6,7 @@ mod handshake;
 mod health;
 mod memory;
 mod nic;
+mod paging;
 mod port;
 mod queue;
 mod quota;
@@ -132,9 +133,9 @@ impl Verbs {
     }
 }
 
-fn key_to(claim: &Claim, writable: bool) -> PackedKey {
+fn key_to(region: &sys::Region, writable: bool) -> PackedKey {
     let mut key = PackedKey::zeroed();
-    (key.0[0], key.0[1]) = (claim.region.remote_key().into(), writable.into());
+    (key.0[0], key.0[1]) = (region.remote_key().into(), writable.into());
     key
 }
 
@@ -163,14 +164,20 @@ impl Fabric for Verbs {
         let access = nic.remote_access() | sys::IBV_ACCESS_LOCAL_WRITE | nic.ordering;
         // SAFETY: the caller keeps the memory until the guard has dropped the region.
         let (claim, writable) = unsafe { nic.memory.expose(start, len, access) }?;
-        let key = key_to(&claim, writable);
+        let key = key_to(&claim.region, writable);
         let guard = Exposure { claim, start: start as usize, engine: self.engine.clone() };
         Ok(Registration { key, guard: Box::new(guard) })
     }
 
     unsafe fn register_for_gets(&self, start: *mut u8, len: usize) -> Result<Registration> {
-        match self.engine.local.nic.memory.share(Piece { start, len }) {
-            Some(claim) => Ok(Registration { key: key_to(&claim, false), guard: Box::new(claim) }),
+        let (memory, piece) = (&self.engine.local.nic.memory, Piece { start, len });
+        if let Some(claim) = memory.share(piece) {
+            return Ok(Registration { key: key_to(&claim.region, false), guard: Box::new(claim) });
+        }
+        match memory.page_for_gets(piece) {
+            Some(region) => {
+                Ok(Registration { key: key_to(&region, false), guard: Box::new(region) })
+            }
             // SAFETY: the caller makes the same promise.
             None => unsafe { self.register(start, len) },
         }

@@ -69,7 +69,7 @@ impl Nic {
             slabs: [first].into_iter().chain((1..slabs).map(|_| OnceLock::new())).collect(),
             ordering: if is_relaxed { sys::IBV_ACCESS_RELAXED_ORDERING } else { 0 },
             flush_target: Slots::new(&domain, 1, 1, sys::IBV_ACCESS_REMOTE_READ)?,
-            memory: Memory::new(domain, MAX_REQUEST)?,
+            memory: Memory::new(domain, MAX_REQUEST, job.settings.verbs_paging)?,
             expected: AtomicUsize::new(0),
             channel,
             port,

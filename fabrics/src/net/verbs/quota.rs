@@ -74,7 +74,7 @@ impl Quota {
 #[test]
 fn a_full_node_of_a_large_job_stays_within_its_device() {
     let (ranks, queue_pairs) = (128, 1 << 18);
-    for (wanted, calls, all) in [(512, 512, 641), (usize::MAX, 1024, 1281)] {
+    for (wanted, calls, all) in [(480, 480, 601), (usize::MAX, 1024, 1281)] {
         let quota = Quota::new(wanted, queue_pairs, ranks);
         let open = |caller| (0..4096).filter_map(|_| quota.try_open(caller)).last();
         assert_eq!([Caller::ThisRank, Caller::Peer].map(open), [Some(calls), Some(all)]);
