@@ -1,9 +1,10 @@
-//! What a job costs its most burdened rank, as the job grows and each rank keeps two neighbours.
+//! What a job costs its most burdened rank, as the job grows.
 //!
 //! `RANKS=64,4096` chooses the sizes, and `--nocapture` shows the figures.
 
 use std::cell::RefCell;
 
+use farside_collectives::{Address, Pattern, Source};
 use farside_collectives::{BOOTSTRAP_LEN, Buffer, Collective, Comm, Engine, Operator, Reduction};
 use farside_core::datatype::{Datatype, Element};
 use farside_core::reduce::Op;
@@ -34,6 +35,64 @@ fn with_many_ranks_to_a_node_costs_grow_with_the_logarithm_of_the_job() {
 #[test]
 fn over_a_software_provider_costs_grow_with_the_logarithm_of_the_job() {
     check_growth(Device::SOFTWARE, 8);
+}
+
+/// Every rank meets only a sample, since all pairs of 4,096 ranks would not fit one process. The
+/// sample bears what all ranks would in an all-to-all.
+#[test]
+fn ranks_that_talk_to_all_others_register_a_fixed_amount() {
+    const SAMPLE: usize = 2;
+    const MOST_REGISTERED: usize = 6 << 20;
+    let (ranks, ranks_per_node) = if harness::is_full_matrix() { (4096, 128) } else { (128, 8) };
+    let simulation = Simulation { ranks_per_node, ..Simulation::new(Device::CARD, ranks, 0) };
+    allow_a_descriptor_for_each_rank();
+    harness::simulate(&simulation, &|job, network| {
+        let (rank, is_sampled) = (job.rank, |rank: usize| rank.is_multiple_of(ranks / SAMPLE));
+        let runtime = Runtime::start_with(job, network, BOOTSTRAP_LEN).unwrap();
+        let engine = Engine::new(runtime.clone()).unwrap();
+        let world = engine.world();
+        // Each pair meets at once, in one order for all, and for long enough to earn a ring.
+        for other in (0..ranks).filter(|&it| it != rank && (is_sampled(rank) || is_sampled(it))) {
+            for round in 0..20 {
+                let (mut sent, mut received) = ([(rank + round) as u64], [0]);
+                let (to, source) = (Address { rank: Some(other), tag: 0 }, Source::Rank(other));
+                let (send, room) = (Some(Buffer::words(&mut sent)), Buffer::words(&mut received));
+                // SAFETY: both words outlive the call.
+                unsafe { world.send_receive(send, to, room, Pattern { source, tag: None }) }
+                    .unwrap();
+                assert_eq!(received, [(other + round) as u64]);
+            }
+        }
+        let registered = sim::registered_bytes(rank);
+        if is_sampled(rank) {
+            println!("{simulation}: rank {rank} has registered {} KiB", registered >> 10);
+        }
+        assert!(registered <= MOST_REGISTERED, "rank {rank} has registered {registered} bytes");
+        world.barrier().and_then(|()| engine.finish()).and_then(|()| runtime.finish()).unwrap();
+    });
+}
+
+#[test]
+fn a_warm_barrier_costs_one_message_a_round() {
+    const BARRIERS: u64 = 40;
+    const ROUNDS: u64 = 4;
+    harness::simulate(&Simulation::new(Device::CARD, 1 << ROUNDS, 0), &|job, network| {
+        let rank = job.rank;
+        let runtime = Runtime::start_with(job, network, BOOTSTRAP_LEN).unwrap();
+        let engine = Engine::new(runtime.clone()).unwrap();
+        let [warm, after] = [(); 2].map(|()| {
+            (0..BARRIERS).for_each(|_| engine.world().barrier().unwrap());
+            messages(sim::counts(rank))
+        });
+        // Every eighth is acknowledged.
+        let (sent, least) = (after - warm, BARRIERS * ROUNDS);
+        assert!((least..least + least / 6).contains(&sent), "{sent} messages, not {least}");
+        engine.finish().and_then(|()| runtime.finish()).unwrap();
+    });
+}
+
+fn messages(counts: sim::Counts) -> u64 {
+    counts.puts + counts.gets + counts.atomics + counts.requests
 }
 
 fn check_growth(device: Device, ranks_per_node: usize) {
@@ -98,7 +157,7 @@ fn spent(rank: usize) -> [u64; MEASURES.len()] {
         sim::registered_bytes(rank) as u64,
         counts.connections,
         sim::lookups(rank),
-        counts.puts + counts.gets + counts.atomics + counts.requests,
+        messages(counts),
         counts.bytes,
     ]
 }

@@ -9,4 +9,5 @@ mod kills;
 mod limits;
 mod networks;
 mod processes;
+mod providers;
 mod unreachable;
