@@ -18,7 +18,15 @@
 //! ```
 //!
 //! Start the program with `farside run -n 4 PROGRAM` or a cluster's launcher. On its own, it is a
-//! job of one rank.
+//! job of one rank, unless it calls [`launch()`] in place of [`run()`]. Tests call [`test()`].
+//!
+//! Most programs need no window of their own:
+//!
+//! | To | Use |
+//! |---|---|
+//! | Read or update many scattered numbers | [`GlobalArray`] |
+//! | Change a structure that another rank owns | [`Communicator::exchange`] |
+//! | Compute on a grid with ghost cells | [`BlockArray`] |
 //!
 //! A call that is marked *collective* must be made by every rank, in the same order. No safe
 //! code causes undefined behaviour, even if it breaks that rule or its transfers race.
@@ -41,7 +49,8 @@ mod universe;
 mod window;
 
 pub use farside_core::{Error, ErrorClass, Result};
-/// The derive takes a `#[repr(C)]` struct of `Pod` fields with no padding.
+/// The derive takes a `#[repr(C)]` struct of `Pod` fields with no padding. It implements
+/// [`Zeroable`](trait@Zeroable) too.
 ///
 /// ```
 /// #[derive(Clone, Copy, farside::Pod)]
@@ -102,3 +111,7 @@ struct Guide;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/global-arrays.md")]
 struct GlobalArraysGuide;
+
+#[cfg(all(doctest, feature = "ndarray", feature = "num-complex", feature = "serde"))]
+#[doc = include_str!("../docs/rust-features.md")]
+struct FeaturesGuide;
