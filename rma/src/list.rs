@@ -3,15 +3,13 @@
 //! A long list of updates takes the locks of its stripes once, and then needs no atomics. It takes
 //! them in ascending order, and every other update holds one at a time, so none deadlocks.
 
-use farside_core::arch::{acquiring, copy_racy};
+use farside_core::arch::{acquiring, copy_racy, prefetching};
 use farside_core::datatype::Run;
-use farside_core::reduce::Kernel;
 use farside_core::{Result, ensure, error};
 use farside_fabrics::endpoint::{Exposed, take};
 
 use crate::atomics::cpu::MappedMemory;
 use crate::atomics::gate::Gate;
-use crate::atomics::route::Action;
 use crate::atomics::stripes::Stripes;
 use crate::atomics::update::{Operands, Update};
 use crate::control::{Geometry, STRIPES};
@@ -92,13 +90,20 @@ impl List<'_> {
 
     /// Each element's index, with its operand and its result.
     #[inline(always)]
-    pub(crate) fn elements(self) -> impl Iterator<Item = (usize, Operands)> {
+    pub(crate) fn elements(self) -> impl Iterator<Item = (usize, Operands)> + Clone {
         let [operand_width, result_width] = self.work.widths(self.width);
         self.indices.iter().enumerate().map(move |(at, &index)| {
             let operand = self.arrays.operand.wrapping_add(at * operand_width);
             let result = self.arrays.result.wrapping_add(at * result_width);
             (self.first + u32::from_ne_bytes(index) as usize, Operands { operand, result })
         })
+    }
+
+    /// The address of each element in the memory at `base`, for writing, with its operand and result.
+    #[inline(always)]
+    fn places(self, base: *mut u8) -> impl Iterator<Item = (*mut u8, Operands)> {
+        let places = self.elements().map(move |(index, _)| base.wrapping_add(index * self.width));
+        prefetching(places).zip(self.elements().map(|(_, operands)| operands))
     }
 
     /// The stripes of its elements. A long list mostly touches all, and one too many does no harm.
@@ -133,8 +138,8 @@ impl List<'_> {
         // SAFETY: passed on from the caller.
         unsafe {
             if self.work.writes() {
-                for (index, Operands { operand, .. }) in self.elements() {
-                    copy_racy(base.add(index * width), operand, width);
+                for (element, Operands { operand, .. }) in self.places(base) {
+                    copy_racy(element, operand, width);
                 }
             } else {
                 acquiring(
@@ -164,42 +169,45 @@ impl List<'_> {
                     }
                 });
             }
-            under_locks(memory.gate, stripes, &|| match width {
-                1 => self.update_words::<1>(base, update),
-                2 => self.update_words::<2>(base, update),
-                4 => self.update_words::<4>(base, update),
-                8 => self.update_words::<8>(base, update),
+            under_locks(memory.gate, stripes, &|| match (update.is_compare_swap(), width) {
+                (true, 4) => Self { width: 4, ..self }.compare_and_swap(base),
+                (true, 8) => Self { width: 8, ..self }.compare_and_swap(base),
+                (true, 1 | 2) => self.compare_and_swap(base),
+                (false, _) if update.writes() => {
+                    let Operands { operand, result } = self.arrays;
+                    update.kernel.apply_listed(
+                        base.add(self.first * width),
+                        indices,
+                        operand,
+                        result,
+                    );
+                }
                 _ => self.elements().for_each(|(index, it)| update.apply(base, one(index), it)),
             });
         }
     }
 
     /// # Safety
-    /// As for [`Self::update`]. The elements are that wide, and nothing else updates them.
-    unsafe fn update_words<const WIDTH: usize>(self, base: *mut u8, update: &Update) {
+    /// As for [`Self::update`]. The elements have at most 8 bytes, and nothing else updates them.
+    #[inline(always)]
+    unsafe fn compare_and_swap(self, base: *mut u8) {
+        let (width, fetches) = (self.width, matches!(self.work, Work::Fetch(_)));
         let load = |from: *const u8| {
             let mut word = [0; 8];
             // SAFETY: it is given an element or an operand, which the caller vouches for.
-            unsafe { copy_racy(word.as_mut_ptr(), from, WIDTH) };
-            u64::from_le_bytes(word)
+            unsafe { copy_racy(word.as_mut_ptr(), from, width) };
+            word
         };
-        // SAFETY: it is given an element or a result, which the caller vouches for.
-        let store = |to, word: u64| unsafe { copy_racy(to, word.to_le_bytes().as_ptr(), WIDTH) };
-        let kernel = match update.action {
-            Action::Reduce(op) => Kernel::get(op, update.element),
-            Action::CompareSwap => None,
-        };
-        let (writes, fetches) = (update.writes(), matches!(self.work, Work::Fetch(_)));
-        for (index, Operands { operand, result }) in self.elements() {
-            let word = base.wrapping_add(index * WIDTH);
-            let old = load(word);
-            match kernel {
-                Some(kernel) if writes => store(word, kernel.combine_word(old, load(operand))),
-                None if old == load(operand.wrapping_add(WIDTH)) => store(word, load(operand)),
-                _ => {}
-            }
-            if fetches {
-                store(result, old);
+        for (element, Operands { operand, result }) in self.places(base) {
+            let old = load(element);
+            // SAFETY: passed on from the caller.
+            unsafe {
+                if old == load(operand.add(width)) {
+                    copy_racy(element, operand, width);
+                }
+                if fetches {
+                    copy_racy(result, old.as_ptr(), width);
+                }
             }
         }
     }

@@ -2,8 +2,10 @@
 
 use std::iter::once;
 use std::ops::Range;
+use std::ptr;
 
 use bytemuck::Pod;
+use farside_core::arch::{acquiring, copy_racy};
 use farside_core::{Result, ensure};
 use farside_rma::{Action, Indexed};
 
@@ -127,6 +129,21 @@ impl<T: Pod> GlobalArray<T> {
     /// Reads the element at each index.
     pub fn gather(&self, indices: &[usize], into: &mut [T]) -> Result<()> {
         self.check_batch(indices, into.len())?;
+        // Loads need no lock, so grouping them would gain nothing.
+        if indices.len() >= self.parts.window().ranks()
+            && let Some(parts) = self.parts.window().mapped_parts()?
+        {
+            let distribution = self.distribution;
+            return acquiring(|| {
+                indices.iter().zip(into).try_for_each(|(&index, into)| {
+                    let (rank, index) = distribution.locate(index)?;
+                    let (to, from) = (ptr::from_mut(into), parts[rank].wrapping_add(index));
+                    // SAFETY: each part has the distribution's capacity, and any bytes are a `T`.
+                    unsafe { copy_racy(to.cast(), from.cast(), size_of::<T>()) };
+                    Ok(())
+                })
+            });
+        }
         if !self.copies_lists() {
             return self.read(&self.plan(indices)?, into);
         }

@@ -11,13 +11,11 @@ use crate::Symmetric;
 /// Unit tests have small ones, to need no huge array.
 const SECTION_BITS: u32 = if cfg!(test) { 3 } else { u32::BITS };
 
-/// One element of a batch, with its operand.
-#[derive(Clone, Copy)]
-struct Entry<V> {
-    /// Its section, counted over all ranks. Once the batch is grouped, its place in the lists.
-    key: u32,
-    index: u32,
-    operand: V,
+/// Elements of one section, in the caller's order.
+struct List<T, V> {
+    indices: Vec<u32>,
+    operands: Vec<V>,
+    results: Vec<T>,
 }
 
 /// So many elements at a time as stay in the cache while they are grouped.
@@ -25,27 +23,21 @@ pub(super) struct Batch<'a, T: Pod, V> {
     parts: &'a Symmetric<T>,
     distribution: Distribution,
     sections_per_rank: usize,
-    /// In the caller's order.
-    entries: Vec<Entry<V>>,
-    /// For each section, where its list ends in the three below.
-    ends: Vec<u32>,
-    indices: Vec<u32>,
-    operands: Vec<V>,
-    results: Vec<T>,
+    /// One for each section of each rank.
+    lists: Vec<List<T, V>>,
 }
 
 impl<'a, T: Pod, V: Pod> Batch<'a, T, V> {
     pub(super) fn new(parts: &'a Symmetric<T>, distribution: Distribution) -> Self {
         let sections_per_rank = (distribution.capacity() >> SECTION_BITS) + 1;
-        let (entries, ends, indices, operands, results) = Default::default();
-        Self { parts, distribution, sections_per_rank, entries, ends, indices, operands, results }
+        Self { parts, distribution, sections_per_rank, lists: Vec::new() }
     }
 
-    /// Does `what` to each element, in order as far as they are the same. `take` gets the results,
-    /// in that order too and a part at a time, if it `fetches`.
+    /// Does `what` to each element, in order as far as they are the same. If there is a `take`, it
+    /// gets the results, in the elements' order and a part at a time.
     ///
     /// # Safety
-    /// `V` is the operand that `what` needs for one element, and a get fetches.
+    /// `V` is the operand that `what` needs for one element, and a get has a `take`.
     pub(super) unsafe fn run(
         mut self,
         what: Indexed,
@@ -54,47 +46,64 @@ impl<'a, T: Pod, V: Pod> Batch<'a, T, V> {
     ) -> Result<()> {
         // With more ranks, lists stay long enough to be worth their messages.
         let most = (self.parts.window().ranks() * 256).clamp(1 << 13, 1 << 18);
+        let expected = elements.size_hint().0.min(most);
+        // For each element, its list and its place there.
+        let mut order = Vec::with_capacity(if take.is_some() { expected } else { 0 });
         loop {
-            self.group(elements.by_ref().take(most))?;
+            self.clear(expected);
+            let elements = elements.by_ref().take(most);
+            match take {
+                Some(_) => self.group(elements, |place| order.push(place)),
+                None => self.group(elements, drop),
+            }?;
             // SAFETY: passed on from the caller.
             unsafe { self.start_and_wait(what, take.is_some()) }?;
             if let Some(take) = &mut take {
-                self.entries.iter().for_each(|entry| take(self.results[entry.key as usize]));
+                let result = |[list, at]: [u32; 2]| self.lists[list as usize].results[at as usize];
+                order.drain(..).map(result).for_each(take);
             }
-            if self.entries.len() < most {
+            if self.lists.iter().map(|list| list.indices.len()).sum::<usize>() < most {
                 return Ok(());
             }
         }
     }
 
-    /// A counting sort, which keeps the order within each section.
-    fn group(&mut self, elements: impl Iterator<Item = (usize, V)>) -> Result<()> {
-        let Self { distribution, sections_per_rank, .. } = *self;
-        self.ends.clear();
-        self.ends.resize(self.parts.window().ranks() * sections_per_rank, 0);
-        let (ends, mut outside) = (&mut self.ends[..], None);
-        self.entries.clear();
-        self.entries.extend(elements.map(|(index, operand)| {
-            let (rank, index) = distribution.find(index).unwrap_or_else(|| {
-                outside.get_or_insert(index);
-                (0, 0)
-            });
-            let key = rank * sections_per_rank + (index >> SECTION_BITS);
-            ends[key] += 1;
-            Entry { key: key as u32, index: (index % (1 << SECTION_BITS)) as u32, operand }
-        }));
-        outside.map(|index| distribution.locate(index)).transpose()?;
+    /// Empties the lists, and leaves each with room for its share of `count` elements. Keeping what
+    /// each has grown to could take memory for a whole batch on every one.
+    fn clear(&mut self, count: usize) {
+        let sections = self.parts.window().ranks() * self.sections_per_rank;
+        let share = (count + count / 4) / sections;
+        let new = || List {
+            indices: Vec::with_capacity(share),
+            operands: Vec::with_capacity(share),
+            results: Vec::new(),
+        };
+        let usual = 4 * self.lists.iter().map(|list| list.indices.len()).sum::<usize>() / sections;
+        for list in &mut self.lists {
+            list.indices.clear();
+            list.operands.clear();
+            if list.indices.capacity() > usual.max(4) {
+                *list = new();
+            }
+        }
+        self.lists.resize_with(sections, new);
+    }
 
-        // Each becomes the start of its list, and the last loop moves it to the end.
-        ends.iter_mut().fold(0, |start, end| start + std::mem::replace(end, start));
-        self.indices.resize(self.entries.len(), 0);
-        self.operands.resize(self.entries.len(), V::zeroed());
-        let (indices, operands) = (&mut self.indices[..], &mut self.operands[..]);
-        for entry in &mut self.entries {
-            let end = &mut ends[entry.key as usize];
-            (entry.key, *end) = (*end, *end + 1);
-            indices[entry.key as usize] = entry.index;
-            operands[entry.key as usize] = entry.operand;
+    #[inline(always)]
+    fn group(
+        &mut self,
+        elements: impl Iterator<Item = (usize, V)>,
+        mut note_place: impl FnMut([u32; 2]),
+    ) -> Result<()> {
+        let Self { distribution, sections_per_rank, .. } = *self;
+        let lists = &mut self.lists[..];
+        for (index, operand) in elements {
+            let (rank, index) = distribution.locate(index)?;
+            let section = rank * sections_per_rank + (index >> SECTION_BITS);
+            let List { indices, operands, .. } = &mut lists[section];
+            note_place([section as u32, indices.len() as u32]);
+            indices.push((index % (1 << SECTION_BITS)) as u32);
+            operands.push(operand);
         }
         Ok(())
     }
@@ -104,38 +113,28 @@ impl<'a, T: Pod, V: Pod> Batch<'a, T, V> {
     /// # Safety
     /// As for [`Self::run`].
     unsafe fn start_and_wait(&mut self, what: Indexed, fetches: bool) -> Result<()> {
-        let (window, sections) = (self.parts.window(), self.ends.len());
+        let (window, per_rank) = (self.parts.window(), self.sections_per_rank);
         window.universe.enter()?;
-        self.results.resize(if fetches { self.entries.len() } else { 0 }, T::zeroed());
-        let results = self.results.as_mut_ptr();
         // Ranks begin at different owners, and end with themselves while the network is at work.
-        let first = (window.rank() + 1) * self.sections_per_rank;
+        let next = (window.rank() + 1) * per_rank;
         self.parts.scope(|scope| {
-            (first..sections).chain(0..first).try_for_each(|key| {
-                let start = key.checked_sub(1).map_or(0, |before| self.ends[before]) as usize;
-                let indices = &self.indices[start..self.ends[key] as usize];
+            for section in (next..self.lists.len()).chain(0..next) {
+                let List { indices, operands, results } = &mut self.lists[section];
                 if indices.is_empty() {
-                    return Ok(());
+                    continue;
                 }
-                let (rank, section) = (key / self.sections_per_rank, key % self.sections_per_rank);
-                let list = Indices { rank, first: section << SECTION_BITS, indices };
-                let results = match fetches {
-                    true => results.wrapping_add(start).cast(),
-                    false => std::ptr::null_mut(),
-                };
+                let (rank, first) = (section / per_rank, (section % per_rank) << SECTION_BITS);
+                let mut to = std::ptr::null_mut();
                 if fetches {
+                    results.resize(indices.len(), T::zeroed());
+                    to = results.as_mut_ptr().cast();
                     scope.track((rank, 0));
                 }
+                let (list, from) = (Indices { rank, first, indices }, operands.as_ptr().cast());
                 // SAFETY: the caller vouches for the operands, and the scope waits for the results.
-                unsafe {
-                    window.raw().indexed(
-                        what,
-                        list,
-                        self.operands[start..].as_ptr().cast(),
-                        results,
-                    )
-                }
-            })
+                unsafe { window.raw().indexed(what, list, from, to) }?;
+            }
+            Ok(())
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use farside_core::{Result, ensure, error};
+use farside_core::{Error, Result, ensure, error};
 
 use super::divisor::Divisor;
 
@@ -25,6 +25,8 @@ pub(super) struct Distribution {
     pub(super) len: usize,
     block: Divisor,
     ranks: Divisor,
+    /// Whether no rank has a second block.
+    is_one_turn: bool,
 }
 
 impl Distribution {
@@ -38,7 +40,8 @@ impl Distribution {
             Layout::BlockCyclic(count) => count.min(rows),
         };
         let block = Divisor::new((rows_per_block * columns).max(1));
-        Ok(Self { len, block, ranks: Divisor::new(ranks) })
+        let is_one_turn = len.div_ceil(block.get()) <= ranks;
+        Ok(Self { len, block, ranks: Divisor::new(ranks), is_one_turn })
     }
 
     /// The elements of one block.
@@ -52,10 +55,9 @@ impl Distribution {
     }
 
     /// The owner of an element, and its index there.
-    #[inline]
+    #[inline(always)]
     pub(super) fn locate(self, index: usize) -> Result<(usize, usize)> {
-        let len = self.len;
-        self.find(index).ok_or_else(|| error!(RmaRange, "index {index} is outside {len} elements"))
+        self.find(index).ok_or_else(|| outside(index, self.len))
     }
 
     /// [`Self::locate`] without its error.
@@ -63,6 +65,9 @@ impl Distribution {
     pub(super) fn find(self, index: usize) -> Option<(usize, usize)> {
         (index < self.len).then(|| {
             let (block, within) = self.block.divide(index);
+            if self.is_one_turn {
+                return (block, within);
+            }
             let (turn, rank) = self.ranks.divide(block);
             (rank, turn * self.block() + within)
         })
@@ -88,4 +93,9 @@ impl Distribution {
         let blocks = (rank..self.len.div_ceil(self.block())).step_by(self.ranks.get());
         blocks.map(move |block| block * self.block()..self.len.min((block + 1) * self.block()))
     }
+}
+
+#[cold]
+fn outside(index: usize, len: usize) -> Error {
+    error!(RmaRange, "index {index} is outside {len} elements")
 }

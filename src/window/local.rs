@@ -108,6 +108,19 @@ impl<T: Pod> Window<T> {
         ensure!(is_aligned, RmaShared, "the elements of rank {rank} are not aligned here");
         Ok(std::ptr::slice_from_raw_parts_mut(portion.base.cast(), len))
     }
+
+    /// Where each rank's elements start, if a get from any of them is just a load.
+    pub(crate) fn mapped_parts(&self) -> Result<Option<Vec<*const T>>> {
+        self.universe.enter()?;
+        if !self.is_immediate {
+            return Ok(None);
+        }
+        let start = |rank| {
+            let base = self.raw().share(rank)?.base;
+            Ok((!base.is_null()).then_some(base.cast_const().cast()))
+        };
+        (0..self.ranks()).map(start).collect()
+    }
 }
 
 /// A rank's own elements, which no peer can reach until this is dropped. See [`Window::local`].

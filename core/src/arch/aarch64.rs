@@ -37,6 +37,15 @@ pub fn thread_token() -> usize {
     token
 }
 
+/// Asks for a cache line that is about to be written.
+#[inline(always)]
+pub(super) fn prefetch_for_write(at: *mut u8) {
+    // SAFETY: it is only a hint, at any address.
+    unsafe {
+        asm!("prfm pstl1keep, [{}]", in(reg) at, options(nostack, preserves_flags, readonly))
+    };
+}
+
 /// A full fence. This CPU may reorder any two accesses, so it can never be left out.
 #[derive(Debug, Default)]
 pub struct LazyFence(());

@@ -208,3 +208,13 @@ mod tests {
         }
     }
 }
+
+/// The addresses of scattered elements that are to be written, each asked for well before its turn.
+/// A CPU by itself would get the right to write their cache lines one after another.
+#[inline(always)]
+pub fn prefetching(places: impl Iterator<Item = *mut u8> + Clone) -> impl Iterator<Item = *mut u8> {
+    const AHEAD: usize = 32;
+    let mut later = places.clone();
+    later.by_ref().take(AHEAD).for_each(native::prefetch_for_write);
+    places.inspect(move |_| later.next().map_or((), native::prefetch_for_write))
+}

@@ -60,6 +60,13 @@ pub fn thread_token() -> usize {
     token
 }
 
+/// Asks for a cache line that is about to be written.
+#[inline(always)]
+pub(super) fn prefetch_for_write(at: *mut u8) {
+    // SAFETY: it is only a hint, at any address.
+    unsafe { asm!("prefetchw [{}]", in(reg) at, options(nostack, preserves_flags, readonly)) };
+}
+
 /// A full fence that costs nothing here unless plain stores have been noted since the last.
 ///
 /// This CPU reorders only a plain store with a later load, and makes stores visible in order. So a

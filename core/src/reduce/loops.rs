@@ -10,6 +10,9 @@ use crate::arch::{self, DenseLoop, Racy};
 /// the former value. Only the word needs to be aligned.
 pub type WordUpdate = unsafe fn(*mut u8, *const u8, *mut u8);
 
+/// See [`Kernel::apply_listed`](super::Kernel::apply_listed).
+type ListedLoop = unsafe fn(*mut u8, &[[u8; 4]], *const u8, *mut u8);
+
 /// How to update one element.
 pub(super) trait Rule {
     const WIDTH: usize;
@@ -58,6 +61,7 @@ impl<E: Elementwise> Rule for E {
 pub(super) struct Loops {
     pub dense: unsafe fn(*mut u8, *const u8, usize),
     pub strided: unsafe fn(*mut u8, isize, *const u8, isize, usize),
+    pub listed: ListedLoop,
     pub word: fn(u64, u64) -> u64,
     pub cas_loop: Option<WordUpdate>,
 }
@@ -66,6 +70,7 @@ impl Loops {
     pub const NOTHING: Self = Self {
         dense: |_, _, _| {},
         strided: |_, _, _, _, _| {},
+        listed: |_, _, _, _| {},
         word: |old, _| old,
         cas_loop: None,
     };
@@ -87,7 +92,13 @@ impl Loops {
 
     const fn of<R: Rule>() -> Self {
         let cas_loop = if R::WIDTH <= 8 { Some(cas_loop::<R> as WordUpdate) } else { None };
-        Self { dense: adjacent::<R>, strided: strided::<R>, word: word::<R>, cas_loop }
+        Self {
+            dense: adjacent::<R>,
+            strided: strided::<R>,
+            listed: listed::<R>,
+            word: word::<R>,
+            cas_loop,
+        }
     }
 }
 
@@ -172,6 +183,19 @@ unsafe fn strided<R: Rule>(
         }
         if count % 2 == 1 {
             R::update(target, operand);
+        }
+    }
+}
+
+unsafe fn listed<R: Rule>(base: *mut u8, indices: &[[u8; 4]], operand: *const u8, result: *mut u8) {
+    let place = |&index| base.wrapping_add(u32::from_ne_bytes(index) as usize * R::WIDTH);
+    for (at, target) in arch::prefetching(indices.iter().map(place)).enumerate() {
+        // SAFETY: the caller vouches for each element, its operand, and its result or null.
+        unsafe {
+            if !result.is_null() {
+                arch::copy_racy(result.add(at * R::WIDTH), target, R::WIDTH);
+            }
+            R::update(target, operand.add(at * R::WIDTH));
         }
     }
 }

@@ -167,6 +167,24 @@ impl Kernel {
         });
     }
 
+    /// Updates, in order, the elements from `base` on whose indices are these `u32`s. Unless `result`
+    /// is null, it gets their former values. `NoOp` does nothing at all.
+    ///
+    /// # Safety
+    /// The elements are writable, and nothing else updates them meanwhile. `operand`, and `result`
+    /// unless it is null, have an element for each index.
+    #[inline]
+    pub unsafe fn apply_listed(
+        &self,
+        base: *mut u8,
+        indices: &[[u8; 4]],
+        operand: *const u8,
+        result: *mut u8,
+    ) {
+        // SAFETY: passed on from the caller.
+        unsafe { (self.loops.listed)(base, indices, operand, result) }
+    }
+
     /// The new value of an element of up to 8 bytes, all held zero-extended. A hole keeps the bits
     /// of `old`.
     #[inline]

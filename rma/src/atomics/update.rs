@@ -20,7 +20,7 @@ pub(crate) struct Update {
     /// How a CPU updates one aligned element, if that is a word: by the route that [`route`] gives.
     pub(crate) on_word: Option<WordUpdate>,
     pub(crate) width: usize,
-    kernel: &'static Kernel,
+    pub(crate) kernel: &'static Kernel,
     pub(crate) action: Action,
     pub(crate) element: Element,
     /// Whether the element has no hole or padding, so that an array of them is one block.
