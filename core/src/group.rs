@@ -44,6 +44,16 @@ pub struct IndexRange {
 }
 
 impl IndexRange {
+    /// The range of these indices, if they are evenly spaced and not negative as numbers.
+    fn of(indices: &[usize]) -> Option<Self> {
+        let (first, last) =
+            ((*indices.first()?).try_into().ok()?, (*indices.last()?).try_into().ok()?);
+        let step = |pair: &[usize]| pair[1].wrapping_sub(pair[0]) as i32 as isize;
+        let range = Self { first, last, stride: indices.get(..2).map_or(1, step) };
+        let is_in_step = |(step, &index): (usize, &usize)| range.nth(step) == index as isize;
+        (range.stride != 0 && indices.iter().enumerate().all(is_in_step)).then_some(range)
+    }
+
     /// How many indices there are, provided that all lie in a group of `size`.
     fn len_within(self, size: usize) -> Result<usize> {
         let Self { first, last, stride } = self;
@@ -147,6 +157,11 @@ impl Group {
 
     /// The members at `indices`, in that order.
     pub fn incl(&self, indices: &[usize]) -> Result<Self> {
+        if let Some(range) =
+            IndexRange::of(indices).filter(|_| matches!(self.members, Members::Strided { .. }))
+        {
+            return self.range_incl(&[range]);
+        }
         self.sorted_distinct(indices)?;
         Ok(Self::from_ranks(indices.iter().map(|&index| self.job_rank(index)).collect()))
     }

@@ -62,6 +62,15 @@ impl LazyFence {
     }
 }
 
+/// Begins to load the cache line at any address.
+#[inline(always)]
+pub fn prefetch(address: *const u8) {
+    // SAFETY: it never faults, and changes no state that a program can see.
+    unsafe {
+        asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, preserves_flags, readonly))
+    };
+}
+
 /// Whether the C library may copy these ranges far more slowly than others.
 #[inline(always)]
 pub(super) fn copies_slowly(_to: *mut u8, _from: *const u8, _len: usize) -> bool {

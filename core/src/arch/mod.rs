@@ -9,7 +9,7 @@ mod acquire;
 mod native;
 
 pub use acquire::acquiring;
-pub use native::{LONG_DOUBLE_BYTES, LazyFence, thread_token};
+pub use native::{LONG_DOUBLE_BYTES, LazyFence, prefetch, thread_token};
 pub(crate) use native::{Vector128, valgrind_request, vectorised};
 
 /// A register's worth of memory that another process, thread or NIC may be writing at the same time.
@@ -19,6 +19,23 @@ pub(crate) use native::{Vector128, valgrind_request, vectorised};
 pub(crate) trait Racy: Copy {
     unsafe fn load(from: *const u8) -> Self;
     unsafe fn store(self, to: *mut u8);
+}
+
+impl<T: Racy> Racy for [T; 2] {
+    #[inline(always)]
+    unsafe fn load(from: *const u8) -> Self {
+        // SAFETY: the caller vouches for both halves.
+        unsafe { [T::load(from), T::load(from.add(size_of::<T>()))] }
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, to: *mut u8) {
+        // SAFETY: as above.
+        unsafe {
+            self[0].store(to);
+            self[1].store(to.add(size_of::<T>()));
+        }
+    }
 }
 
 /// Implements [`Racy`] for each type, from its class of register and its two instructions.
@@ -168,6 +185,16 @@ unsafe fn call_memmove(to: *mut u8, from: *const u8, len: usize) {
     unsafe { (&raw const MEMMOVE).read_volatile()(to.cast(), from.cast(), len) };
 }
 
+/// The addresses of scattered elements that are to be written, each asked for well before its turn.
+/// A CPU by itself would get the right to write their cache lines one after another.
+#[inline(always)]
+pub fn prefetching(places: impl Iterator<Item = *mut u8> + Clone) -> impl Iterator<Item = *mut u8> {
+    const AHEAD: usize = 32;
+    let mut later = places.clone();
+    later.by_ref().take(AHEAD).for_each(native::prefetch_for_write);
+    places.inspect(move |_| later.next().map_or((), native::prefetch_for_write))
+}
+
 /// The bytes of a C `long double` as those of an IEEE binary128.
 pub fn long_double_to_binary128(value: [u8; 16]) -> [u8; 16] {
     let mut result = [0; 16];
@@ -207,14 +234,4 @@ mod tests {
             }
         }
     }
-}
-
-/// The addresses of scattered elements that are to be written, each asked for well before its turn.
-/// A CPU by itself would get the right to write their cache lines one after another.
-#[inline(always)]
-pub fn prefetching(places: impl Iterator<Item = *mut u8> + Clone) -> impl Iterator<Item = *mut u8> {
-    const AHEAD: usize = 32;
-    let mut later = places.clone();
-    later.by_ref().take(AHEAD).for_each(native::prefetch_for_write);
-    places.inspect(move |_| later.next().map_or((), native::prefetch_for_write))
 }

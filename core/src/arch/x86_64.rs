@@ -20,6 +20,15 @@ racy! {
     __m256i: ymm_reg, "vmovups {value}, [{at}]", "vmovups [{at}], {value}";
 }
 
+/// Begins to load the cache line at any address.
+#[inline(always)]
+pub fn prefetch(address: *const u8) {
+    // SAFETY: it never faults, and changes no state that a program can see.
+    unsafe {
+        asm!("prefetcht0 [{}]", in(reg) address, options(nostack, preserves_flags, readonly))
+    };
+}
+
 /// Whether the C library may copy these ranges far more slowly than others. Before 2.40 glibc uses
 /// `rep movsb` for them, which on Zen 3 and 4 takes 20 times as long if the destination is just
 /// ahead of the source within a page: as a large `malloc` is of a window.

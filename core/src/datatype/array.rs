@@ -1,6 +1,9 @@
 //! Types for pieces of multidimensional arrays.
 
+use smallvec::SmallVec;
+
 use super::Datatype;
+use super::construct::{Axis, overflow};
 use crate::{Result, ensure};
 
 /// Which axis of an array varies fastest in memory.
@@ -48,16 +51,21 @@ pub struct ProcessAxis {
 impl Datatype {
     /// A box within an array of `old`. Its extent is that of the whole array.
     pub fn subarray(axes: &[SubarrayAxis], order: Order, old: &Self) -> Result<Self> {
-        fold_axes(axes.len(), order, old, |axis, inner| {
+        let (mut strided, mut stride, mut first) =
+            (SmallVec::<[Axis; 4]>::new(), old.extent(), 0isize);
+        for axis in fastest_first(axes.len(), order)? {
             let SubarrayAxis { size, start, len } = axes[axis];
             ensure!(
                 start <= size && len <= size - start,
                 Arg,
                 "{len} items from {start} do not fit in the {size} of dimension {axis}"
             );
-            let slice = Self::hindexed([(len, inner.bytes_to(start)?)], inner)?;
-            Self::resized(0, inner.bytes_to(size)?, &slice)
-        })
+            let bytes_to = |index| isize::try_from(index).ok()?.checked_mul(stride);
+            strided.push((len, stride));
+            first = bytes_to(start).and_then(|it| it.checked_add(first)).ok_or_else(overflow)?;
+            stride = bytes_to(size).ok_or_else(overflow)?;
+        }
+        Self::regular(&strided, first, Some(0..stride), old)
     }
 
     /// The share of a distributed array of `old` that falls to `rank` of a row-major process grid.
@@ -71,7 +79,8 @@ impl Datatype {
             rest /= axis.processes;
         }
         ensure!(rest == 0, Rank, "rank {rank} is not in the process grid");
-        fold_axes(axes.len(), order, old, |axis, inner| axes[axis].share(coordinates[axis], inner))
+        fastest_first(axes.len(), order)?
+            .try_fold(old.clone(), |inner, axis| axes[axis].share(coordinates[axis], &inner))
     }
 }
 
@@ -107,15 +116,7 @@ impl ProcessAxis {
     }
 }
 
-/// Wraps `old` once for each axis, the fastest first.
-fn fold_axes(
-    axes: usize,
-    order: Order,
-    old: &Datatype,
-    wrap: impl Fn(usize, &Datatype) -> Result<Datatype>,
-) -> Result<Datatype> {
+fn fastest_first(axes: usize, order: Order) -> Result<impl Iterator<Item = usize>> {
     ensure!(axes > 0, Dims, "an array needs at least one dimension");
-    (0..axes)
-        .map(|step| if order == Order::RowMajor { axes - 1 - step } else { step })
-        .try_fold(old.clone(), |inner, axis| wrap(axis, &inner))
+    Ok((0..axes).map(move |step| if order == Order::RowMajor { axes - 1 - step } else { step }))
 }

@@ -1,11 +1,13 @@
 //! The constructors, all of which come down to repeating and joining.
 
 use std::ops::Range;
-use std::sync::Arc;
+
+use smallvec::SmallVec;
 
 use super::part::{Joiner, Part};
 use super::run::sweep;
-use super::{BoundsKind, Datatype, Definition, Element, Layout, Signature, Storage};
+use super::signature::Signatures;
+use super::{BoundsKind, Datatype, Definition, Element, Layout, Signature};
 use crate::{Error, Result, error};
 
 /// Lengths count items of the old type. So do strides and displacements, except in the
@@ -23,27 +25,17 @@ impl Datatype {
 
     /// `count` blocks of `len` items, each `stride` bytes past the last.
     pub fn hvector(count: usize, len: usize, stride: isize, old: &Self) -> Result<Self> {
-        let mut builder = Builder::like(old);
-        builder.add(Blocks { count, len, stride, displacement: 0 }, old).ok_or_else(overflow)?;
-        builder.finish()
+        Self::regular(&[(len, old.extent()), (count, stride)], 0, None, old)
     }
 
     /// Blocks given as `(len, displacement)`.
     pub fn indexed(blocks: impl IntoIterator<Item = (usize, isize)>, old: &Self) -> Result<Self> {
-        let mut builder = Builder::like(old);
-        for (len, displacement) in blocks {
-            builder.add_block(len, old.bytes_to(displacement)?, old)?;
-        }
-        builder.finish()
+        Self::from_blocks(blocks, old.extent(), old)
     }
 
     /// Blocks given as `(len, displacement in bytes)`.
     pub fn hindexed(blocks: impl IntoIterator<Item = (usize, isize)>, old: &Self) -> Result<Self> {
-        let mut builder = Builder::like(old);
-        for (len, displacement) in blocks {
-            builder.add_block(len, displacement, old)?;
-        }
-        builder.finish()
+        Self::from_blocks(blocks, 1, old)
     }
 
     /// A block of `len` items at each displacement.
@@ -54,6 +46,25 @@ impl Datatype {
     /// A block of `len` items at each displacement in bytes.
     pub fn hindexed_block(len: usize, displacements: &[isize], old: &Self) -> Result<Self> {
         Self::hindexed(displacements.iter().map(|&displacement| (len, displacement)), old)
+    }
+
+    /// Displacements count `unit` bytes.
+    fn from_blocks(
+        blocks: impl IntoIterator<Item = (usize, isize)>,
+        unit: isize,
+        old: &Self,
+    ) -> Result<Self> {
+        let (mut builder, mut blocks) = (Builder::like(old), blocks.into_iter().peekable());
+        let mut starts = SmallVec::<[isize; 32]>::with_capacity(blocks.size_hint().0);
+        let first_len = blocks.peek().map_or(0, |it| it.0);
+        while let Some((_, displacement)) = blocks.next_if(|it| it.0 == first_len) {
+            starts.push(displacement.checked_mul(unit).ok_or_else(overflow)?);
+        }
+        builder.add(Copies { axes: &[(first_len, old.extent())], starts: &starts }, old)?;
+        for (len, displacement) in blocks {
+            builder.add_block(len, displacement.checked_mul(unit).ok_or_else(overflow)?, old)?;
+        }
+        builder.finish()
     }
 
     /// Fields given as `(len, displacement in bytes, type)`. Unless a field has been resized, the
@@ -78,11 +89,53 @@ impl Datatype {
     /// The same data with other bounds. They stick: a type built from this one takes its bounds
     /// from its resized members alone.
     pub fn resized(lower_bound: isize, extent: isize, old: &Self) -> Result<Self> {
-        let mut builder = Builder::like(old);
-        builder.add_block(1, 0, old)?;
-        builder.kind = BoundsKind::Explicit;
-        builder.bounds = lower_bound..lower_bound.checked_add(extent).ok_or_else(overflow)?;
-        builder.finish()
+        let end = lower_bound.checked_add(extent).ok_or_else(overflow)?;
+        Self::regular(&[], 0, Some(lower_bound..end), old)
+    }
+
+    /// Items along the `axes` from `start` on, with their own bounds unless `bounds` gives others.
+    /// There is nothing to join, so unless it is empty this needs no [`Builder`].
+    #[inline]
+    pub(super) fn regular(
+        axes: &[Axis],
+        start: isize,
+        bounds: Option<Range<isize>>,
+        old: &Self,
+    ) -> Result<Self> {
+        let (item, copies) = (old.definition(), Copies { axes, starts: &[start] });
+        if copies.is_empty() || old.size() == 0 {
+            let mut builder = Builder::like(old);
+            builder.add(copies, old)?;
+            if let Some(bounds) = bounds {
+                (builder.kind, builder.bounds) = (BoundsKind::Explicit, bounds);
+            }
+            return builder.finish();
+        }
+        let define = || {
+            let (kind, own) = (
+                if bounds.is_some() { BoundsKind::Explicit } else { item.bounds },
+                copies.bounds(old)?,
+            );
+            let (bounds, items, data) = (
+                bounds.unwrap_or(own),
+                copies.items()?,
+                copies.reach(item.layout.item_span().clone())?,
+            );
+            isize::try_from(items.checked_mul(old.element_layout().size())?).ok()?;
+            let extent =
+                data.end.checked_sub(data.start).and(bounds.end.checked_sub(bounds.start))?;
+            let layout = |it| Layout::new(copies.part(it).shifted(start), data.clone(), extent);
+            Some(Self::derived(Definition {
+                layout: layout(&item.layout),
+                element: item.element,
+                element_layout: item.element_layout.as_ref().map(layout),
+                lower_bound: bounds.start,
+                bounds: kind,
+                alignment: item.alignment,
+                signature: item.signature.repeated(items),
+            }))
+        };
+        define().ok_or_else(overflow)
     }
 
     /// An equal type.
@@ -100,28 +153,49 @@ impl Datatype {
     }
 }
 
-fn overflow() -> Error {
+pub(super) fn overflow() -> Error {
     error!(Arg, "the datatype's size or bounds overflow 63 bits")
 }
 
-/// `count` blocks of `len` items; the stride and the displacement are in bytes.
+/// A number of copies, and the bytes from one to the next. In a list, the fastest comes first.
+pub(super) type Axis = (usize, isize);
+
+/// Where copies of an item go: along the axes, from each of the starts in turn.
 #[derive(Clone, Copy)]
-struct Blocks {
-    count: usize,
-    len: usize,
-    stride: isize,
-    displacement: isize,
+struct Copies<'a> {
+    axes: &'a [Axis],
+    starts: &'a [isize],
 }
 
-impl Blocks {
-    /// The lowest start and highest end that a range of one item takes on among all of them.
-    fn sweep(self, item: Range<isize>, extent: isize) -> Option<Range<isize>> {
-        let all = sweep(sweep(item, self.len, extent)?, self.count, self.stride)?;
-        Some(all.start.checked_add(self.displacement)?..all.end.checked_add(self.displacement)?)
+impl Copies<'_> {
+    #[inline(always)]
+    fn is_empty(self) -> bool {
+        self.starts.is_empty() || self.axes.iter().any(|it| it.0 == 0)
     }
 
+    #[inline(always)]
+    fn items(self) -> Option<usize> {
+        self.axes.iter().try_fold(self.starts.len(), |items, axis| items.checked_mul(axis.0))
+    }
+
+    /// The lowest start and highest end that a range of one item takes on among all of them.
+    #[inline(always)]
+    fn reach(self, range: Range<isize>) -> Option<Range<isize>> {
+        let all =
+            self.axes.iter().try_fold(range, |it, &(count, stride)| sweep(it, count, stride))?;
+        let (low, high) = (self.starts.iter().copied().min()?, self.starts.iter().copied().max()?);
+        Some(all.start.checked_add(low)?..all.end.checked_add(high)?)
+    }
+
+    #[inline(always)]
+    fn bounds(self, old: &Datatype) -> Option<Range<isize>> {
+        self.reach(old.lower_bound()..old.lower_bound() + old.extent())
+    }
+
+    /// The copies at one start.
+    #[inline(always)]
     fn part(self, item: &Layout) -> Part {
-        item.root.repeated(self.len, item.extent).repeated(self.count, self.stride)
+        self.axes.iter().fold(item.root.clone(), |it, &(count, stride)| it.repeated(count, stride))
     }
 }
 
@@ -130,7 +204,7 @@ struct Builder {
     parts: Joiner,
     /// The element layout, from the first element with a hole onwards.
     whole_parts: Option<Joiner>,
-    signature: Vec<Signature>,
+    signature: Signatures,
     /// The size by the element layout, which is never the smaller.
     whole_size: isize,
     element: Option<Element>,
@@ -147,16 +221,20 @@ impl Builder {
     }
 
     fn add_block(&mut self, len: usize, displacement: isize, old: &Datatype) -> Result<()> {
-        self.add(Blocks { count: 1, len, stride: 0, displacement }, old).ok_or_else(overflow)
+        self.add(Copies { axes: &[(len, old.extent())], starts: &[displacement] }, old)
     }
 
-    fn add(&mut self, blocks: Blocks, old: &Datatype) -> Option<()> {
-        let item = old.definition();
-        if blocks.count == 0 || blocks.len == 0 || item.bounds == BoundsKind::Absent {
-            return Some(());
+    #[inline(always)]
+    fn add(&mut self, copies: Copies, old: &Datatype) -> Result<()> {
+        if copies.is_empty() || old.definition().bounds == BoundsKind::Absent {
+            return Ok(());
         }
-        let extent = old.extent();
-        let bounds = blocks.sweep(item.lower_bound..item.lower_bound + extent, extent)?;
+        self.add_unless_overflow(copies, old).ok_or_else(overflow)
+    }
+
+    #[inline(always)]
+    fn add_unless_overflow(&mut self, copies: Copies, old: &Datatype) -> Option<()> {
+        let (item, bounds) = (old.definition(), copies.bounds(old)?);
         if item.bounds > self.kind {
             (self.kind, self.bounds) = (item.bounds, bounds);
         } else if item.bounds == self.kind {
@@ -166,10 +244,10 @@ impl Builder {
             return Some(());
         }
 
-        let items = blocks.count.checked_mul(blocks.len)?;
+        let items = copies.items()?;
         let bytes = items.checked_mul(old.element_layout().size())?;
         self.whole_size = self.whole_size.checked_add_unsigned(bytes)?;
-        let data = blocks.sweep(item.layout.item_span().clone(), extent)?;
+        let data = copies.reach(item.layout.item_span().clone())?;
         let first = self.data.is_none();
         self.element = item.element.filter(|_| first || self.element == item.element);
         self.data = Some(hull(self.data.as_ref().unwrap_or(&data), &data));
@@ -180,18 +258,19 @@ impl Builder {
             self.whole_parts = Some(self.parts.clone());
         }
         if let Some(whole_parts) = &mut self.whole_parts {
-            whole_parts.push(blocks.part(old.element_layout()), blocks.displacement);
+            whole_parts.push_each(copies.part(old.element_layout()), copies.starts);
         }
-        self.parts.push(blocks.part(&item.layout), blocks.displacement);
+        self.parts.push_each(copies.part(&item.layout), copies.starts);
         Some(())
     }
 
+    #[inline(always)]
     fn finish(self) -> Result<Datatype> {
         let data = self.data.unwrap_or(0..0);
         data.end.checked_sub(data.start).ok_or_else(overflow)?;
         let extent = self.bounds.end.checked_sub(self.bounds.start).ok_or_else(overflow)?;
         let layout = |parts: Joiner| Layout::new(parts.finish(), data.clone(), extent);
-        Ok(Datatype(Storage::Derived(Arc::new(Definition {
+        Ok(Datatype::derived(Definition {
             layout: layout(self.parts),
             element: self.element,
             element_layout: self.whole_parts.map(layout),
@@ -199,7 +278,7 @@ impl Builder {
             bounds: self.kind,
             alignment: self.alignment.max(1),
             signature: Signature::join(self.signature),
-        }))))
+        }))
     }
 }
 

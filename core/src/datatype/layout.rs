@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::cursor::Cursor;
 use super::part::Part;
-use super::run::sweep;
+use super::run::{Run, sweep};
 
 /// Where the bytes of a datatype's items lie, relative to a buffer's base address.
 pub struct Layout {
@@ -44,6 +44,16 @@ impl Layout {
     #[inline]
     pub fn contiguous(&self, count: usize) -> Option<isize> {
         (count <= self.contiguous_items).then_some(self.bytes.start)
+    }
+
+    /// The blocks of `count` items, which are not empty, if they are evenly spaced.
+    #[inline]
+    pub fn run(&self, count: usize) -> Option<Run> {
+        self.root
+            .inner
+            .is_none()
+            .then(|| self.root.run.repeated(count, self.extent))?
+            .map(Run::fused)
     }
 
     /// From the lowest byte of `count` items to one past the highest; `0..0` if there are none.

@@ -8,37 +8,45 @@
 mod array;
 mod children;
 mod construct;
+mod copy;
 mod cursor;
 mod element;
+mod frame;
 mod layout;
+mod loops;
 mod part;
 mod run;
 mod signature;
 
 use std::fmt;
 use std::mem::MaybeUninit;
+use std::ptr::NonNull;
 use std::sync::Arc;
 
 pub use array::{Distribution, Order, ProcessAxis, SubarrayAxis};
 use children::Children;
-pub use cursor::{Cursor, copy};
+pub use copy::{copy, copy_items};
+pub use cursor::Cursor;
 pub use element::{Element, Scalar};
 pub use layout::Layout;
-use part::Part;
-pub use run::Run;
+use part::{Inner, Part};
+pub use run::{BlockList, Run};
 pub use signature::Leaf;
 use signature::Signature;
 
 /// An immutable description of typed data in memory. Cloning is cheap, and free for predefined
 /// types.
 #[derive(Clone)]
-pub struct Datatype(Storage);
-
-#[derive(Clone)]
-enum Storage {
-    Predefined(&'static Definition),
-    Derived(Arc<Definition>),
+pub struct Datatype {
+    /// Static, or else the owner's.
+    definition: NonNull<Definition>,
+    owner: Option<Arc<Definition>>,
 }
+
+// SAFETY: it is a shared reference to a definition, which never changes.
+unsafe impl Send for Datatype {}
+// SAFETY: as above.
+unsafe impl Sync for Datatype {}
 
 struct Definition {
     layout: Layout,
@@ -72,7 +80,7 @@ impl Definition {
             Layout::new(root, 0..element.width() as isize, extent as isize)
         }
         let holed = matches!(element, Element::ShortInt);
-        let inner = if holed { Some(Children::Static(&SHORT_INT)) } else { None };
+        let inner = if holed { Some(Inner::Parts(Children::Static(&SHORT_INT))) } else { None };
         let fields = Part { run: Run::block(0, element.size()), inner, end: element.size() };
         Self {
             layout: layout(fields, element),
@@ -108,7 +116,7 @@ macro_rules! per_element {
 macro_rules! narrowed {
     ($element:ident, $portable_size:literal) => {{
         static DEFINITION: Definition = Definition::predefined(Element::$element, $portable_size);
-        static DATATYPE: Datatype = Datatype(Storage::Predefined(&DEFINITION));
+        static DATATYPE: Datatype = Datatype::predefined(&DEFINITION);
         &DATATYPE
     }};
 }
@@ -117,7 +125,7 @@ static DEFINITIONS: [Definition; Element::ALL.len()] =
     per_element!(|element| Definition::predefined(element, element.size()));
 
 static PREDEFINED: [Datatype; Element::ALL.len()] =
-    per_element!(|element| Datatype(Storage::Predefined(&DEFINITIONS[element as usize])));
+    per_element!(|element| Datatype::predefined(&DEFINITIONS[element as usize]));
 
 impl Datatype {
     /// C's `long`, which differs from `of(Element::I64)` only in its portable size.
@@ -135,12 +143,33 @@ impl Datatype {
         &PREDEFINED[element as usize]
     }
 
+    const fn predefined(definition: &'static Definition) -> Self {
+        Self { definition: NonNull::from_ref(definition), owner: None }
+    }
+
+    #[inline(always)]
+    fn derived(definition: Definition) -> Self {
+        let owner = Arc::new(definition);
+        Self { definition: NonNull::from_ref(&*owner), owner: Some(owner) }
+    }
+
+    #[inline(always)]
+    const fn definition(&self) -> &Definition {
+        // SAFETY: it is static, or the owner keeps it alive.
+        unsafe { self.definition.as_ref() }
+    }
+
+    /// The same type for as long as the program runs, if it is predefined.
     #[inline]
-    fn definition(&self) -> &Definition {
-        match &self.0 {
-            Storage::Predefined(definition) => definition,
-            Storage::Derived(definition) => definition,
-        }
+    pub fn as_static(&self) -> Option<&'static Self> {
+        let all = [
+            Self::of(self.predefined_element()?),
+            Self::C_LONG,
+            Self::C_UNSIGNED_LONG,
+            Self::C_LONG_INT,
+            Self::C_WCHAR,
+        ];
+        all.into_iter().find(|it| it.definition == self.definition)
     }
 
     /// The bytes of data in one item.
@@ -182,10 +211,7 @@ impl Datatype {
 
     /// [`element`](Self::element) of a predefined type, for tables that are built at compile time.
     pub const fn predefined_element(&self) -> Option<Element> {
-        match self.0 {
-            Storage::Predefined(definition) => definition.element,
-            Storage::Derived(_) => None,
-        }
+        if self.owner.is_none() { self.definition().element } else { None }
     }
 
     /// The bytes that move.

@@ -1,10 +1,8 @@
-//! Evenly spaced blocks of bytes, and the loops that copy them.
+//! Blocks of bytes that are equally long.
 
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
-
-use crate::arch::{Vector128, copy_any, copy_ends, copy_fixed, copy_racy};
 
 /// `count` blocks of `len` bytes. The first is at `offset`, and each is `stride` past the last.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
@@ -18,6 +16,17 @@ pub struct Run {
     pub stride: isize,
     /// The number of blocks.
     pub count: usize,
+}
+
+/// Blocks of `len` bytes, at `base` plus each offset.
+#[derive(Clone, Copy, Debug)]
+pub struct BlockList<'a> {
+    /// What the offsets count from.
+    pub base: isize,
+    /// Where each block starts.
+    pub offsets: &'a [isize],
+    /// The bytes in each block.
+    pub len: usize,
 }
 
 impl Run {
@@ -47,30 +56,6 @@ impl Run {
             return Some(self.offset..self.offset);
         }
         sweep(self.offset..self.offset.checked_add_unsigned(self.len)?, self.count, self.stride)
-    }
-
-    /// Copies the blocks at `base` to consecutive bytes at `to`.
-    ///
-    /// # Safety
-    ///
-    /// The blocks must be readable, and `to` writable for [`bytes`](Self::bytes).
-    #[inline(always)]
-    pub unsafe fn gather(&self, base: *const u8, to: *mut u8) {
-        let from = base.wrapping_offset(self.offset);
-        // SAFETY: these are the bytes that the caller vouches for.
-        unsafe { copy_blocks(to, self.len as isize, from, self.stride, self.len, self.count) }
-    }
-
-    /// Copies consecutive bytes at `from` to the blocks at `base`.
-    ///
-    /// # Safety
-    ///
-    /// The blocks must be writable, and `from` readable for [`bytes`](Self::bytes).
-    #[inline(always)]
-    pub unsafe fn scatter(&self, base: *mut u8, from: *const u8) {
-        let to = base.wrapping_offset(self.offset);
-        // SAFETY: these are the bytes that the caller vouches for.
-        unsafe { copy_blocks(to, self.stride, from, self.len as isize, self.len, self.count) }
     }
 
     #[inline]
@@ -105,91 +90,4 @@ impl Run {
 pub(super) fn sweep(range: Range<isize>, count: usize, stride: isize) -> Option<Range<isize>> {
     let reach = isize::try_from(count - 1).ok()?.checked_mul(stride)?;
     Some(range.start.checked_add(reach.min(0))?..range.end.checked_add(reach.max(0))?)
-}
-
-/// Copies `count` blocks of `len` bytes, each side with its own stride.
-#[inline(always)]
-pub(super) unsafe fn copy_blocks(
-    to: *mut u8,
-    to_stride: isize,
-    from: *const u8,
-    from_stride: isize,
-    len: usize,
-    count: usize,
-) {
-    // SAFETY: the caller vouches for every block on both sides.
-    unsafe {
-        if count == 1 {
-            copy_racy(to, from, len)
-        } else {
-            copy_many(to, to_stride, from, from_stride, len, count)
-        }
-    }
-}
-
-/// [`copy_blocks`] for the length and count of `run`, between memory that does not overlap.
-#[inline(always)]
-pub(super) unsafe fn copy_field(
-    to: *mut u8,
-    to_stride: isize,
-    from: *const u8,
-    from_stride: isize,
-    Run { len, count, .. }: Run,
-) {
-    // SAFETY: each word lies within the one block, and the caller vouches for every block.
-    unsafe {
-        if count == 1 && (8..=32).contains(&len) {
-            // The lengths in an irregular type are unpredictable, so none of these is a branch.
-            for at in [0, 8.min(len - 8), 16.min(len - 8), len - 8] {
-                copy_fixed::<8>(to.add(at), from.add(at));
-            }
-        } else {
-            copy_blocks(to, to_stride, from, from_stride, len, count)
-        }
-    }
-}
-
-unsafe fn copy_many(
-    mut to: *mut u8,
-    to_stride: isize,
-    mut from: *const u8,
-    from_stride: isize,
-    len: usize,
-    count: usize,
-) {
-    macro_rules! step {
-        ($copy:expr) => {
-            $copy;
-            to = to.wrapping_offset(to_stride);
-            from = from.wrapping_offset(from_stride);
-        };
-    }
-    // A loop of one short copy runs at half speed if it happens to cross a cache line.
-    macro_rules! each_block {
-        ($copy:expr) => {{
-            for _ in 0..count / 2 {
-                step!($copy);
-                step!($copy);
-            }
-            if count % 2 == 1 {
-                $copy;
-            }
-        }};
-    }
-    // SAFETY: each arm stays within the `len` bytes of each block, which the caller vouches for.
-    unsafe {
-        match len {
-            0 => {}
-            1 => each_block!(copy_fixed::<1>(to, from)),
-            2 => each_block!(copy_fixed::<2>(to, from)),
-            4 => each_block!(copy_fixed::<4>(to, from)),
-            8 => each_block!(copy_fixed::<8>(to, from)),
-            16 => each_block!(copy_fixed::<16>(to, from)),
-            3 => each_block!(copy_ends::<u16>(to, from, len)),
-            5..8 => each_block!(copy_ends::<u32>(to, from, len)),
-            9..16 => each_block!(copy_ends::<u64>(to, from, len)),
-            17..=32 => each_block!(copy_ends::<Vector128>(to, from, len)),
-            _ => each_block!(copy_any(to, from, len)),
-        }
-    }
 }

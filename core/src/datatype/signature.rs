@@ -69,6 +69,8 @@ pub(super) struct Signature {
     repeats: usize,
 }
 
+pub(super) type Signatures = smallvec::SmallVec<[Signature; 2]>;
+
 impl Nested for Signature {
     fn take_children(&mut self) -> Option<Children<Self>> {
         match std::mem::replace(self, Self::EMPTY).pattern {
@@ -89,12 +91,13 @@ impl Signature {
         self.period * self.repeats
     }
 
+    #[inline(always)]
     pub fn repeated(&self, count: usize) -> Self {
         Self { repeats: self.repeats.saturating_mul(count), ..self.clone() }
     }
 
     /// Appends `count` copies to a list that [`join`](Self::join) will take.
-    pub fn append_to(&self, list: &mut Vec<Self>, count: usize) {
+    pub fn append_to(&self, list: &mut Signatures, count: usize) {
         let repeats = self.repeats.saturating_mul(count);
         match list.last_mut() {
             _ if repeats == 0 => {}
@@ -105,12 +108,17 @@ impl Signature {
         }
     }
 
-    pub fn join(mut list: Vec<Self>) -> Self {
+    #[inline(always)]
+    pub fn join(mut list: Signatures) -> Self {
         if list.len() < 2 {
             return list.pop().unwrap_or(Self::EMPTY);
         }
         let period = list.iter().fold(Length::default(), |sum, entry| sum + entry.length());
-        Self { pattern: Pattern::Sequence(Children::Shared(list.into())), period, repeats: 1 }
+        Self {
+            pattern: Pattern::Sequence(Children::Shared(list.drain(..).collect())),
+            period,
+            repeats: 1,
+        }
     }
 
     fn same_pattern(&self, other: &Self) -> bool {

@@ -62,6 +62,7 @@ pub(super) struct Loops {
     pub dense: unsafe fn(*mut u8, *const u8, usize),
     pub strided: unsafe fn(*mut u8, isize, *const u8, isize, usize),
     pub listed: ListedLoop,
+    pub at_offsets: unsafe fn(*mut u8, &[isize], *const u8),
     pub word: fn(u64, u64) -> u64,
     pub cas_loop: Option<WordUpdate>,
 }
@@ -71,6 +72,7 @@ impl Loops {
         dense: |_, _, _| {},
         strided: |_, _, _, _, _| {},
         listed: |_, _, _, _| {},
+        at_offsets: |_, _, _| {},
         word: |old, _| old,
         cas_loop: None,
     };
@@ -96,6 +98,7 @@ impl Loops {
             dense: adjacent::<R>,
             strided: strided::<R>,
             listed: listed::<R>,
+            at_offsets: at_offsets::<R>,
             word: word::<R>,
             cas_loop,
         }
@@ -197,6 +200,13 @@ unsafe fn listed<R: Rule>(base: *mut u8, indices: &[[u8; 4]], operand: *const u8
             }
             R::update(target, operand.add(at * R::WIDTH));
         }
+    }
+}
+
+unsafe fn at_offsets<R: Rule>(base: *mut u8, offsets: &[isize], operand: *const u8) {
+    for (index, &offset) in offsets.iter().enumerate() {
+        // SAFETY: the caller vouches for an element at each offset, and for as many operands.
+        unsafe { R::update(base.wrapping_offset(offset), operand.add(index * R::WIDTH)) };
     }
 }
 

@@ -8,7 +8,7 @@ mod wide;
 
 use std::fmt;
 
-use crate::datatype::{Datatype, Element, Run};
+use crate::datatype::{BlockList, Cursor, Datatype, Element, Run};
 use crate::{Result, error};
 use loops::Loops;
 pub use loops::WordUpdate;
@@ -141,6 +141,28 @@ impl Kernel {
         unsafe { self.apply_blocks(base, run, operand, run.len as isize) }
     }
 
+    /// [`apply_run`](Self::apply_run) for the next `len` bytes of a cursor over whole elements.
+    ///
+    /// # Safety
+    ///
+    /// As for [`apply`](Self::apply), for those bytes of the items at `base`, and `len` at `operand`.
+    pub unsafe fn apply_ahead(
+        &self,
+        base: *mut u8,
+        cursor: &mut Cursor,
+        operand: *const u8,
+        len: usize,
+    ) {
+        // SAFETY: each block lies among the next `len` bytes, which the caller vouches for.
+        unsafe {
+            cursor.for_each_run_or_list(
+                len,
+                |run, before| self.apply_run(base, run, operand.add(before)),
+                |list, before| self.apply_at_offsets(base, list, operand.add(before)),
+            );
+        }
+    }
+
     /// Combines `count` items of `datatype` at `operand` into as many at `target`.
     ///
     /// # Safety
@@ -195,6 +217,19 @@ impl Kernel {
     /// The operation as a loop of compare-and-swap, for an element of up to 8 bytes. `NoOp` has none.
     pub const fn cas_loop(&self) -> Option<WordUpdate> {
         self.loops.cas_loop
+    }
+
+    unsafe fn apply_at_offsets(&self, base: *mut u8, list: BlockList, operand: *const u8) {
+        let (base, count) = (base.wrapping_offset(list.base), self.element.count_in(list.len));
+        // SAFETY: the caller vouches for each block, and for as many consecutive operands.
+        unsafe {
+            if count == 1 {
+                return (self.loops.at_offsets)(base, list.offsets, operand);
+            }
+            for (index, &offset) in list.offsets.iter().enumerate() {
+                self.apply(base.wrapping_offset(offset), operand.add(index * list.len), count);
+            }
+        }
     }
 
     #[inline]

@@ -1,7 +1,7 @@
 //! Random nested datatypes behave as their type maps say.
 
-use farside_core::datatype::{Cursor, Element, copy};
-use farside_core::reduce::{Op, reduce};
+use farside_core::datatype::{Cursor, Element, copy, copy_items};
+use farside_core::reduce::{Kernel, Op, reduce};
 use farside_model::Model;
 use fastrand::Rng;
 use proptest::prelude::*;
@@ -131,6 +131,40 @@ proptest! {
             }
         }
         assert!(copied == expected && unpacked == expected, "{} to {}", from.recipe, to.recipe);
+    }
+
+    #[test]
+    fn copying_whole_items_matches(seed: u64, is_alike: bool) {
+        let models = (0..).map(|turn| Model::writable(seed.wrapping_add(turn), None));
+        let mut models = models.filter(|model| model.datatype.size() <= 100);
+        let (ours, theirs) = (models.next().unwrap(), models.next().unwrap());
+        let (to, from) = (&ours, if is_alike { &ours } else { &theirs });
+        let (to_count, count) = if is_alike { (3, 3) } else { (from.datatype.size(), to.datatype.size()) };
+        let (source, mut copied) = (from.random_buffer(count, 1), to.random_buffer(to_count, 2));
+        let (packed, mut expected) = (from.pack(&source, count), copied.clone());
+        to.unpack(&mut expected, to_count, &packed);
+        let writer = (copied.as_mut_ptr().wrapping_add(to.base(to_count)), to.datatype.layout(), to_count);
+        let reader = (source.as_ptr().wrapping_add(from.base(count)), from.datatype.layout(), count);
+        // SAFETY: each buffer holds its items, which have as many bytes.
+        unsafe { copy_items(writer, reader, packed.len()) };
+        assert!(copied == expected, "{} to {}", from.recipe, to.recipe);
+    }
+
+    #[test]
+    fn a_reduction_from_dense_operands_follows_the_type_map(seed: u64, count in 0..4usize, piece in 1..99usize) {
+        let model = Model::writable(seed, Some(Element::U32));
+        let (mut found, base) = (model.random_buffer(count, 1), model.base(count));
+        let (mut expected, operands) = (found.clone(), Vec::from_iter(1..=model.elements(count).count() as u32));
+        for ((_, at), operand) in model.elements(count).zip(&operands) {
+            let bytes = &mut expected[base.strict_add_signed(at)..][..4];
+            bytes.copy_from_slice(&bytemuck::pod_read_unaligned::<u32>(bytes).wrapping_add(*operand).to_ne_bytes());
+        }
+        let (kernel, mut cursor) = (Kernel::find(Op::Sum, Element::U32).unwrap(), model.datatype.layout().cursor(count));
+        for piece in operands.chunks(piece) {
+            // SAFETY: the buffer holds the items.
+            unsafe { kernel.apply_ahead(found.as_mut_ptr().add(base), &mut cursor, piece.as_ptr().cast(), size_of_val(piece)) };
+        }
+        assert!(found == expected, "{}", model.recipe);
     }
 
     #[test]
