@@ -29,8 +29,7 @@ pub(crate) struct Threads(BTreeSet<String>);
 
 impl Threads {
     pub(crate) fn all() -> Self {
-        let entries = fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
-        Self(entries.filter_map(|entry| entry.file_name().into_string().ok()).collect())
+        Self(host::thread_ids().collect())
     }
 
     pub(crate) fn caller() -> Self {

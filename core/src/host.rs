@@ -4,6 +4,7 @@
 //! on the operating system and under a seeded scheduler.
 
 use std::cell::Cell;
+use std::fs;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU32;
 use std::time::{Duration, Instant};
@@ -27,6 +28,10 @@ pub trait Host {
     }
     /// See [`yield_now`].
     fn yield_now(&self);
+    /// See [`offer_cpu`].
+    fn offer_cpu(&self) {
+        self.yield_now();
+    }
     /// See [`sleep_while`].
     fn sleep_while(&self, word: &AtomicU32, value: u32, limit: Duration);
     /// See [`wake_all`].
@@ -64,6 +69,12 @@ pub fn yield_now() {
     CURRENT.get().yield_now();
 }
 
+/// [`yield_now`] for a thread that should have a core to itself. Where an unrelated process has lately
+/// kept the CPU for a whole time slice, it spins for a moment instead.
+pub fn offer_cpu() {
+    CURRENT.get().offer_cpu();
+}
+
 /// Sleeps while `word` holds `value`, for at most `limit`. It may return early. The word may be in
 /// memory that other processes map.
 pub fn sleep_while(word: &AtomicU32, value: u32, limit: Duration) {
@@ -78,6 +89,19 @@ pub fn wake_all(word: &AtomicU32) {
 /// Starts a thread.
 pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<Thread> {
     CURRENT.get().spawn(name, Box::new(work)).map(Thread)
+}
+
+/// The name of the library's thread that starts only when it is first wanted.
+pub const PROGRESS_THREAD: &str = "farside-hooks";
+
+/// The ids of this process's threads, without [`PROGRESS_THREAD`]. There are none without `/proc`.
+pub fn thread_ids() -> impl Iterator<Item = String> {
+    let is_counted = |entry: &fs::DirEntry| {
+        !fs::read_to_string(entry.path().join("comm"))
+            .is_ok_and(|name| name.trim_end() == PROGRESS_THREAD)
+    };
+    let entries = fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
+    entries.filter(is_counted).filter_map(|entry| entry.file_name().into_string().ok())
 }
 
 /// A thread started by [`spawn`].
@@ -106,6 +130,25 @@ impl Host for OperatingSystem {
 
     fn yield_now(&self) {
         std::thread::yield_now();
+    }
+
+    fn offer_cpu(&self) {
+        const LONG_YIELD: Duration = Duration::from_micros(700);
+        const PAUSES: [Duration; 2] = [Duration::from_millis(40), Duration::from_secs(2)];
+        thread_local! {
+            /// Until when this thread does not yield, and how long that was for.
+            static PAUSE: Cell<(Duration, Duration)> = const { Cell::new((Duration::ZERO, Duration::ZERO)) };
+        }
+        let ((until, length), start) = (PAUSE.get(), self.now());
+        if start < until {
+            return (0..2).for_each(|_| self.spin());
+        }
+        self.yield_now();
+        let end = self.now();
+        if end - start > LONG_YIELD {
+            let length = if start < until + length { PAUSES[1].min(2 * length) } else { PAUSES[0] };
+            PAUSE.set((end + length, length));
+        }
     }
 
     fn sleep_while(&self, word: &AtomicU32, value: u32, limit: Duration) {

@@ -1,5 +1,6 @@
 //! How a rank waits, and what it does meanwhile.
 
+use std::borrow::Cow;
 use std::sync::atomic::{AtomicU32, Ordering, fence};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
@@ -13,47 +14,86 @@ pub trait Hook: Send + Sync {
     /// Advances what can advance without waiting for another rank's application, and says whether
     /// anything did. Several threads may call it at once, and it may be re-entered.
     fn poll(&self) -> bool;
+
+    /// As much of [`Self::poll`] as a thread of the library may do: it calls none of the program's code.
+    fn poll_in_background(&self) -> bool {
+        false
+    }
+
+    /// Whether something is unfinished that [`Self::poll_in_background`] may have to see to.
+    fn has_background_work(&self) -> bool {
+        false
+    }
 }
 
 /// The hooks of one rank.
 #[derive(Default)]
 pub struct Registry {
-    first: OnceLock<Box<(Weak<dyn Hook>, Registry)>>,
+    first: OnceLock<Box<Entry>>,
+}
+
+struct Entry {
+    hook: Weak<dyn Hook>,
+    kept: OnceLock<Arc<dyn Hook>>,
+    rest: Registry,
 }
 
 impl Registry {
     /// Polls `hook` from now until it is dropped.
     pub fn register(&self, hook: Weak<dyn Hook>) {
-        if let Err(entry) = self.first.set(Box::new((hook, Registry::default()))) {
-            self.first.wait().1.register(entry.0);
+        let entry = Entry { hook, kept: OnceLock::new(), rest: Registry::default() };
+        if let Err(entry) = self.first.set(Box::new(entry)) {
+            self.first.wait().rest.register(entry.hook);
         }
     }
 
+    /// Keeps a registered hook alive for as long as the registry, so that polls count no references.
+    pub fn keep(&self, hook: Arc<dyn Hook>) {
+        let is_it = |entry: &&Entry| std::ptr::addr_eq(entry.hook.as_ptr(), Arc::as_ptr(&hook));
+        self.entries().find(is_it).expect("it is registered").kept.get_or_init(|| hook);
+    }
+
     /// Polls every hook, and says whether any advanced.
+    #[inline]
     pub fn poll(&self) -> bool {
         self.live().fold(false, |advanced, hook| hook.poll() | advanced)
     }
 
     /// The hooks, for a caller that polls them over and over.
     #[inline]
-    pub fn hold(&self) -> Hooks {
-        Hooks(self.live().collect())
+    pub fn hold(&self) -> Hooks<'_> {
+        let mut hooks = SmallVec::new();
+        self.live().for_each(|hook| hooks.push(hook));
+        Hooks(hooks)
     }
 
-    fn live(&self) -> impl Iterator<Item = Arc<dyn Hook>> {
-        let entries = std::iter::successors(self.first.get(), |entry| entry.1.first.get());
-        entries.filter_map(|entry| entry.0.upgrade())
+    #[inline]
+    fn entries(&self) -> impl Iterator<Item = &Entry> {
+        std::iter::successors(self.first.get(), |entry| entry.rest.first.get()).map(|it| &**it)
+    }
+
+    #[inline]
+    fn live(&self) -> impl Iterator<Item = Cow<'_, Arc<dyn Hook>>> {
+        self.entries().filter_map(|it| {
+            it.kept.get().map(Cow::Borrowed).or_else(|| it.hook.upgrade().map(Cow::Owned))
+        })
     }
 }
 
 /// Hooks that are kept alive, so that a poll counts no references.
-pub struct Hooks(SmallVec<[Arc<dyn Hook>; 2]>);
+pub struct Hooks<'a>(SmallVec<[Cow<'a, Arc<dyn Hook>>; 2]>);
 
-impl Hooks {
+impl Hooks<'_> {
     /// As [`Registry::poll`].
     #[inline]
     pub fn poll(&self) -> bool {
-        self.0.iter().fold(false, |advanced, hook| hook.poll() | advanced)
+        self.ask_each(|hook| hook.poll())
+    }
+
+    /// Whether any hook says yes. Each is asked.
+    #[inline]
+    pub fn ask_each(&self, ask: impl Fn(&dyn Hook) -> bool) -> bool {
+        self.0.iter().fold(false, |any, hook| ask(&***hook) | any)
     }
 }
 
@@ -126,6 +166,8 @@ pub struct BackoffPolicy {
     pub tight_spins: u32,
     /// Turns of giving the CPU away, after the spins.
     pub yields: u32,
+    /// Whether the thread that is waited for may need this core.
+    pub shares_core: bool,
     /// The cap on one sleep, after the yields.
     pub longest_sleep: Duration,
 }
@@ -134,10 +176,10 @@ impl BackoffPolicy {
     /// With a core for each rank, latency matters most. With fewer, whoever we wait for may need
     /// this one.
     pub const fn for_machine(is_oversubscribed: bool) -> Self {
-        let longest_sleep = Duration::from_millis(20);
+        let (shares_core, longest_sleep) = (is_oversubscribed, Duration::from_millis(20));
         match is_oversubscribed {
-            false => Self { spins: 350, tight_spins: 50, yields: 1000, longest_sleep },
-            true => Self { spins: 2, tight_spins: 0, yields: 50, longest_sleep },
+            false => Self { spins: 350, tight_spins: 50, yields: 1000, shares_core, longest_sleep },
+            true => Self { spins: 2, tight_spins: 0, yields: 50, shares_core, longest_sleep },
         }
     }
 
@@ -189,7 +231,11 @@ impl Backoff {
             return None;
         };
         let Some(sleeps) = yields.checked_sub(self.policy.yields) else {
-            host::yield_now();
+            if self.policy.shares_core {
+                host::yield_now()
+            } else {
+                host::offer_cpu()
+            }
             return None;
         };
         Some((Self::FIRST_SLEEP * (1 << sleeps.min(16))).min(self.policy.longest_sleep))

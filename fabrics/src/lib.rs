@@ -10,6 +10,7 @@ mod library;
 mod log;
 pub mod net;
 pub mod shm;
+mod signals;
 
 pub use job::{Job, Secret};
 pub use log::say;

@@ -115,7 +115,8 @@ fn seeds() -> Vec<Vec<u8>> {
     for (what, fetches) in [(Indexed::Get, true), (Indexed::Put, false), (sum, false), (swap, true)]
     {
         record(&|job, window| {
-            let list = Indices { rank: 0, first: LEN - 100, indices: &[99, 0, 7, 7, 7, 7, 7, 7, 7] };
+            let list =
+                Indices { rank: 0, first: LEN - 100, indices: &[99, 0, 7, 7, 7, 7, 7, 7, 7] };
             let own = job.memories[1].start();
             let results = if fetches { own.wrapping_add(100) } else { std::ptr::null_mut() };
             // SAFETY: as above.

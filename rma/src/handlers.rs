@@ -94,7 +94,7 @@ impl Service for Handlers {
                 }
             }
             Kind::Resolve => {
-                reply.extend(bytes_of(&window.regions.resolve(origin, header.subject)))
+                reply.extend(bytes_of(&window.regions.resolve(endpoint, origin, header.subject)?))
             }
             Kind::Revoke => window.regions.revoke(origin, header.subject),
             Kind::Check | Kind::FlushStreams | Kind::Exit => {

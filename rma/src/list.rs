@@ -1,7 +1,6 @@
 //! Lists of single elements of one memory, and how a CPU works through one.
 //!
-//! A long list of updates takes the locks of its stripes once, and then needs no atomics. It takes
-//! them in ascending order, and every other update holds one at a time, so none deadlocks.
+//! A long list of updates takes the locks of its stripes once, and then needs no atomics.
 
 use farside_core::arch::{acquiring, copy_racy, prefetching};
 use farside_core::datatype::Run;
@@ -9,7 +8,6 @@ use farside_core::{Result, ensure, error};
 use farside_fabrics::endpoint::{Exposed, take};
 
 use crate::atomics::cpu::MappedMemory;
-use crate::atomics::gate::Gate;
 use crate::atomics::stripes::Stripes;
 use crate::atomics::update::{Operands, Update};
 use crate::control::{Geometry, STRIPES};
@@ -162,27 +160,29 @@ impl List<'_> {
         let one = |index: usize| Run::block((index * width) as isize, width);
         // SAFETY: passed on from the caller, and the locks keep other updates out of plain loops.
         unsafe {
-            if indices.len() < UPDATES_PER_LOCK * stripes.iter().count() {
+            if indices.len() < UPDATES_PER_LOCK * stripes.len() {
                 return self.elements().for_each(|(index, operands)| {
                     if memory.try_words(update, index * width, 1, operands).is_none() {
                         memory.update(update, one(index), operands);
                     }
                 });
             }
-            under_locks(memory.gate, stripes, &|| match (update.is_compare_swap(), width) {
-                (true, 4) => Self { width: 4, ..self }.compare_and_swap(base),
-                (true, 8) => Self { width: 8, ..self }.compare_and_swap(base),
-                (true, 1 | 2) => self.compare_and_swap(base),
-                (false, _) if update.writes() => {
-                    let Operands { operand, result } = self.arrays;
-                    update.kernel.apply_listed(
-                        base.add(self.first * width),
-                        indices,
-                        operand,
-                        result,
-                    );
+            memory.gate.locked_all(stripes.iter(), true, || {
+                match (update.is_compare_swap(), width) {
+                    (true, 4) => Self { width: 4, ..self }.compare_and_swap(base),
+                    (true, 8) => Self { width: 8, ..self }.compare_and_swap(base),
+                    (true, 1 | 2) => self.compare_and_swap(base),
+                    (false, _) if update.writes() => {
+                        let Operands { operand, result } = self.arrays;
+                        update.kernel.apply_listed(
+                            base.add(self.first * width),
+                            indices,
+                            operand,
+                            result,
+                        );
+                    }
+                    _ => self.elements().for_each(|(index, it)| update.apply(base, one(index), it)),
                 }
-                _ => self.elements().for_each(|(index, it)| update.apply(base, one(index), it)),
             });
         }
     }
@@ -211,12 +211,6 @@ impl List<'_> {
             }
         }
     }
-}
-
-/// Runs `work` while no other update runs in the stripes given.
-fn under_locks(gate: Gate, stripes: Stripes, work: &dyn Fn()) {
-    let Some(first) = stripes.iter().next() else { return work() };
-    gate.locked(first, true, || under_locks(gate, stripes - Stripes::one(first), work));
 }
 
 /// Serves a list that a peer has sent. Its reply has at most `limit` bytes.

@@ -1,15 +1,17 @@
-//! The fast tier: contiguous operations on a target whose memory this rank has mapped.
+//! The fast tier: operations on a target whose memory this rank has mapped.
 //!
 //! Windows and the symmetric heap keep one [`Mapped`] record for each target, and try it first. An
 //! operation here takes any size, element and reduction, and is complete when it returns. If the
 //! record does not cover it, it returns `None` having done nothing, and the caller turns to the
 //! general tier in [`crate::origin`], which can wait and can explain an error.
 
+use std::ptr::with_exposed_provenance_mut;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use farside_core::arch::{LazyFence, copy_acquire, copy_racy};
 use farside_core::datatype::Run;
+use farside_fabrics::endpoint::Remote;
 
 use crate::atomics::cpu::MappedMemory;
 use crate::atomics::slots::Slots;
@@ -20,66 +22,118 @@ pub(crate) struct Mapped {
     /// `size` while an epoch allows operations, and otherwise 0. Acquire and Release: a thread may
     /// use a lock that another took.
     open_size: AtomicUsize,
-    /// Our addresses for the memory and for its control block.
-    base: usize,
+    /// Our address for the memory. Relaxed, like `size`: see [`Self::set_memory`].
+    base: AtomicUsize,
+    /// Our address for the control block, or 0.
     control: usize,
     geometry: Geometry,
     slots: Arc<Slots>,
     /// Covers the plain stores of operations on the target.
     pub(crate) stores: LazyFence,
+    size: AtomicUsize,
+}
+
+/// One piece of a target's memory that operations may go to now. It may be empty.
+#[derive(Clone, Copy)]
+pub(crate) struct Area<'a> {
+    target: &'a Mapped,
+    base: usize,
     size: usize,
 }
 
 impl Mapped {
-    /// A closed record. With no `mapping` it covers nothing.
+    /// A closed record with no memory. With no `control` it never covers anything.
     ///
     /// # Safety
-    /// For as long as it is used, the mapping is `[base, control]`: `size` bytes on which this CPU
-    /// may execute atomics, and their control block, which has this geometry and these slots.
+    /// For as long as it is used, this CPU may execute atomics on the control block, which has this
+    /// geometry and these slots.
     pub(crate) unsafe fn new(
-        mapping: Option<[*mut u8; 2]>,
-        size: usize,
+        control: Option<*mut u8>,
         geometry: Geometry,
         slots: Arc<Slots>,
     ) -> Self {
-        let [base, control] = mapping.map_or([0; 2], |it| it.map(<*mut u8>::expose_provenance));
-        let (size, (open_size, stores)) = (mapping.map_or(0, |_| size), Default::default());
+        let (open_size, base, size, stores) = Default::default();
+        let control = control.map_or(0, <*mut u8>::expose_provenance);
         Self { open_size, base, control, geometry, slots, stores, size }
+    }
+
+    /// Covers `memory` from the next opening on, if it is mapped.
+    ///
+    /// # Safety
+    /// As for [`Self::area_of`]. No other thread is using the record.
+    pub(crate) unsafe fn set_memory(&self, memory: &Remote) {
+        // SAFETY: passed on from the caller.
+        if let Some(area) = unsafe { self.area_of(memory) } {
+            self.base.store(area.base, Ordering::Relaxed);
+            self.size.store(area.size, Ordering::Relaxed);
+        }
     }
 
     #[inline(always)]
     pub(crate) fn set_open(&self, is_open: bool) {
-        self.open_size.store(if is_open { self.size } else { 0 }, Ordering::Release);
+        let size = if is_open { self.size.load(Ordering::Relaxed) } else { 0 };
+        self.open_size.store(size, Ordering::Release);
     }
 
-    /// Our address for the control block, unless there is no mapping.
+    /// Our address for the control block, if there is one.
     #[inline(always)]
     pub(crate) fn control(&self) -> Option<*mut u8> {
-        (self.control != 0).then(|| std::ptr::with_exposed_provenance_mut(self.control))
+        (self.control != 0).then(|| with_exposed_provenance_mut(self.control))
     }
 
-    /// Our address for `len` bytes, more than 0, if operations may go there now.
+    /// The target's one memory.
     #[inline(always)]
-    pub(crate) fn bytes(&self, offset: usize, len: usize) -> Option<*mut u8> {
-        let room = self.open_size.load(Ordering::Acquire).checked_sub(offset)?;
-        (len.wrapping_sub(1) < room)
-            .then(|| std::ptr::with_exposed_provenance_mut(self.base + offset))
+    pub(crate) fn area(&self) -> Area<'_> {
+        let size = self.open_size.load(Ordering::Acquire);
+        Area { target: self, base: self.base.load(Ordering::Relaxed), size }
+    }
+
+    /// Another piece of the target's memory, if it is mapped.
+    ///
+    /// # Safety
+    /// The control block guards it, and it stays open for as long as the area is used.
+    #[inline(always)]
+    pub(crate) unsafe fn area_of(&self, memory: &Remote) -> Option<Area<'_>> {
+        // SAFETY: passed on from the caller.
+        unsafe { self.area_at(memory.mapped_for_atomics()?.expose_provenance(), memory.size()) }
+    }
+
+    /// # Safety
+    /// As for [`Self::area_of`], of memory that is mapped for atomics at `base`.
+    #[inline(always)]
+    pub(crate) unsafe fn area_at(&self, base: usize, size: usize) -> Option<Area<'_>> {
+        (self.control != 0).then_some(Area { target: self, base, size })
+    }
+}
+
+impl<'a> Area<'a> {
+    /// Our address for `len` bytes, more than 0, if they are all here.
+    #[inline(always)]
+    pub(crate) fn bytes(self, offset: usize, len: usize) -> Option<*mut u8> {
+        let room = self.size.checked_sub(offset)?;
+        (len.wrapping_sub(1) < room).then(|| with_exposed_provenance_mut(self.base + offset))
+    }
+
+    /// Follows plain stores to the area.
+    #[inline(always)]
+    pub(crate) fn note_stores(self) {
+        self.target.stores.note_stores();
     }
 
     /// # Safety
     /// `len` bytes are readable at `from`.
     #[inline(always)]
-    pub(crate) unsafe fn put(&self, offset: usize, from: *const u8, len: usize) -> Option<()> {
+    pub(crate) unsafe fn put(self, offset: usize, from: *const u8, len: usize) -> Option<()> {
         // SAFETY: the caller vouches for one side, and the other is mapped.
         unsafe { copy_racy(self.bytes(offset, len)?, from, len) };
-        self.stores.note_stores();
+        self.note_stores();
         Some(())
     }
 
     /// # Safety
     /// `len` bytes are writable at `to`.
     #[inline(always)]
-    pub(crate) unsafe fn get(&self, offset: usize, to: *mut u8, len: usize) -> Option<()> {
+    pub(crate) unsafe fn get(self, offset: usize, to: *mut u8, len: usize) -> Option<()> {
         // SAFETY: the caller vouches for one side, and the other is mapped.
         unsafe { copy_acquire(to, self.bytes(offset, len)?, len) };
         Some(())
@@ -91,7 +145,7 @@ impl Mapped {
     /// The operands are valid for as many.
     #[inline(always)]
     pub(crate) unsafe fn update(
-        &self,
+        self,
         update: &Update,
         offset: usize,
         count: usize,
@@ -101,33 +155,42 @@ impl Mapped {
         // SAFETY: the elements are mapped, and the caller vouches for the operands.
         unsafe {
             if count != 1 || self.memory().try_words(update, offset, 1, operands).is_none() {
-                self.update_run(update, offset, count, operands);
+                update_run(self.target, self.base, update, (offset, count), operands);
             }
         }
         Some(())
     }
 
     /// # Safety
-    /// The elements are mapped, and the operands are valid for them.
-    #[inline(never)]
-    unsafe fn update_run(&self, update: &Update, offset: usize, count: usize, operands: Operands) {
-        let run = Run::block(offset as isize, count * update.width);
-        // SAFETY: passed on from the caller.
-        unsafe {
-            if self.memory().try_words(update, offset, count, operands).is_none() {
-                self.memory().update(update, run, operands);
-                self.stores.note_stores();
-            }
-        }
-    }
-
-    /// # Safety
-    /// There is a mapping.
+    /// The area is not empty.
     #[inline(always)]
-    unsafe fn memory(&self) -> MappedMemory<'_> {
-        let [base, control] = [self.base, self.control].map(std::ptr::with_exposed_provenance_mut);
-        // SAFETY: `new` was promised that this is a control block.
-        let gate = unsafe { Control::gate(control, self.geometry) };
-        MappedMemory { gate, geometry: self.geometry, base, slots: &self.slots }
+    pub(crate) unsafe fn memory(self) -> MappedMemory<'a> {
+        let &Mapped { control, geometry, ref slots, .. } = self.target;
+        // SAFETY: only a record with a control block has areas that are not empty.
+        let gate = unsafe { Control::gate(with_exposed_provenance_mut(control), geometry) };
+        MappedMemory { gate, geometry, base: with_exposed_provenance_mut(self.base), slots }
+    }
+}
+
+/// The rest of [`Area::update`].
+///
+/// # Safety
+/// The elements are in the target's area at `base`, and the operands are valid for them.
+#[inline(never)]
+unsafe fn update_run(
+    target: &Mapped,
+    base: usize,
+    update: &Update,
+    (offset, count): (usize, usize),
+    operands: Operands,
+) {
+    let run = Run::block(offset as isize, count * update.width);
+    // SAFETY: passed on from the caller.
+    unsafe {
+        let memory = Area { target, base, size: offset + run.len }.memory();
+        if memory.try_words(update, offset, count, operands).is_none() {
+            memory.update(update, run, operands);
+            target.stores.note_stores();
+        }
     }
 }

@@ -50,21 +50,20 @@ impl Members {
     /// The region that `target` has attached around `address`.
     pub(crate) fn region(&self, target: &Target, address: u64) -> Result<Arc<Remote>> {
         let Served { regions, domain, .. } = &*self.served;
+        let (revocations, rank) = (regions.revocations(), target.rank);
         let found =
             regions.find(self.endpoint(), (self.name.id, *domain), target.peer(), address)?;
-        let rank = target.rank;
-        found.ok_or_else(|| {
+        let region = found.ok_or_else(|| {
             farside_core::error!(RmaRange, "rank {rank} has nothing attached at {address:#x}")
-        })
+        })?;
+        target.recent_region.set(&region, revocations);
+        Ok(region)
     }
 
     /// Completes all operations on `target`, here and there.
     pub(crate) fn flush(&self, target: &Target) -> Result<()> {
-        let borrowed = target.buffers_borrowed.load(Ordering::Acquire);
-        self.endpoint().flush_accesses(target.peer())?;
-        // An older count than another thread's only costs one more flush.
-        target.buffers_returned.store(borrowed, Ordering::Release);
-        Ok(())
+        let finish = target.begin_flush();
+        self.endpoint().flush_accesses(target.peer()).map(|()| finish())
     }
 
     /// Flushes the targets side by side.
@@ -75,22 +74,28 @@ impl Members {
     ) -> Result<()> {
         // Our stores reach every CPU before any later load or store of ours.
         fence(Ordering::SeqCst);
-        if self.synchronous {
+        let mut targets = targets.filter(|target| !target.is_synchronous()).peekable();
+        if self.synchronous || targets.peek().is_none() {
             return Ok(());
         }
-        let (endpoint, mut marks) = (self.endpoint(), SmallVec::<[_; 16]>::new());
-        let peers = targets.filter(|target| !target.synchronous).map(Target::peer);
+        let (endpoint, mut marks) = (self.endpoint(), SmallVec::<[_; 8]>::new());
+        let peers = targets.clone().map(Target::peer);
         let describe = || {
             Stall::new(format!("a flush of {} in {}", Ranks::from_iter(peers.clone()), self.name))
         };
         endpoint.completing_as(describe, |done| {
-            peers.clone().try_for_each(|peer| {
-                marks.extend(endpoint.mark(peer));
+            targets.try_for_each(|target| {
+                marks.push((endpoint.mark(target.peer()), target.begin_flush()));
                 // SAFETY: the completion outlives the wait.
-                unsafe { endpoint.start_flush(peer, done) }
+                unsafe { endpoint.start_flush(target.peer(), done) }
             })
         })?;
-        endpoint.check_health().map(|()| marks.into_iter().for_each(FlushMark::retire))
+        endpoint.check_health()?;
+        for (mark, finish) in marks {
+            mark.into_iter().for_each(FlushMark::retire);
+            finish();
+        }
+        Ok(())
     }
 
     /// Tells the checker, if there is one.

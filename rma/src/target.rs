@@ -12,6 +12,7 @@ use crate::atomics::slots::Slots;
 use crate::control::{Control, Geometry};
 use crate::directory::WindowDescriptor;
 use crate::mapped::Mapped;
+use crate::regions::RecentRegion;
 use crate::rwlock::Grace;
 
 /// Whether, and by what right, this rank may operate on a target now.
@@ -31,14 +32,16 @@ pub(crate) enum Access {
 }
 
 pub(crate) struct Target {
-    /// It covers nothing unless the target is synchronous and no checker or recorder observes it.
+    /// It covers nothing if a checker or recorder observes the target.
     pub(crate) mapped: Mapped,
     pub(crate) unit: isize,
     access: AtomicU8,
     pub(crate) flushes: IdleFlushes,
-    /// Whether every operation on it is complete when it returns: it is mapped, and in the CPUs'
-    /// domain.
-    pub(crate) synchronous: bool,
+    /// Operations of the general tier, unless the target is synchronous.
+    pub(crate) unflushed: Outstanding,
+    /// Those that returned while still using a buffer of the caller.
+    pub(crate) borrowing: Outstanding,
+    pub(crate) recent_region: RecentRegion,
     pub(crate) geometry: Geometry,
     pub(crate) slots: Arc<Slots>,
     /// Empty in a dynamic window.
@@ -48,11 +51,6 @@ pub(crate) struct Target {
     pub(crate) rank: Rank,
     /// Whether the user may reach it by load and store.
     pub(crate) is_shared_with_user: AtomicBool,
-    /// Counts the operations that returned while still using a buffer of the caller, and how many
-    /// of them are known to have finished. Acquire and Release: a flush that reads a count comes
-    /// after those operations.
-    pub(crate) buffers_borrowed: AtomicU64,
-    pub(crate) buffers_returned: AtomicU64,
     /// Held while it is being opened, which may mean waiting for its lock or its post.
     pub(crate) opening: Lock<()>,
     pub(crate) grace: Lock<Grace>,
@@ -73,26 +71,35 @@ impl Target {
         // SAFETY: passed on from the caller.
         let slots = |start| unsafe { Slots::new(Control::gate(start, geometry), row) };
         let slots = Arc::new(control.mapped_for_atomics().map_or_else(Slots::none, slots));
-        let mapping = memory.mapped_for_atomics().zip(control.mapped()).map(Into::into);
-        let fast = mapping.filter(|_| !is_observed);
+        let fast = control.mapped_for_atomics().filter(|_| !is_observed);
+        // SAFETY: passed on from the caller.
+        let mapped = unsafe { Mapped::new(fast, geometry, Arc::clone(&slots)) };
+        // SAFETY: likewise, and the record is new.
+        unsafe { mapped.set_memory(&memory) };
         Self {
-            // SAFETY: passed on from the caller.
-            mapped: unsafe { Mapped::new(fast, memory.size(), geometry, Arc::clone(&slots)) },
+            mapped,
             unit: unit as isize,
             access: AtomicU8::new(Access::Closed as u8),
             flushes: IdleFlushes::default(),
-            synchronous: mapping.is_some(),
+            unflushed: Outstanding::default(),
+            borrowing: Outstanding::default(),
+            recent_region: RecentRegion::default(),
             geometry,
             slots,
             memory,
             control: Arc::new(control),
             rank,
             is_shared_with_user: false.into(),
-            buffers_borrowed: 0.into(),
-            buffers_returned: 0.into(),
             opening: Lock::default(),
             grace: Lock::default(),
         }
+    }
+
+    /// Whether every operation on it is complete when it returns: it is mapped, and in the CPUs'
+    /// domain.
+    #[inline(always)]
+    pub(crate) fn is_synchronous(&self) -> bool {
+        self.memory.mapped_for_atomics().is_some() && self.control.mapped().is_some()
     }
 
     #[inline(always)]
@@ -150,13 +157,34 @@ impl Target {
 
     /// Notes that an operation has been posted which may still use a buffer of the caller.
     pub(crate) fn note_borrowed_buffer(&self) {
-        self.buffers_borrowed.fetch_add(1, Ordering::Release);
+        self.borrowing.add();
     }
 
-    #[inline]
-    pub(crate) fn has_borrowed_buffers(&self) -> bool {
-        self.buffers_returned.load(Ordering::Acquire)
-            != self.buffers_borrowed.load(Ordering::Acquire)
+    /// To be called before a flush. The result is to be called once that has finished.
+    pub(crate) fn begin_flush(&self) -> impl FnOnce() {
+        let marks =
+            [&self.unflushed, &self.borrowing].map(|it| (it, it.posted.load(Ordering::Acquire)));
+        // An older count than another thread's only costs one more flush.
+        move || marks.into_iter().for_each(|(it, mark)| it.flushed.store(mark, Ordering::Release))
+    }
+}
+
+/// Counts operations that have been posted, and how many of them a flush has finished. Acquire and
+/// Release: a thread that reads a count comes after those operations, or that flush.
+#[derive(Default)]
+pub(crate) struct Outstanding {
+    posted: AtomicU64,
+    flushed: AtomicU64,
+}
+
+impl Outstanding {
+    pub(crate) fn add(&self) {
+        self.posted.fetch_add(1, Ordering::Release);
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.flushed.load(Ordering::Acquire) == self.posted.load(Ordering::Acquire)
     }
 }
 

@@ -10,5 +10,6 @@ mod files;
 mod harness;
 mod mpi;
 mod peers;
+mod remapping;
 mod shmem;
 mod stalls;

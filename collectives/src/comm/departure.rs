@@ -47,14 +47,10 @@ pub(super) enum Awaited<'a> {
 /// How many threads the process had when its program began.
 static FIRST_THREADS: OnceLock<usize> = OnceLock::new();
 
-fn count_threads() -> usize {
-    std::fs::read_dir("/proc/self/task").map_or(usize::MAX, Iterator::count)
-}
-
 impl Engine {
     /// Makes a long wait fail if it depends on a rank that has called [`Self::leave`].
     pub fn watch_departures(&self) {
-        FIRST_THREADS.get_or_init(count_threads);
+        FIRST_THREADS.get_or_init(|| host::thread_ids().count());
         self.watches_departures.store(true, Ordering::Relaxed);
     }
 }
@@ -145,7 +141,7 @@ impl Comm {
         let is_alone = || {
             FIRST_THREADS
                 .get()
-                .is_some_and(|&first| first != usize::MAX && count_threads() <= first)
+                .is_some_and(|&first| (1..=first).contains(&host::thread_ids().count()))
         };
         others().next().filter(|_| all_have_left && is_alone())
     }

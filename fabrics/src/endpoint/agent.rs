@@ -14,6 +14,7 @@ use super::Endpoint;
 use super::peers::Peers;
 use super::poller::Poller;
 use super::transport::Transport;
+use crate::signals::SignalsBlocked;
 
 /// How long after the application's last poll the network's agent takes over. Until then it stays
 /// off the descriptors, where every packet would wake it for nothing.
@@ -46,10 +47,13 @@ impl Agents {
     }
 
     pub(super) fn start(&self, endpoint: &Arc<Endpoint>) -> Result<()> {
+        // So that the application's handlers run on the application's threads.
+        let _signals = SignalsBlocked::new();
         let start = |name, run: fn(&Self, &Endpoint)| {
             let endpoint = Arc::clone(endpoint);
-            let work = move || run(&endpoint.agents, &endpoint);
-            self.threads.lock().push(without_signals(|| host::spawn(name, work))?);
+            let work =
+                move || endpoint.shm.accessors().run_thread(|| run(&endpoint.agents, &endpoint));
+            self.threads.lock().push(host::spawn(name, work)?);
             Ok(())
         };
         start("farside-node", Self::serve_node)?;
@@ -101,21 +105,9 @@ fn serve_or_sleep(endpoint: &Endpoint, poller: &Poller, transport: &Transport) {
     } else if poller.is_busy() {
         // What that thread has yet to take would end a sleep at once, and it may need our core.
         host::yield_now();
-    } else {
+    } else if transport.is_network {
         transport.fabric.sleep(Duration::MAX);
-    }
-}
-
-/// Runs `start` with signals blocked. A thread that it starts inherits that, so the application's
-/// handlers run on the application's threads.
-pub(super) fn without_signals<T>(start: impl FnOnce() -> T) -> T {
-    // SAFETY: both sets are plain data, and each is initialised before it is read.
-    unsafe {
-        let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
-        libc::sigfillset(&mut all);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
-        let started = start();
-        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
-        started
+    } else {
+        endpoint.shm.accessors().outside(|| transport.fabric.sleep(Duration::MAX));
     }
 }

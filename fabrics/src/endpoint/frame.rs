@@ -116,6 +116,10 @@ pub(super) enum Kind {
     PutSignal,
     /// A request to share in a long copy.
     SharedCopy,
+    /// Asks whether an exposure is, or will be, remapped.
+    Remap,
+    /// Asks for the hooks to be run.
+    Progress,
     /// Bytes for the [`super::Service`].
     Service,
     /// A stalled rank's question. Nothing waits for it to be served.
@@ -128,8 +132,8 @@ impl Kind {
     fn from_code(code: u8) -> Option<Self> {
         use Kind::*;
         let all = [
-            Reply, Refusal, Nothing, Put, Get, Atomic, PutSignal, SharedCopy, Service, StallQuery,
-            StallReply,
+            Reply, Refusal, Nothing, Put, Get, Atomic, PutSignal, SharedCopy, Remap, Progress,
+            Service, StallQuery, StallReply,
         ];
         all.get(usize::from(code)).copied()
     }

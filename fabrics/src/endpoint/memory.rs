@@ -1,16 +1,19 @@
 //! Exposing memory to peers, and opening theirs.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use bytemuck::{Pod, Zeroable};
 use farside_core::{ErrorClass, Rank, Result, ensure, error, memcheck};
 use parking_lot::RwLock;
 
 use super::frame::Span;
+use super::remapping::{FIRST_QUESTION, NEVER, Remapping};
 use crate::contract::{Domain, Fabric, Key, PackedKey, RemoteAddress};
 use crate::shm::Shm;
+use crate::shm::remap::View;
 
 /// Whom an exposure is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,6 +67,10 @@ pub struct Exposed {
 }
 
 impl Exposed {
+    pub(super) fn addresses(self) -> Range<usize> {
+        self.address..self.address + self.len
+    }
+
     /// The address of `len` bytes at `offset`, or an error if they are not all exposed.
     #[inline]
     pub fn bytes(self, offset: u64, len: u64) -> Result<*mut u8> {
@@ -87,6 +94,7 @@ fn check_range(offset: usize, len: usize, size: usize) -> Result<()> {
 pub(super) struct Exposures {
     last_id: AtomicU64,
     live: RwLock<BTreeMap<u64, Exposed>>,
+    pub(super) remapping: Remapping,
 }
 
 impl Exposures {
@@ -158,13 +166,18 @@ impl Exposure {
 impl Drop for Exposure {
     fn drop(&mut self) {
         self.exposures.live.write().remove(&self.descriptor.id);
+        self.exposures.remapping.end(self.descriptor.id);
     }
 }
 
 /// A peer's exposed memory, opened. Operations address it by offset.
 pub struct Remote {
-    /// Our address for its first byte, or 0.
-    mapping: usize,
+    /// Our address for its first byte, or 0. Relaxed: it changes only in a process with one thread.
+    mapping: AtomicUsize,
+    /// The time that operations have lost for want of a mapping, and when to tell the owner.
+    pub(super) loss: AtomicU64,
+    pub(super) ask_at: AtomicU64,
+    view: OnceLock<View>,
     len: usize,
     address: u64,
     peer: Rank,
@@ -183,12 +196,17 @@ impl Remote {
         domain: Domain,
         network: Option<(Key, Arc<dyn Fabric>)>,
     ) -> Result<Self> {
-        let (mapping, len, node_key) = (0, len as usize, None);
-        let mut remote = Self { mapping, len, address, peer, domain, id, node_key, network };
+        let ((mapping, loss, view, node_key), len, ask_at) =
+            (Default::default(), len as usize, NEVER.into());
+        let mut remote =
+            Self { mapping, loss, ask_at, view, len, address, peer, domain, id, node_key, network };
         if shm.job().is_neighbour(peer) {
             let key = shm.key(peer, arena_offset, address)?;
             let mapping = Shm::mapping(remote.place(key, 0));
-            remote.mapping = mapping.map_or(0, <*mut u8>::expose_provenance);
+            remote.mapping = mapping.map_or(0, <*mut u8>::expose_provenance).into();
+            if mapping.is_none() && shm.is_other_process(peer)? {
+                remote.ask_at = FIRST_QUESTION.into();
+            }
             remote.node_key = Some(key);
         }
         Ok(remote)
@@ -197,7 +215,12 @@ impl Remote {
     /// The first byte, if this rank can reach it by load and store.
     #[inline(always)]
     pub fn mapped(&self) -> Option<*mut u8> {
-        (self.mapping != 0).then(|| std::ptr::with_exposed_provenance_mut(self.mapping))
+        let mapping = self.mapping.load(Ordering::Relaxed);
+        (mapping != 0).then(|| std::ptr::with_exposed_provenance_mut(mapping))
+    }
+
+    pub(super) fn set_view(&self, view: View) {
+        self.mapping.store(self.view.get_or_init(|| view).start, Ordering::Relaxed);
     }
 
     /// The first byte, if this rank's CPU may also execute atomics on it.
@@ -242,7 +265,7 @@ impl Remote {
         self.check(offset, len)?;
         if offset != 0 {
             ensure!(self.mapped_for_atomics().is_some(), RmaShared, "the memory is not mapped");
-            self.mapping += offset;
+            *self.mapping.get_mut() += offset;
             self.address += offset as u64;
         }
         self.len = len;

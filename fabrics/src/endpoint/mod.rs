@@ -6,6 +6,7 @@
 //! for their applications, so they may be made from a progress hook.
 
 mod agent;
+mod background;
 mod frame;
 mod in_flight;
 mod long_waits;
@@ -13,6 +14,7 @@ mod memory;
 mod outbox;
 mod peers;
 mod poller;
+mod remapping;
 mod requests;
 mod server;
 mod shared_copy;
@@ -35,7 +37,9 @@ pub use crate::contract::Domain;
 use crate::contract::{Capabilities, Fabric};
 use crate::net::Network;
 use crate::shm::{Block, Monitor, Shm};
-use agent::{Agents, without_signals};
+use crate::signals::SignalsBlocked;
+use agent::Agents;
+use background::Background;
 pub use frame::take;
 pub use in_flight::{FlushMark, Operation};
 pub use long_waits::LongWaits;
@@ -66,6 +70,7 @@ pub struct Endpoint {
     node_poller: Poller,
     network_poller: Poller,
     agents: Agents,
+    background: Background,
     monitor: Mutex<Option<Monitor>>,
     stalls: Stalls,
     long_waits: Arc<LongWaits>,
@@ -103,6 +108,7 @@ impl Endpoint {
             node_poller: Poller::default(),
             network_poller: Poller::default(),
             agents: Agents::default(),
+            background: Background::default(),
             monitor: Mutex::default(),
             stalls: Stalls::default(),
             long_waits: Arc::default(),
@@ -114,6 +120,7 @@ impl Endpoint {
             shm,
             bootstrap,
         });
+        endpoint.background.endpoint.get_or_init(|| Arc::downgrade(&endpoint));
         // SAFETY: the block outlives the exposure, and is only ever used through raw pointers.
         let exposure =
             unsafe { endpoint.expose(endpoint.bootstrap(), bootstrap_len, Audience::Job) }?;
@@ -126,7 +133,10 @@ impl Endpoint {
     }
 
     fn connect_neighbours(self: &Arc<Self>) -> Result<()> {
-        let start_monitor = || without_signals(|| Monitor::start(&self.shm));
+        let start_monitor = || {
+            let _signals = SignalsBlocked::new();
+            Monitor::start(&self.shm)
+        };
         let Some(monitor) = self.shm.connect(start_monitor)? else { return Ok(()) };
         let endpoint = Arc::downgrade(self);
         let on_death = move |death| _ = endpoint.upgrade().map(|it| it.fail_waits(death));
@@ -150,6 +160,7 @@ impl Endpoint {
 
     /// Stops the agents without leaving the job. They keep the endpoint alive until then.
     pub fn stop_agents(&self) {
+        self.stop_background();
         self.agents.stop(&self.peers);
     }
 

@@ -95,6 +95,14 @@ impl Server {
             Kind::SharedCopy => {
                 shared_copy::serve(&endpoint.shm, &self.exposures, origin, take(&mut request)?)
             }
+            Kind::Remap => {
+                reply.extend(bytemuck::bytes_of(&endpoint.answer_remap(take(&mut request)?)?));
+                Ok(())
+            }
+            Kind::Progress => {
+                endpoint.progress_in_background();
+                Ok(())
+            }
             Kind::Service => match self.service.get() {
                 Some(service) => service.serve(endpoint, origin, request, reply),
                 None => Err(error!(Intern, "no service has started")),

@@ -33,7 +33,7 @@ pub struct Waiter<'a> {
     /// The turn at which neighbours are told that we poll.
     announcing_turn: u32,
     /// Taken when they first run.
-    hooks: Option<Hooks>,
+    hooks: Option<Hooks<'a>>,
     timer: Option<StallTimer>,
     timing: Option<Box<Timing>>,
     /// Whether it counts among the endpoint's long waits.
@@ -101,8 +101,7 @@ impl Waiter<'_> {
             return served;
         }
         served
-            | endpoint
-                .wake_waiters_if(self.hooks.get_or_insert_with(|| endpoint.hooks.hold()).poll())
+            | endpoint.after_hooks(self.hooks.get_or_insert_with(|| endpoint.hooks.hold()).poll())
     }
 
     /// Pauses until `done`, or until a peer is lost.
@@ -214,14 +213,22 @@ impl Endpoint {
     /// Serves the fabrics and runs the hooks, once. Says whether anything happened.
     #[inline]
     pub fn progress(&self) -> bool {
-        self.poll() | self.wake_waiters_if(self.hooks.poll())
+        self.poll() | self.after_hooks(self.hooks.poll())
+    }
+
+    /// What the application does each time that it has run the hooks.
+    #[inline]
+    fn after_hooks(&self, active: bool) -> bool {
+        self.background.note_poll();
+        self.remap_wanted();
+        self.wake_waiters_if(active)
     }
 
     /// [`Self::progress`] for a call that the application may be making in a loop, such as a test
     /// or a flush. With more ranks than cores it gives the CPU away if nothing happened.
     pub fn progress_or_yield(&self) {
-        if !self.progress() {
-            if self.is_oversubscribed() { host::yield_now() } else { host::spin() }
+        if !self.progress() && self.is_oversubscribed() {
+            host::yield_now();
         }
     }
 

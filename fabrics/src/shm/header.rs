@@ -6,6 +6,7 @@ use crossbeam_utils::CachePadded;
 use farside_core::host;
 use farside_core::progress::Doorbell;
 
+use super::accessors::Accessors;
 use super::liveness::Liveness;
 use super::mailbox::Mailbox;
 use super::reply_slot::ReplySlot;
@@ -21,11 +22,16 @@ pub(crate) struct Header {
     pub(crate) application: Doorbell,
     /// Where the agent sleeps.
     pub(super) agent: Doorbell,
+    /// Whether the agent is to look for work before it sleeps.
+    pub(super) is_woken: AtomicBool,
+    /// Where the background thread sleeps while it is not wanted.
+    pub(crate) background: Doorbell,
     pub(super) liveness: Liveness,
     /// In the node's first rank, how many ranks can open their neighbours' arenas in `/proc`.
     pub(super) ranks_using_proc: AtomicU32,
     /// Padded, since every sender reads the doorbells and few write them.
     polling: CachePadded<Polling>,
+    pub(super) accessors: CachePadded<Accessors>,
     pub(crate) split: Split,
     pub(crate) reply_slot: ReplySlot,
     pub(crate) mailbox: Mailbox,

@@ -3,6 +3,7 @@
 //! Memory from the arena is mapped, and reached by load, store and CPU atomics. Other memory is
 //! reached by cross-memory calls, or left to the owner's agent.
 
+mod accessors;
 mod arena;
 mod bootstrap;
 mod cross_memory;
@@ -14,6 +15,7 @@ mod liveness;
 mod mailbox;
 mod monitor;
 mod neighbour;
+pub(crate) mod remap;
 pub mod remote_fence;
 mod reply_slot;
 mod segments;
@@ -22,7 +24,7 @@ mod split;
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering, fence};
+use std::sync::atomic::{Ordering, fence};
 use std::time::Duration;
 
 use farside_core::arch::copy_racy;
@@ -34,6 +36,7 @@ use crate::contract::{
     Atomic, AtomicSet, Capabilities, Completion, Fabric, Key, PackedKey, Piece, Posted,
     Registration, RemoteAddress, Urgency,
 };
+use accessors::Accessors;
 use arena::Arena;
 pub use arena::Block;
 use cross_memory::CrossMemory;
@@ -42,6 +45,8 @@ use fd_socket::FdSocket;
 use header::Header;
 pub(crate) use monitor::Monitor;
 use neighbour::{Address, Neighbour};
+#[doc(hidden)]
+pub use remap::Mapping;
 pub(crate) use reply_slot::ReplySlot;
 
 /// The key under which a rank publishes its [`Address`].
@@ -59,7 +64,6 @@ pub struct Shm {
     socket: Mutex<Option<io::Result<FdSocket>>>,
     neighbours: PeerTable<Neighbour>,
     cross_memory: CrossMemory,
-    woken: AtomicBool,
 }
 
 impl Shm {
@@ -83,7 +87,6 @@ impl Shm {
             socket: socket.into(),
             neighbours: PeerTable::default(),
             cross_memory: CrossMemory::new(),
-            woken: AtomicBool::new(false),
         })
     }
 
@@ -154,9 +157,27 @@ impl Shm {
         at: RemoteAddress,
         local: &[Piece],
     ) -> Result<Posted> {
-        let pid = self.neighbour(at.peer)?.address.pid;
+        let neighbour = self.neighbour(at.peer)?;
         // SAFETY: passed on from the caller.
-        unsafe { self.cross_memory.copy(&self.job, direction, pid, at, local) }
+        let copy = || unsafe {
+            self.cross_memory.copy(&self.job, direction, neighbour.address.pid, at, local)
+        };
+        if direction == Direction::Put { neighbour.header().accessors.inside(copy) } else { copy() }
+    }
+
+    /// Who may write to this process's private memory, besides its application.
+    pub(crate) fn accessors(&self) -> &Accessors {
+        &self.header().accessors
+    }
+
+    /// Whether the application has one thread.
+    pub(crate) fn is_single_threaded(&self) -> bool {
+        self.accessors().is_single_threaded()
+    }
+
+    /// Whether the neighbour `peer` is another process.
+    pub(crate) fn is_other_process(&self, peer: Rank) -> Result<bool> {
+        Ok(!self.neighbour(peer)?.is_in_this_process)
     }
 
     #[inline]
@@ -299,12 +320,13 @@ impl Fabric for Shm {
 
     fn sleep(&self, limit: Duration) {
         // Relaxed here and in `wake`: the doorbell's fences order the flag.
-        let news = || self.woken.swap(false, Ordering::Relaxed) || self.header().mailbox.has_mail();
-        self.header().agent.sleep_unless(limit, news);
+        let header = self.header();
+        let news = || header.is_woken.swap(false, Ordering::Relaxed) || header.mailbox.has_mail();
+        header.agent.sleep_unless(limit, news);
     }
 
     fn wake(&self) {
-        self.woken.store(true, Ordering::Relaxed);
+        self.header().is_woken.store(true, Ordering::Relaxed);
         self.header().agent.ring();
     }
 }

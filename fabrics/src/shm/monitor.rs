@@ -38,14 +38,15 @@ impl Monitor {
         let sender = commands.clone();
         let thread = host::spawn("farside-monitor", move || {
             let (_sender, job, liveness) = (sender, &own.job, &own.header().liveness);
-            liveness.while_alive(|| {
+            let watch = || {
                 tell.wait();
                 let Ok(Some::<Handler>(on_death)) = received.recv() else { return };
                 let Ok(next) = own.header_of(own.next_rank()) else { return };
                 let is_cancelled = || cancelled.load(Ordering::Relaxed);
-                let Some(dead) = next.liveness.await_death(own.next_rank(), is_cancelled) else {
-                    return;
-                };
+                let rank = own.next_rank();
+                let death =
+                    own.accessors().outside(|| next.liveness.await_death(rank, is_cancelled));
+                let Some(dead) = death else { return };
                 liveness.pass_on(dead);
                 let stays =
                     || matches!(received.recv_timeout(GRACE), Err(RecvTimeoutError::Timeout));
@@ -56,7 +57,8 @@ impl Monitor {
                         job.abort(&death);
                     }
                 }
-            });
+            };
+            own.accessors().run_thread(|| liveness.while_alive(watch));
         })?;
         is_ready.wait();
         Ok(Self { shm: Arc::clone(shm), commands, is_leaving, thread })

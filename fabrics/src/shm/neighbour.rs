@@ -44,6 +44,16 @@ impl Address {
         self.file == [file.st_dev, file.st_ino]
     }
 
+    /// [`Self::with_file`] for another file that the rank has open.
+    pub(super) fn with_other_file<T>(
+        self,
+        descriptor: i32,
+        file: [u64; 2],
+        work: impl Fn(File) -> T,
+    ) -> io::Result<T> {
+        Self { descriptor, file, ..self }.with_file(work)
+    }
+
     /// Runs `work` on the arena's file, which is closed again at once since descriptors are scarce.
     /// The kernel allows that to the same user only, and the owner need not take part.
     fn with_file<T>(&self, work: impl Fn(File) -> T) -> io::Result<T> {

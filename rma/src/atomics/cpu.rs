@@ -1,16 +1,21 @@
 //! Updates in the CPUs' domain: by the origin where the memory is mapped, else by the agent.
 
 use std::convert::Infallible;
+use std::ops::Range;
 
-use farside_core::datatype::Run;
+use farside_core::datatype::{Cursor, Run};
 use farside_core::reduce::WordUpdate;
 
 use super::gate::Gate;
 use super::pieces::Router;
-use super::route::{Decision, Executor, MOST_CPU_WORDS, Route, decide};
+use super::route::{Decision, Executor, LockCause, MOST_CPU_WORDS, Route, decide};
 use super::slots::Slots;
+use super::stripes::Stripes;
 use super::update::{Operands, Update};
 use crate::control::Geometry;
+
+/// An update that holds several stripes lets others in after this many bytes.
+const LONGEST_HOLD: usize = 64 << 10;
 
 /// A target's memory, and the gate to it, as this process maps them.
 #[derive(Clone, Copy)]
@@ -68,6 +73,49 @@ impl MappedMemory<'_> {
         // SAFETY: passed on from the caller.
         unsafe { self.update_in(stripe, (decision.route, has_words), update, run, operands) };
         decision
+    }
+
+    /// Updates the next `len` bytes of a cursor, whose offsets count from `shift` and stay within
+    /// `bounds`, and returns the route of the first element.
+    ///
+    /// # Safety
+    /// As for [`Self::update`].
+    pub(crate) unsafe fn update_ahead(
+        self,
+        update: &Update,
+        (cursor, shift, len): (&mut Cursor, isize, usize),
+        bounds: Range<usize>,
+        operands: Operands,
+    ) -> Decision {
+        let run = cursor.next_run(len).expect("the cursor has `len` bytes left");
+        let shifted = |run: Run| Run { offset: run.offset.wrapping_add(shift), ..run };
+        let (granule, mut done) = (self.geometry.granule_shift, run.bytes());
+        let granules = ((bounds.end - 1) >> granule) - (bounds.start >> granule) + 1;
+        let stripes = Stripes::consecutive(self.geometry.stripe_of(bounds.start), granules);
+        // Many short runs share one taking of all the locks that any of them might need.
+        let is_scattered =
+            done < len && len > MOST_CPU_WORDS * update.width && len / done >= stripes.len();
+        let (base, most) =
+            (self.base.wrapping_offset(shift), LONGEST_HOLD - LONGEST_HOLD % update.width);
+        // SAFETY: the caller vouches for the elements, and the gate keeps other updates out.
+        unsafe {
+            if !is_scattered {
+                let first = self.update(update, shifted(run), operands);
+                cursor.for_each_run(len - done, |run, before| {
+                    _ = self.update(update, shifted(run), operands.after(done + before))
+                });
+                return first;
+            }
+            let mut first = Some(run);
+            while let step @ 1.. = most.min(len - done) {
+                self.gate.locked_all(stripes.iter(), update.on_word.is_some(), || {
+                    first.take().inspect(|&run| update.apply(base, run, operands));
+                    update.apply_ahead(base, cursor, step, operands.after(done));
+                });
+                done += step;
+            }
+        }
+        Decision { route: Route::Locked, cause: Some(LockCause::LongRun) }
     }
 
     /// # Safety

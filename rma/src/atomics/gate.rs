@@ -73,19 +73,32 @@ impl Gate<'_> {
     /// Runs `work` under the lock of `stripe`. With `words`, it keeps atomics out too.
     #[inline]
     pub(crate) fn locked<T>(self, stripe: usize, words: bool, work: impl FnOnce() -> T) -> T {
-        let locked = &self.stripes[stripe].locked;
-        let mut backoff = Backoff::brief();
-        // Acquire here, and Release below: the usual order of a lock.
-        while locked.compare_exchange(0, 1, Acquire, Relaxed).is_err() {
-            while locked.load(Relaxed) != 0 {
-                backoff.pause();
+        self.locked_all(std::iter::once(stripe), words, work)
+    }
+
+    /// [`Self::locked`] for several stripes, which are in ascending order so that no deadlock arises.
+    #[inline]
+    pub(crate) fn locked_all<T>(
+        self,
+        stripes: impl Iterator<Item = usize> + Clone,
+        words: bool,
+        work: impl FnOnce() -> T,
+    ) -> T {
+        for stripe in stripes.clone() {
+            let locked = &self.stripes[stripe].locked;
+            let mut backoff = Backoff::brief();
+            // Acquire here, and Release below: the usual order of a lock.
+            while locked.compare_exchange(0, 1, Acquire, Relaxed).is_err() {
+                while locked.load(Relaxed) != 0 {
+                    backoff.pause();
+                }
+            }
+            if words {
+                self.close(stripe);
             }
         }
-        if words {
-            self.close(stripe);
-        }
         let outcome = work();
-        locked.store(0, Release);
+        stripes.for_each(|stripe| self.stripes[stripe].locked.store(0, Release));
         outcome
     }
 

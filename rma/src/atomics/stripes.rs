@@ -15,12 +15,22 @@ impl Stripes {
         Self(1 << stripe)
     }
 
+    /// `count` stripes, more than 0, from `first` on and round the end.
+    pub(crate) fn consecutive(first: usize, count: usize) -> Self {
+        const { assert!(STRIPES == u32::BITS as usize) };
+        Self((u32::MAX >> STRIPES.saturating_sub(count)).rotate_left(first as u32))
+    }
+
+    pub(crate) fn len(self) -> usize {
+        self.0.count_ones() as usize
+    }
+
     pub(crate) fn is_empty(self) -> bool {
         self.0 == 0
     }
 
     /// In ascending order.
-    pub(crate) fn iter(self) -> impl Iterator<Item = usize> {
+    pub(crate) fn iter(self) -> impl Iterator<Item = usize> + Clone {
         let rests = std::iter::successors(Some(self.0), |rest| Some(rest & rest.wrapping_sub(1)));
         rests.take_while(|&rest| rest != 0).map(|rest| rest.trailing_zeros() as usize)
     }

@@ -4,7 +4,7 @@ use std::hint::assert_unchecked;
 use std::mem::MaybeUninit;
 
 use farside_core::arch::copy_racy;
-use farside_core::datatype::{Element, Run};
+use farside_core::datatype::{Cursor, Element, Run};
 use farside_core::reduce::{Kernel, Op, WordUpdate};
 use farside_core::{Result, error};
 use farside_fabrics::contract::{Atomic, AtomicOp};
@@ -246,6 +246,36 @@ impl Update {
             }
             if self.writes() {
                 self.kernel.apply_run(base, run, operand);
+            }
+        }
+    }
+
+    /// [`Self::apply`] of a reduction, to the next `len` bytes of a cursor.
+    ///
+    /// # Safety
+    /// As for that.
+    pub(crate) unsafe fn apply_ahead(
+        &self,
+        base: *mut u8,
+        cursor: &mut Cursor,
+        len: usize,
+        Operands { operand, result }: Operands,
+    ) {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            if !self.writes() {
+                return if result.is_null() {
+                    cursor.skip(len)
+                } else {
+                    cursor.pack(base, result, len)
+                };
+            }
+            if !result.is_null() {
+                cursor.clone().pack(base, result, len);
+            }
+            match self.reads() {
+                true => self.kernel.apply_ahead(base, cursor, operand, len),
+                false => cursor.unpack(base, operand, len),
             }
         }
     }

@@ -23,7 +23,7 @@ impl Epochs {
         let _timer = self.members.time("flush_local", Some(rank));
         let target = self.locked(rank)?;
         self.progress_now_and_then(&target.flushes);
-        if target.has_borrowed_buffers() {
+        if !target.borrowing.is_empty() {
             self.members.flush(target)?;
         }
         self.members.checked(|check| check.complete(target.peer(), check::Completion::LOCAL))
@@ -31,13 +31,13 @@ impl Epochs {
 
     pub(crate) fn flush_all(&self) -> Result<()> {
         let _timer = self.members.time("flush_all", None);
-        self.flush_locked(|_| true)?;
+        self.flush_locked(|target| !target.unflushed.is_empty())?;
         self.members.checked(|check| check.complete_all(check::Completion::REMOTE))
     }
 
     pub(crate) fn flush_local_all(&self) -> Result<()> {
         let _timer = self.members.time("flush_local_all", None);
-        self.flush_locked(Target::has_borrowed_buffers)?;
+        self.flush_locked(|target| !target.borrowing.is_empty())?;
         self.members.checked(|check| check.complete_all(check::Completion::LOCAL))
     }
 

@@ -55,7 +55,7 @@ impl Epochs {
         let locked = access > Access::Active && self.is_idle();
         ensure!(locked, RmaSync, "unlock needs a lock of rank {rank} before it");
         // On a synchronous target, the release of a real lock is all the flush that is needed.
-        if !target.synchronous || access == Access::Unchecked {
+        if !target.is_synchronous() || access == Access::Unchecked {
             self.members.flush(target)?;
             self.release_leases(target)?;
         }

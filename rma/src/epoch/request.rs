@@ -22,11 +22,12 @@ impl Request {
     pub const DONE: Self = Self { pending: None, checked: None };
 
     /// Completes when the buffers of all operations on `rank` so far are free again.
+    #[inline]
     pub(crate) fn new(members: &Members, rank: Rank) -> Result<Self> {
         let Some(target) = members.targets.get(rank) else { return Ok(Self::DONE) };
         let checked =
             members.check.as_ref().map(|it| Box::new((it.clone(), target.peer(), it.so_far())));
-        if !target.has_borrowed_buffers() {
+        if target.borrowing.is_empty() {
             return Ok(Self { pending: None, checked });
         }
         let pending = Box::new((Completion::new(), Arc::clone(members.runtime.endpoint())));
@@ -34,6 +35,12 @@ impl Request {
         let started = unsafe { pending.1.start_flush(target.peer(), &pending.0) };
         let request = Self { pending: Some(pending), checked };
         started.map(|()| request)
+    }
+
+    /// Whether even a wait has nothing to do.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.pending.is_none() && self.checked.is_none()
     }
 
     /// Whether the operations are complete. It makes no progress.
@@ -50,8 +57,11 @@ impl Request {
 }
 
 impl Drop for Request {
+    #[inline]
     fn drop(&mut self) {
         // The fabric holds a pointer to the completion. An error shows again at the next flush.
-        let _ = self.wait();
+        if !self.is_empty() {
+            let _ = self.wait();
+        }
     }
 }

@@ -17,6 +17,7 @@ use crate::atomics::route::Action;
 use crate::atomics::update::{Operands, Update};
 use crate::buffer::Buffer;
 use crate::check::{Effect, Operation};
+use crate::mapped::Area;
 use crate::origin::{Origin, signal_update};
 
 /// When an operation is done with the caller's buffer. Writes have landed only after a quiet.
@@ -206,6 +207,11 @@ impl Heap {
         if from.len == 0 {
             return self.window.members().target(rank).map(drop);
         }
+        // SAFETY: the caller of `put` vouches for the source.
+        let put = |(area, offset): (Area, _)| unsafe { area.put(offset, from.start, from.len) };
+        if self.fast_static(to, from.len, rank).and_then(put).is_some() {
+            return Ok(());
+        }
         let span = self.span(to, from.len, rank)?;
         // SAFETY: the caller of `put` vouches for the source until `done` or a flush.
         unsafe {
@@ -230,6 +236,11 @@ impl Heap {
         if from.len == 0 {
             return self.window.members().target(rank).map(drop);
         }
+        // SAFETY: the caller of `get` vouches for the buffer.
+        let get = |(area, offset): (Area, _)| unsafe { area.get(offset, to, from.len) };
+        if self.fast_static(from.start, from.len, rank).and_then(get).is_some() {
+            return Ok(());
+        }
         let (span, to) = (self.span(from.start, from.len, rank)?, Piece { start: to, ..from });
         // SAFETY: the caller of `get` vouches for the buffer until `done` or a flush.
         unsafe {
@@ -252,6 +263,11 @@ impl Heap {
         rank: Rank,
         finish: Finish,
     ) -> Result<()> {
+        // SAFETY: the caller of `update` vouches for the operands.
+        let apply = |(area, offset): (Area, _)| unsafe { area.update(update, offset, 1, operands) };
+        if self.fast_static(at, update.width, rank).and_then(apply).is_some() {
+            return Ok(());
+        }
         let (span, area, offset) = self.element(at, update.width, rank)?;
         let effect = Effect::of(update, operands);
         // SAFETY: the element is in the area, and the caller of `update` vouches for the operands.

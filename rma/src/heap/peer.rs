@@ -10,7 +10,7 @@ use farside_core::{Error, Rank, Result, ensure, error};
 use farside_fabrics::endpoint::{Descriptor, Remote};
 
 use super::{Heap, chunks};
-use crate::mapped::Mapped;
+use crate::mapped::{Area, Mapped};
 use crate::origin::Origin;
 use crate::target::Target;
 
@@ -87,15 +87,31 @@ impl Heap {
         self.fast(address, len, rank).and_then(|(mapped, offset)| mapped.bytes(offset, len))
     }
 
-    /// The fast tier's record for `rank`, which may be any number, and the offset of heap bytes.
+    /// The fast tier's area for `rank`, which may be any number, and the offset of heap bytes.
     #[inline(always)]
     pub(super) fn fast(
         &self,
         address: *const u8,
         len: usize,
         rank: Rank,
-    ) -> Option<(&Mapped, usize)> {
-        Some((&self.peers.get(rank)?.mapped, self.offset_of(address, len)?))
+    ) -> Option<(Area<'_>, usize)> {
+        Some((self.peers.get(rank)?.mapped.area(), self.offset_of(address, len)?))
+    }
+
+    /// [`Self::fast`] for global variables, once they have been remapped.
+    #[inline(always)]
+    pub(super) fn fast_static(
+        &self,
+        address: *const u8,
+        len: usize,
+        rank: Rank,
+    ) -> Option<(Area<'_>, usize)> {
+        let peer = self.peers.get(rank)?;
+        let memory = peer.areas[self.segment_of(address, len)?].get()?;
+        let offset =
+            (address.addr() as u64).wrapping_add(peer.statics_shift).wrapping_sub(memory.address());
+        // SAFETY: the window's control block guards them, and they are never detached.
+        Some((unsafe { peer.mapped.area_of(memory) }?, offset as usize))
     }
 
     pub(super) fn span(&self, address: *const u8, len: usize, rank: Rank) -> Result<Span<'_>> {
@@ -142,12 +158,13 @@ impl Heap {
         // SAFETY: the descriptors stay exposed until every rank has freed the heap.
         unsafe { endpoint.at(memory).read(0, bytes_of_mut(&mut descriptor)) }?;
         let shared_memory = endpoint.open(target.peer(), &descriptor.heap, domain)?;
-        let mapping = shared_memory.mapped_for_atomics().zip(target.control.mapped());
-        let mapping = mapping.filter(|_| !members.observed).map(Into::into);
         // SAFETY: both mappings last until the heap is freed. Chunks start at multiples of the
         // stripes' period, so an element has the same stripe in its chunk as in the whole heap.
         let mapped = unsafe {
-            Mapped::new(mapping, self.capacity, target.geometry, Arc::clone(&target.slots))
+            let mapped =
+                Mapped::new(target.mapped.control(), target.geometry, Arc::clone(&target.slots));
+            mapped.set_memory(&shared_memory);
+            mapped
         };
         mapped.set_open(true);
         let own_statics = self.statics.first().map_or(0, |first| first.start as u64);

@@ -102,6 +102,7 @@ impl Origin<'_> {
             // SAFETY: the caller vouches for the operands.
             let packed = unsafe { bytes_at(operands.operand, sent) };
             let header = header.counting(runs.len());
+            self.packed_runs.update(|it| it + runs.len());
             let fetches = matches!(kind, Kind::Get | Kind::FetchAndUpdate);
             let answer = fetches.then_some(Answer { to: operands.result, len: bytes, done });
             let parts = &[bytes_of(&header), cast_slice(&runs), packed];

@@ -67,7 +67,7 @@ impl<'a> Origin<'a> {
         place: Place,
     ) -> Result<()> {
         let Self { members, target, .. } = *self;
-        let in_order = target.synchronous && flags.mapped_for_atomics().is_some();
+        let in_order = target.is_synchronous() && flags.mapped_for_atomics().is_some();
         let block = one_block(origin, place).filter(|_| !in_order && members.check.is_none());
         let Some((start, _, len)) = block.filter(|&(start, _, len)| len != 0 && !start.is_null())
         else {

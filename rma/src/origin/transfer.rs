@@ -56,7 +56,8 @@ impl Origin<'_> {
     ) -> Result<()> {
         self.took(|| Taken::direct(area));
         // SAFETY: passed on from the caller.
-        unsafe { self.data(area).put(offset, from, done) }
+        unsafe { self.data(area).put(offset, from, done) }?;
+        self.map_if_busy(area, from.iter().map(|it| it.len).sum())
     }
 
     /// # Safety
@@ -72,7 +73,8 @@ impl Origin<'_> {
     ) -> Result<()> {
         self.took(|| Taken::direct(area));
         // SAFETY: passed on from the caller.
-        unsafe { self.data(area).get(offset, to.start.cast_mut(), to.len, done) }
+        unsafe { self.data(area).get(offset, to.start.cast_mut(), to.len, done) }?;
+        self.map_if_busy(area, to.len)
     }
 
     unsafe fn start_put(&self, origin: Buffer, place: Place) -> Result<()> {
@@ -81,7 +83,7 @@ impl Origin<'_> {
             // SAFETY: passed on from the caller.
             let posted =
                 unsafe { self.put_block(&target.memory, offset, &[Piece { start, len }], None) };
-            if target.synchronous {
+            if target.is_synchronous() {
                 target.mapped.stores.note_stores();
             } else if len > ALWAYS_COPIED {
                 target.note_borrowed_buffer();
@@ -107,7 +109,7 @@ impl Origin<'_> {
             // SAFETY: passed on from the caller.
             let posted =
                 unsafe { self.get_block(&target.memory, offset, Piece { start, len }, None) };
-            if !target.synchronous {
+            if !target.is_synchronous() {
                 target.note_borrowed_buffer();
             }
             return posted;
@@ -167,7 +169,7 @@ impl Origin<'_> {
         if borrows {
             target.note_borrowed_buffer();
         }
-        posted
+        posted.and_then(|()| if direct { Ok(()) } else { self.map_if_busy(area, len) })
     }
 
     /// Puts the next `len` bytes of `local` at `offset`, as gather lists.
@@ -228,7 +230,7 @@ impl Origin<'_> {
         // SAFETY: passed on from the caller.
         let posted = unsafe { with_dense(endpoint, None, Some(local), len, 1, get) };
         target.note_borrowed_buffer();
-        posted
+        posted.and_then(|()| if direct { Ok(()) } else { self.map_if_busy(area, len) })
     }
 
     /// Even mapped memory may have a NIC's atomics on their way to it.

@@ -1,7 +1,7 @@
 //! Atomic updates: walking their datatypes, and handing them to this CPU, the target's agent or
 //! its NIC.
 
-use farside_core::datatype::{Datatype, Element};
+use farside_core::datatype::{Datatype, Element, Run};
 use farside_core::reduce::Op;
 use farside_core::{Result, ensure, error};
 use farside_fabrics::contract::Completion;
@@ -78,6 +78,17 @@ impl Origin<'_> {
         operands: Operands,
         done: Option<&Completion>,
     ) -> Result<()> {
+        if area.domain() == Domain::Cpu
+            && let Some(memory) = self.target.area_for_cpu(area)
+        {
+            // SAFETY: passed on from the caller.
+            let decision = unsafe {
+                memory.update(update, Run::block(offset as isize, update.width), operands)
+            };
+            self.took(|| Taken::Cpu(decision));
+            self.target.mapped.stores.note_stores();
+            return Ok(());
+        }
         if area.mapped().is_some() || self.is_for_nic(area, update) {
             let mut cursor = None;
             let section = Section::block(area, offset..offset + update.width, &mut cursor);
@@ -89,7 +100,7 @@ impl Origin<'_> {
         if !operands.result.is_null() {
             self.target.note_borrowed_buffer();
         }
-        posted
+        posted.and_then(|()| self.map_if_busy(area, 0))
     }
 
     #[inline]
@@ -114,13 +125,12 @@ impl Origin<'_> {
                 self.data(area)
                     .await_conflicts(Operation::BlockingWrite, section.bounds.clone())?;
             }
-            return section.for_each_run(|run, before| {
-                // SAFETY: passed on from the caller.
-                let decision = unsafe { memory.update(update, run, operands.after(before)) };
-                self.took(|| Taken::Cpu(decision));
-                target.mapped.stores.note_stores();
-                Ok(())
-            });
+            let ahead = (section.cursor, section.shift, len);
+            // SAFETY: passed on from the caller.
+            let decision = unsafe { memory.update_ahead(update, ahead, section.bounds, operands) };
+            self.took(|| Taken::Cpu(decision));
+            target.mapped.stores.note_stores();
+            return Ok(());
         }
         // SAFETY: passed on from the caller.
         let posted = unsafe {
@@ -132,7 +142,7 @@ impl Origin<'_> {
         if fetches {
             target.note_borrowed_buffer();
         }
-        posted
+        posted.and_then(|()| self.map_if_busy(area, len))
     }
 
     /// # Safety

@@ -38,7 +38,9 @@ impl FastPath<'_> {
         len: usize,
     ) -> Option<()> {
         // SAFETY: passed on from the caller.
-        unsafe { self.target.mapped.put(self.target.offset_after(displacement, shift)?, from, len) }
+        unsafe {
+            self.target.mapped.area().put(self.target.offset_after(displacement, shift)?, from, len)
+        }
     }
 
     /// The reverse of [`Self::put`].
@@ -54,7 +56,9 @@ impl FastPath<'_> {
         len: usize,
     ) -> Option<()> {
         // SAFETY: passed on from the caller.
-        unsafe { self.target.mapped.get(self.target.offset_after(displacement, shift)?, to, len) }
+        unsafe {
+            self.target.mapped.area().get(self.target.offset_after(displacement, shift)?, to, len)
+        }
     }
 
     /// Updates `count` elements that touch each other. Unless `result` is null, it gets their former
@@ -76,7 +80,9 @@ impl FastPath<'_> {
         let update = Update::of(action, element).filter(|it| it.is_dense)?;
         let offset = self.target.offset_after(displacement, 0)?;
         // SAFETY: passed on from the caller.
-        unsafe { self.target.mapped.update(update, offset, count, Operands { operand, result }) }
+        unsafe {
+            self.target.mapped.area().update(update, offset, count, Operands { operand, result })
+        }
     }
 
     /// [`Self::update`] of one element, with the new value and the expected one apart.
@@ -96,7 +102,7 @@ impl FastPath<'_> {
         // SAFETY: passed on from the caller.
         unsafe {
             update.with_pair(new, expected, |operand| {
-                self.target.mapped.update(update, offset, 1, Operands { operand, result })
+                self.target.mapped.area().update(update, offset, 1, Operands { operand, result })
             })
         }
     }
@@ -104,9 +110,12 @@ impl FastPath<'_> {
     /// [`Window::flush_local`].
     #[inline(always)]
     pub fn flush_local(self) -> Option<()> {
-        self.target.mapped.control()?;
-        (self.target.access() > Access::Active && self.target.flushes.count_unless_due())
-            .then_some(())
+        let Target { mapped, unflushed, flushes, .. } = self.target;
+        mapped.control()?;
+        (self.target.access() > Access::Active
+            && unflushed.is_empty()
+            && flushes.count_unless_due())
+        .then_some(())
     }
 
     /// [`Window::flush`].

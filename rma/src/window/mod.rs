@@ -2,6 +2,7 @@
 
 mod create;
 mod fast;
+mod mapped_items;
 mod operations;
 mod signal;
 mod sync;
@@ -121,10 +122,7 @@ impl Window {
         let (members, endpoint) = (self.dynamic()?, self.members().endpoint());
         let audience = create::audience_of(endpoint, &members.group);
         // SAFETY: passed on from the caller.
-        members
-            .served
-            .regions
-            .attach(base, size, || unsafe { endpoint.expose(base, size, audience) })
+        unsafe { members.served.regions.attach(endpoint, audience, base, size) }
     }
 
     /// Takes back the region that was attached at `base`.

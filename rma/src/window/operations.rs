@@ -31,6 +31,7 @@ impl Window {
             let fast = one_block(origin, place).and_then(|(local, shift, len)| {
                 self.fast_path(place.rank)?.put(local, place.displacement, shift, len)
             });
+            let fast = fast.or_else(|| self.members().put_mapped(origin, place));
             fast.map_or_else(|| self.general(place.rank, |it| it.put(origin, place)), Ok)
         }
     }
@@ -46,6 +47,7 @@ impl Window {
             let fast = one_block(origin, place).and_then(|(local, shift, len)| {
                 self.fast_path(place.rank)?.get(local, place.displacement, shift, len)
             });
+            let fast = fast.or_else(|| self.members().get_mapped(origin, place));
             fast.map_or_else(|| self.general(place.rank, |it| it.get(origin, place)), Ok)
         }
     }
@@ -65,7 +67,7 @@ impl Window {
                     count,
                     Operands { operand, result: null_mut() },
                 ),
-                None => self.general(place.rank, |it| it.update_items(origin, None, place, op)),
+                None => self.update_items(origin, None, place, op),
             }
         }
     }
@@ -94,9 +96,7 @@ impl Window {
                 Some((operand, (result, update, count))) => {
                     self.update_array(update, place, count, Operands { operand, result })
                 }
-                None => {
-                    self.general(place.rank, |it| it.update_items(origin, Some(result), place, op))
-                }
+                None => self.update_items(origin, Some(result), place, op),
             }
         }
     }
@@ -174,12 +174,31 @@ impl Window {
         let Place { rank, displacement, .. } = place;
         // SAFETY: passed on from the caller.
         unsafe {
-            let fast = self.members().targets.get(rank).and_then(|target| {
-                target.mapped.update(update, target.offset_after(displacement, 0)?, count, operands)
-            });
+            let fast = (self.members().mapped_area(rank, displacement))
+                .and_then(|(area, offset)| area.update(update, offset as usize, count, operands));
             let general =
                 |it: &Origin| it.update_array(update, displacement, count * update.width, operands);
             fast.map_or_else(|| self.general(rank, general), Ok)
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::get_accumulate`].
+    #[inline(never)]
+    unsafe fn update_items(
+        &self,
+        origin: Buffer,
+        result: Option<Buffer>,
+        place: Place,
+        op: Op,
+    ) -> Result<()> {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let fast = self.members().update_mapped(origin, result, place, op);
+            fast.map_or_else(
+                || self.general(place.rank, |it| it.update_items(origin, result, place, op)),
+                Ok,
+            )
         }
     }
 
