@@ -6,6 +6,7 @@
 //! This crate is internal: it changes without notice. Depend on `farside` instead.
 
 mod algorithms;
+mod biased_lock;
 mod buffer;
 mod collective;
 mod comm;
@@ -15,6 +16,7 @@ mod operator;
 mod task;
 
 pub use algorithms::ALGORITHMS;
+pub use biased_lock::BiasedLock;
 pub use collective::{Blocks, Collective, Edge, Reduction, Root};
 pub use comm::{Comm, Message, Mode, Partitions, Persistent, Request, Session, Watchdog};
 pub use engine::{Attachment, Engine, SendBuffer};

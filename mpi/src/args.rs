@@ -187,6 +187,15 @@ impl<T> Array<T> {
         self.element(index).map(Out::get)
     }
 
+    /// The first `len` elements. For many, [`Self::read`] is faster.
+    #[inline]
+    pub fn iter(&self, len: usize) -> Result<impl ExactSizeIterator<Item = T>> {
+        let (first, codec) =
+            (if len == 0 { self.first } else { self.element(0)?.0.as_ptr() }, self.codec);
+        // SAFETY: the promise, and `element` has checked the address.
+        Ok((0..len).map(move |index| unsafe { (codec.load)(first.add(index * codec.size)) }))
+    }
+
     pub fn read(&self, len: usize) -> Result<Vec<T>> {
         if len == 0 {
             return Ok(Vec::new());

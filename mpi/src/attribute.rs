@@ -2,10 +2,10 @@
 
 use std::any::Any;
 use std::collections::BTreeMap;
-use std::sync::Weak;
 use std::sync::atomic::AtomicI32;
+use std::sync::{OnceLock, Weak};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::prelude::*;
 
@@ -79,31 +79,66 @@ impl<T> Drop for Keyval<T> {
 }
 
 /// One object's name and attributes. Callbacks run with no lock held, since they may call MPI.
-pub struct Attributes<T> {
+pub struct Attributes<T>(OnceLock<Box<Attached<T>>>);
+
+/// Most datatypes never have any, and are made and freed often.
+struct Attached<T> {
     name: Mutex<Vec<u8>>,
-    /// In the order in which they were set.
-    values: Mutex<Vec<(Arc<Keyval<T>>, Attribute)>>,
+    values: Mutex<Values<T>>,
+}
+
+struct Values<T> {
+    /// By serial numbers, in the order in which they were set.
+    in_order: BTreeMap<u64, (Arc<Keyval<T>>, Attribute)>,
+    serials_by_key: BTreeMap<i32, u64>,
+}
+
+impl<T> Values<T> {
+    fn push(&mut self, keyval: Arc<Keyval<T>>, value: Attribute) {
+        self.remove(keyval.id);
+        let serial = self.in_order.last_key_value().map_or(0, |(last, _)| last + 1);
+        self.serials_by_key.insert(keyval.id, serial);
+        self.in_order.insert(serial, (keyval, value));
+    }
+
+    fn remove(&mut self, id: i32) {
+        self.serials_by_key.remove(&id).inspect(|serial| _ = self.in_order.remove(serial));
+    }
 }
 
 impl<T> Default for Attributes<T> {
+    #[inline]
     fn default() -> Self {
-        Self::named("")
+        Self(OnceLock::new())
     }
 }
 
 impl<T> Attributes<T> {
     pub fn named(name: &str) -> Self {
-        Self { name: Mutex::new(name.into()), values: Mutex::default() }
+        let this = Self::default();
+        if !name.is_empty() {
+            *this.attached().name.lock() = name.into();
+        }
+        this
+    }
+
+    fn attached(&self) -> &Attached<T> {
+        let values = || Values { in_order: BTreeMap::new(), serials_by_key: BTreeMap::new() };
+        self.0
+            .get_or_init(|| Box::new(Attached { name: Mutex::default(), values: values().into() }))
+    }
+
+    /// The values, unless there never were any.
+    #[inline]
+    fn values(&self) -> Option<MutexGuard<'_, Values<T>>> {
+        Some(self.0.get()?.values.lock())
     }
 }
 
 impl<T: HasAttributes> Attributes<T> {
     fn value(&self, id: i32) -> Option<Attribute> {
-        self.values
-            .lock()
-            .iter()
-            .find(|(keyval, _)| keyval.id == id)
-            .map(|(_, value)| value.clone())
+        let values = self.values()?;
+        Some(values.in_order[values.serials_by_key.get(&id)?].1.clone())
     }
 
     fn delete(&self, owner: Handle<T>, keyval: &Keyval<T>) -> Result<()> {
@@ -111,7 +146,7 @@ impl<T: HasAttributes> Attributes<T> {
             if let Some(delete) = &keyval.delete {
                 delete(owner, keyval.id, keyval.extra_state, &value)?;
             }
-            self.values.lock().retain(|(other, _)| other.id != keyval.id);
+            self.attached().values.lock().remove(keyval.id);
         }
         Ok(())
     }
@@ -119,12 +154,13 @@ impl<T: HasAttributes> Attributes<T> {
 
 /// Runs the copy callbacks for a duplicate. If one fails, what was copied is deleted again.
 pub(crate) fn copy_all<T: HasAttributes>(original: Handle<T>, duplicate: Handle<T>) -> Result<()> {
-    let values = original.get()?.attributes().values.lock().clone();
-    let copies = &duplicate.get()?.attributes().values;
-    for (keyval, value) in values {
+    let values = original.get()?.attributes().values().map(|it| it.in_order.clone());
+    let copies = duplicate.get()?.attributes();
+    for (keyval, value) in values.into_iter().flat_map(BTreeMap::into_values) {
         let Some(copy) = &keyval.copy else { continue };
         match copy(original, keyval.id, keyval.extra_state, &value) {
-            Ok(copy) => copies.lock().extend(copy.map(|copy| (keyval, copy))),
+            Ok(Some(copy)) => copies.attached().values.lock().push(keyval, copy),
+            Ok(None) => {}
             Err(error) => {
                 // The first failure is the one to report.
                 let _ = delete_all(duplicate);
@@ -138,7 +174,8 @@ pub(crate) fn copy_all<T: HasAttributes>(original: Handle<T>, duplicate: Handle<
 /// Runs the delete callbacks, newest first, before `owner` is freed. It stops at one that fails.
 pub(crate) fn delete_all<T: HasAttributes>(owner: Handle<T>) -> Result<()> {
     let attributes = owner.get()?.attributes();
-    let newest = || attributes.values.lock().last().map(|(keyval, _)| keyval.clone());
+    let newest =
+        || attributes.values()?.in_order.values().next_back().map(|(keyval, _)| keyval.clone());
     while let Some(keyval) = newest() {
         attributes.delete(owner, &keyval)?;
     }
@@ -174,7 +211,7 @@ pub(crate) fn free_keyval<T: Object>(key: Out<i32>) -> Result<()> {
 pub fn set_attr<T: HasAttributes>(owner: Handle<T>, key: i32, value: Attribute) -> Result<()> {
     let (attributes, keyval) = (owner.get()?.attributes(), Keyval::find(key)?);
     attributes.delete(owner, &keyval)?;
-    attributes.values.lock().push((keyval, value));
+    attributes.attached().values.lock().push(keyval, value);
     Ok(())
 }
 
@@ -203,13 +240,13 @@ pub fn delete_attr<T: HasAttributes>(owner: Handle<T>, key: i32) -> Result<()> {
 }
 
 pub fn set_name<T: HasAttributes>(owner: Handle<T>, name: &CStr) -> Result<()> {
-    *owner.get()?.attributes().name.lock() = name.to_bytes().trim_ascii_end().into();
+    *owner.get()?.attributes().attached().name.lock() = name.to_bytes().trim_ascii_end().into();
     Ok(())
 }
 
 pub fn get_name<T: HasAttributes>(owner: Handle<T>, name: Text, len: Out<i32>) -> Result<()> {
     let text = match T::KIND {
-        _ if owner != Handle::NULL => owner.get()?.attributes().name.lock().clone(),
+        _ if owner != Handle::NULL => owner.get()?.attributes().attached().name.lock().clone(),
         kind => format!("MPI_{kind:?}_NULL").to_uppercase().into(),
     };
     len.set(name.write(text)?);

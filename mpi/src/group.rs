@@ -1,6 +1,7 @@
 //! Groups of processes.
 
 use farside_core::{Group, IndexRange, Rank, Similarity};
+use smallvec::SmallVec;
 
 use crate::prelude::*;
 use crate::session::MPI_Session;
@@ -27,6 +28,7 @@ impl Object for ProcessGroup {
 
 impl ProcessGroup {
     /// A new handle, or `MPI_GROUP_EMPTY`.
+    #[inline(always)]
     pub fn handle(members: Group, session: MPI_Session) -> Result<MPI_Group> {
         match members.size() {
             0 => Ok(MPI_GROUP_EMPTY),
@@ -44,8 +46,9 @@ fn list_len(n: i32) -> Result<usize> {
 }
 
 /// A negative rank becomes an index that no group has.
-fn indices(n: i32, ranks: Array<i32>) -> Result<Vec<usize>> {
-    Ok(ranks.read(list_len(n)?)?.iter().map(|&rank| rank as usize).collect())
+#[inline(always)]
+fn indices(n: i32, ranks: Array<i32>) -> Result<SmallVec<[usize; 16]>> {
+    Ok(ranks.iter(list_len(n)?)?.map(|rank| rank as usize).collect())
 }
 
 fn index_ranges(n: i32, triples: ArrayMut<[i32; 3]>) -> Result<Vec<IndexRange>> {

@@ -55,6 +55,7 @@ impl Process {
         let runtime = Runtime::start(BOOTSTRAP_LEN)?;
         let application = runtime.endpoint().job().launcher.application().map(|it| it as c_int);
         let engine = Engine::new(runtime)?;
+        engine.keep_forever();
         let (world, alone) = (engine.world(), engine.comm_self());
         let variables = settings::environment().collect();
         Ok(Self { engine, world, alone, application, variables, id: std::process::id() })

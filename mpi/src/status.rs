@@ -85,16 +85,20 @@ pub(crate) type Outcome = (MPI_Status, Result<()>);
 /// `None` for `MPI_STATUS_IGNORE`.
 pub(crate) type StatusOut = Option<Out<MPI_Status>>;
 
-#[inline]
-pub(crate) fn convert(Status { source, tag, bytes, cancelled, error }: Status) -> Outcome {
+/// All but the error.
+#[inline(always)]
+pub(crate) fn of(&Status { source, tag, bytes, cancelled, .. }: &Status) -> MPI_Status {
     let source = match source {
         Source::Rank(rank) => rank as i32,
         Source::Any => MPI_ANY_SOURCE,
         Source::Null => MPI_PROC_NULL,
     };
-    let tag = tag.unwrap_or(MPI_ANY_TAG);
-    let status = MPI_Status { source, tag, error: None, cancelled, bytes };
-    (status, error.map_or(Ok(()), |error| Err(error.into())))
+    MPI_Status { source, tag: tag.unwrap_or(MPI_ANY_TAG), error: None, cancelled, bytes }
+}
+
+#[inline(always)]
+pub(crate) fn convert(status: Status) -> Outcome {
+    (of(&status), status.error.map_or(Ok(()), |error| Err(error.into())))
 }
 
 /// Ends a call that has one status. Such a call returns its error and leaves the field alone.

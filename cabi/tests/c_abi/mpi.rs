@@ -15,6 +15,7 @@ programs! { "mpi":
     groups on [4],
     info on [1],
     lower_bound on [1, 3],
+    many_requests on [3],
     operations on [2],
     packing on [1],
     requests on [2],
@@ -33,6 +34,20 @@ fn ending_completes_freed_requests_and_buffered_sends() {
     for ending in ["disconnect", "finalize", "session", "free"] {
         let output = launch(2, program.command(&[ending]));
         assert!(output.ending.success(), "{ending}: {output}");
+    }
+}
+
+#[test]
+fn messages_and_collectives_finish_while_a_rank_computes() {
+    let program = Program::build("mpi/background.c");
+    let flag = program.path().with_file_name("flag");
+    for fabric in ["auto", "ofi", "ucx"] {
+        let mut command = program.command(&[flag.to_str().unwrap()]);
+        if fabric != "auto" {
+            command.env("FARSIDE_FABRIC", fabric).env("FARSIDE_RANKS_PER_NODE", "1");
+        }
+        let output = launch(2, command);
+        assert!(output.ending.success(), "{fabric}: {output}");
     }
 }
 

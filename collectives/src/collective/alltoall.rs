@@ -2,7 +2,6 @@
 
 use farside_core::Rank;
 use farside_core::reduce::Op;
-use smallvec::SmallVec;
 
 use super::reduce::Operands;
 use super::step::{Subgroup, mix};
@@ -61,18 +60,18 @@ impl Subgroup<'_> {
     /// Exchanges blocks with the ranks at these distances.
     async fn exchange_at(
         self,
-        distances: impl Iterator<Item = usize>,
+        mut distances: impl Iterator<Item = usize> + Clone,
         send: Blocks<'_>,
         receive: Blocks<'_>,
         skips_empty: bool,
     ) {
         let is_needed = |(_, block): &(Rank, Buffer)| !(skips_empty && block.is_empty());
-        let mut distances = distances.peekable();
-        while distances.peek().is_some() {
-            let window = SmallVec::<[usize; WINDOW]>::from_iter(distances.by_ref().take(WINDOW));
-            let sends = window.iter().map(|&it| self.after(it)).map(|to| (to, send.get(to)));
-            let receives = window.iter().map(|&it| self.before(it)).map(|it| (it, receive.get(it)));
+        while distances.clone().next().is_some() {
+            let window = distances.clone().take(WINDOW);
+            let sends = window.clone().map(|it| self.after(it)).map(|to| (to, send.get(to)));
+            let receives = window.map(|it| self.before(it)).map(|it| (it, receive.get(it)));
             self.exchange_all(sends.filter(is_needed), receives.filter(is_needed)).await;
+            distances.nth(WINDOW - 1);
         }
     }
 

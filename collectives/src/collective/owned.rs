@@ -1,17 +1,19 @@
 //! A collective's arguments, kept beyond the call that passed them.
 
 use std::any::Any;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-use farside_core::datatype::Datatype;
+use farside_core::reduce::Op;
 
 use super::{Blocks, Collective, Edge, Reduction};
-use crate::Buffer;
+use crate::{Buffer, Operator};
 
 /// A [`Collective`] with copies of all that it borrowed, to outlive the call that described it.
 pub(crate) struct OwnedCollective {
     /// Borrows from `_copies`, whatever its lifetime says.
     collective: Collective<'static>,
+    /// Whether it reduces by a function of the program.
+    pub calls_program: bool,
     _copies: Copies,
 }
 
@@ -47,18 +49,15 @@ impl OwnedCollective {
                 Exchange { sends: keep.edges(sends), receives: keep.edges(receives) }
             }
         };
-        Self { collective, _copies: copies }
+        let calls_program = matches!(collective, Reduce { data, .. } | ReduceScatter { data, .. } | Allreduce(data) | Scan(data) | Exscan(data) if matches!(data.operator, Operator::User { .. }));
+        Self { collective, calls_program, _copies: copies }
     }
 
     /// Whether it borrows a datatype that could be freed, as a predefined one cannot.
     #[inline]
     pub fn is_needed_for(collective: &Collective) -> bool {
         use Collective::*;
-        let one = |Buffer { datatype, .. }: &Buffer| {
-            !datatype
-                .predefined_element()
-                .is_some_and(|it| std::ptr::eq(*datatype, Datatype::of(it)))
-        };
+        let one = |buffer: &Buffer| buffer.datatype.predefined_element().is_none();
         let optional = |buffer: &Option<Buffer>| buffer.iter().any(one);
         let blocks = |blocks: &Blocks| match blocks {
             Blocks::Even(first) => one(first),
@@ -95,7 +94,11 @@ impl Copies {
     }
 
     fn buffer(&mut self, Buffer { base, count, datatype }: Buffer) -> Buffer<'static> {
-        Buffer { base, count, datatype: self.value(datatype.clone()) }
+        Buffer {
+            base,
+            count,
+            datatype: datatype.as_static().unwrap_or_else(|| self.value(datatype.clone())),
+        }
     }
 
     fn optional(&mut self, buffer: Option<Buffer>) -> Option<Buffer<'static>> {
@@ -119,7 +122,12 @@ impl Copies {
     }
 
     fn reduction(&mut self, data: Reduction) -> Reduction<'static> {
-        let operator = self.value(data.operator.clone());
+        static PREDEFINED: LazyLock<[Operator; Op::ALL.len()]> =
+            LazyLock::new(|| Op::ALL.map(Operator::Predefined));
+        let operator = match data.operator {
+            &Operator::Predefined(op) => &PREDEFINED[op as usize],
+            user => self.value(user.clone()),
+        };
         Reduction { send: data.send, receive: self.buffer(data.receive), operator }
     }
 }

@@ -169,7 +169,9 @@ impl Subgroup<'_> {
         for distance in powers_below(self.size()) {
             let to = Some(self.rank + distance).filter(|&to| to < self.size());
             let Some(from) = self.rank.checked_sub(distance) else {
-                self.exchange_all(to.map(|to| (to, partial)), None).await;
+                if let Some(to) = to {
+                    self.send(to, partial).await;
+                }
                 continue;
             };
             let room = if inclusive || distance > 1 { second.like(input) } else { output };

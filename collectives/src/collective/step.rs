@@ -12,10 +12,10 @@
 
 use std::cell::OnceCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 
 use farside_core::{Error, ErrorClass, Group, Rank, Result, error};
 use farside_rma::one_sided::Endpoint;
+use smallvec::SmallVec;
 
 use super::topology::{Tree, wrap};
 use crate::algorithms::Forced;
@@ -269,22 +269,27 @@ impl<'a> Subgroup<'a> {
         receives: impl IntoIterator<Item = (Rank, Buffer<'b>)>,
     ) {
         let messaging = &self.execution.engine.messaging;
-        let mut pending = Vec::new();
-        for (to, data) in sends.into_iter().filter(|&(to, data)| !self.try_send(to, data)) {
-            let send = Arc::new(self.new_send(to, data));
-            // SAFETY: `Execution::new` demands valid buffers.
-            unsafe { messaging.send(send.share()) };
-            pending.push(send);
-        }
-        for (from, room) in receives {
-            let receive = Arc::new(self.new_receive(from, room));
-            // SAFETY: `Execution::new` demands valid buffers.
-            unsafe { messaging.receive(receive.share()) };
-            pending.push(receive);
+        let mut pending = SmallVec::<[_; 4]>::new();
+        // SAFETY: `Execution::new` demands valid buffers, and polling until each transfer is done.
+        unsafe {
+            for (to, data) in sends.into_iter().filter(|&(to, data)| !self.try_send(to, data)) {
+                let send = messaging.pool.allocate(self.new_send(to, data));
+                messaging.send(send.lend());
+                pending.push(send);
+            }
+            for (from, room) in receives {
+                if !pending.is_empty() || self.try_receive(from, room).is_none() {
+                    let receive = messaging.pool.allocate(self.new_receive(from, room));
+                    messaging.receive(receive.lend());
+                    pending.push(receive);
+                }
+            }
         }
         for transfer in &pending {
             self.end_of(transfer).await;
         }
+        // SAFETY: they are done, and were only lent.
+        pending.into_iter().for_each(|transfer| unsafe { messaging.pool.recycle(transfer) });
     }
 
     /// Copies within this rank, as a message to itself would.
@@ -378,12 +383,14 @@ impl<'a> Subgroup<'a> {
     #[inline]
     fn try_receive(self, from: Rank, room: Buffer) -> Option<Digest> {
         let (execution, from) = (self.execution, self.group.job_rank(from));
-        if execution.call_mode != CallMode::Blocking || self.has_failed() {
+        if self.has_failed() {
             return None;
         }
+        let (messaging, may_wait) =
+            (&execution.engine.messaging, execution.call_mode == CallMode::Blocking);
         // SAFETY: `Execution::new` demands valid buffers.
         let (status, digest) =
-            unsafe { execution.engine.messaging.try_receive(from, execution.key(from), room) }?;
+            unsafe { messaging.try_receive(from, execution.key(from), room, may_wait) }?;
         self.check(from, status.bytes, room.len(), Digest(digest));
         Some(Digest(digest))
     }

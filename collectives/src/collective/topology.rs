@@ -13,7 +13,7 @@ pub(super) fn partition(total: usize, parts: usize, index: usize) -> Range<usize
 
 /// The powers of two below `limit`, ascending.
 #[inline]
-pub(super) fn powers_below(limit: usize) -> impl DoubleEndedIterator<Item = usize> {
+pub(super) fn powers_below(limit: usize) -> impl DoubleEndedIterator<Item = usize> + Clone {
     (0..limit.next_power_of_two().trailing_zeros()).map(|exponent| 1 << exponent)
 }
 

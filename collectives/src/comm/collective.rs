@@ -1,5 +1,6 @@
 //! The blocking, nonblocking and persistent forms of collectives.
 
+use std::borrow::Borrow;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -8,7 +9,7 @@ use farside_core::Result;
 use super::{Awaited, CollectiveId, Comm, Persistent, Request};
 use crate::collective::{CallMode, Execution, Intergroup, OwnedCollective};
 use crate::message::Traffic;
-use crate::task::poll;
+use crate::task::{Task, poll};
 use crate::{Collective, Tag};
 
 impl Comm {
@@ -73,7 +74,7 @@ impl Comm {
     /// As for [`Self::run`].
     pub unsafe fn start(&self, collective: &Collective) -> Result<Request> {
         self.check_arguments(collective)?;
-        let (owned, traffic) = (Arc::new(OwnedCollective::new(collective)), Traffic::Collective);
+        let (owned, traffic) = (OwnedCollective::new(collective), Traffic::Collective);
         let tag = self.next_tag(traffic);
         self.check_nonblocking(
             CollectiveId { name: collective.name(), traffic, tag },
@@ -99,18 +100,26 @@ impl Comm {
 
     /// # Safety
     /// As for [`Self::run`].
-    unsafe fn launch(&self, owned: Arc<OwnedCollective>, traffic: Traffic, tag: Tag) -> Request {
-        let (comm, name) = (self.clone(), owned.get().name());
+    unsafe fn launch(
+        &self,
+        owned: impl Borrow<OwnedCollective> + Send + 'static,
+        traffic: Traffic,
+        tag: Tag,
+    ) -> Request {
+        let (comm, name, calls_program) =
+            (self.clone(), owned.borrow().get().name(), owned.borrow().calls_program);
         let schedule = async move {
             // SAFETY: the caller vouches for the buffers, and a task is polled to its end.
             let run = unsafe {
                 Execution::new(comm.engine(), comm.context(traffic), tag, CallMode::Nonblocking)
             };
-            comm.perform(&run, owned.get()).await;
+            comm.perform(&run, owned.borrow().get()).await;
             run.result().into()
         };
         // SAFETY: what the schedule captures is `Send`, and what it makes stays inside it.
-        unsafe { self.spawn(CollectiveId { name, traffic, tag }, schedule) }
+        let mut task = unsafe { Task::new(schedule) };
+        task.calls_program = calls_program;
+        self.follow(CollectiveId { name, traffic, tag }, task)
     }
 
     /// The groups of an intercommunicator in `run`.

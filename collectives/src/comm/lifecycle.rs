@@ -9,7 +9,6 @@ use farside_rma::wait::Stall;
 use super::{Comm, Session, report};
 use crate::Engine;
 use crate::engine::{Reserved, id};
-use crate::task::Advance;
 
 impl Engine {
     /// The communicator of all ranks. Call this once, and clone the result.
@@ -44,10 +43,12 @@ impl Engine {
             report::publish(&self.of_all_ranks(Reserved::Report), recorder)?;
         }
         self.messaging.stop_offering_rings();
+        self.endpoint().stop_background();
         let outcome = self.drain(Reserved::Finish);
         self.messaging.fail_all(&error!(Request, "the job ended before the operation was matched"));
         // A task keeps its communicator, and so this engine, alive. No transfer is lent any more.
-        self.tasks.advance(|_| Advance::Finished);
+        self.tasks.clear();
+        self.foreground_tasks.clear();
         outcome
     }
 

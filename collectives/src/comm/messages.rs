@@ -49,8 +49,8 @@ impl Message {
         let buffer = buffer.check().map_or(Buffer::EMPTY, |()| buffer);
         let pattern = Key::pattern(comm.context(Traffic::Messages), None, None);
         let receive = Arc::new(Transfer::receive(buffer, pattern));
-        // SAFETY: the transfer is new, and the caller vouches for the buffer.
-        unsafe { comm.engine().messaging.receive_claimed(receive.share(), claimed) };
+        // SAFETY: the request keeps the transfer until it is done, and the caller vouches for the buffer.
+        unsafe { comm.engine().messaging.receive_claimed(receive.lend(), claimed) };
         Request::new(&comm, Work::Receive(receive))
     }
 }
@@ -66,8 +66,9 @@ impl Comm {
         // SAFETY: the caller vouches for the buffer.
         unsafe {
             if mode == Mode::Standard
-                && self.engine().messaging.try_send(peer, key, 0, buffer).is_some()
+                && let Some(sent) = self.engine().messaging.try_send(peer, key, 0, buffer)
             {
+                self.engine().messaging.look_for_ring(sent);
                 return Ok(());
             }
             self.send_and_wait(Transfer::send(buffer, peer, key), mode)
@@ -94,34 +95,69 @@ impl Comm {
     /// As for [`Self::send`].
     #[inline]
     pub unsafe fn start_send(&self, buffer: Buffer, to: Address, mode: Mode) -> Result<Request> {
-        let Some((peer, key)) = self.route(buffer, to)? else {
-            return Ok(Request::new(self, Work::NOTHING));
-        };
+        // SAFETY: passed on from the caller.
+        unsafe { self.start_send_borrowing(buffer, to, mode) }.map(Request::keeping_comm)
+    }
+
+    /// [`Self::start_send`] with a request that does not keep the communicator alive.
+    ///
+    /// # Safety
+    /// As for that, and the communicator outlives the request.
+    #[inline(always)]
+    pub unsafe fn start_send_borrowing(
+        &self,
+        buffer: Buffer,
+        to: Address,
+        mode: Mode,
+    ) -> Result<Request> {
         let messaging = &self.engine().messaging;
-        // SAFETY: the caller vouches for the buffer.
-        let at_once =
-            (mode == Mode::Standard).then(|| unsafe { messaging.try_send(peer, key, 0, buffer) });
-        if let Some(sent) = at_once.flatten() {
-            return Ok(Request::new(self, Work::send(sent, None)));
+        // SAFETY: the caller vouches for the buffer and for the communicator.
+        unsafe {
+            let Some((peer, key)) = self.route(buffer, to)? else {
+                return Ok(Request::borrowing(self, Work::NOTHING));
+            };
+            let at_once =
+                (mode == Mode::Standard).then(|| messaging.try_send(peer, key, 0, buffer));
+            let (sent, transfer) = match at_once.flatten() {
+                Some(sent) => (sent, None),
+                None => self.start_transfer(Transfer::send(buffer, peer, key), mode)?,
+            };
+            messaging.look_for_ring(sent);
+            Ok(Request::borrowing(self, Work::send(sent, transfer)))
         }
-        let send = Transfer::send(buffer, peer, key);
-        // SAFETY: the caller vouches for the buffer.
+    }
+
+    /// Begins a send that needs further steps, and gives the transfer unless the data was copied.
+    ///
+    /// # Safety
+    /// As for [`Self::send`].
+    #[inline(never)]
+    unsafe fn start_transfer(
+        &self,
+        send: Transfer,
+        mode: Mode,
+    ) -> Result<(Sent, Option<Arc<Transfer>>)> {
+        // SAFETY: passed on from the caller.
         let transfer = unsafe {
             match mode {
                 Mode::Buffered => self.send_copy(send)?,
                 _ => self.post_send(send.with_handshake(mode == Mode::Synchronous)),
             }
         };
-        let sent = Sent::of(&transfer).expect("it is a send");
-        Ok(Request::new(self, Work::send(sent, (mode != Mode::Buffered).then_some(transfer))))
+        Ok((
+            Sent::of(&transfer).expect("it is a send"),
+            (mode != Mode::Buffered).then_some(transfer),
+        ))
     }
 
     /// Describes a send that can be started many times.
     pub fn prepare_send(&self, buffer: Buffer, to: Address, mode: Mode) -> Result<Persistent> {
         self.route(buffer, to)?;
         let items = OwnedBuffer::new(buffer);
-        // SAFETY: whoever starts it vouches for the buffer.
-        Ok(Persistent::new(self, move |comm| unsafe { comm.start_send(items.buffer(), to, mode) }))
+        // SAFETY: whoever starts it vouches for the buffer, and keeps the communicator.
+        Ok(Persistent::new(self, move |comm| unsafe {
+            comm.start_send_borrowing(items.buffer(), to, mode)
+        }))
     }
 
     /// Receives a message. An `Err` is a bad argument; any later failure is in the status.
@@ -135,7 +171,7 @@ impl Comm {
         if let Source::Rank(rank) = from.source
             && let peer = self.peers().job_rank(rank)
             // SAFETY: the caller vouches for the buffer.
-            && let Some((status, _)) = unsafe { self.engine().messaging.try_receive(peer, pattern, buffer) }
+            && let Some((status, _)) = unsafe { self.engine().messaging.try_receive(peer, pattern, buffer, true) }
         {
             return Ok(status);
         }
@@ -152,18 +188,37 @@ impl Comm {
     /// As for [`Self::receive`].
     #[inline]
     pub unsafe fn start_receive(&self, buffer: Buffer, from: Pattern) -> Result<Request> {
-        buffer.check()?;
         // SAFETY: passed on from the caller.
-        let receive = self.pattern(from)?.map(|key| unsafe { self.post_receive(buffer, key) });
-        Ok(Request::new(self, receive.map_or(Work::Done(&Status::NULL), Work::Receive)))
+        unsafe { self.start_receive_borrowing(buffer, from) }.map(Request::keeping_comm)
+    }
+
+    /// [`Self::start_receive`] with a request that does not keep the communicator alive.
+    ///
+    /// # Safety
+    /// As for that, and the communicator outlives the request.
+    #[inline(always)]
+    pub unsafe fn start_receive_borrowing(&self, buffer: Buffer, from: Pattern) -> Result<Request> {
+        buffer.check()?;
+        let messaging = &self.engine().messaging;
+        // SAFETY: the request keeps the transfer until it is done, and the caller vouches for the rest.
+        unsafe {
+            let work = self.pattern(from)?.map_or(Work::Done(&Status::NULL), |pattern| {
+                let receive = messaging.pool.allocate(Transfer::receive(buffer, pattern));
+                messaging.receive(receive.lend());
+                Work::Receive(receive)
+            });
+            Ok(Request::borrowing(self, work))
+        }
     }
 
     /// Describes a receive that can be started many times.
     pub fn prepare_receive(&self, buffer: Buffer, from: Pattern) -> Result<Persistent> {
         buffer.check().and(self.pattern(from))?;
         let items = OwnedBuffer::new(buffer);
-        // SAFETY: whoever starts it vouches for the buffer.
-        Ok(Persistent::new(self, move |comm| unsafe { comm.start_receive(items.buffer(), from) }))
+        // SAFETY: whoever starts it vouches for the buffer, and keeps the communicator.
+        Ok(Persistent::new(self, move |comm| unsafe {
+            comm.start_receive_borrowing(items.buffer(), from)
+        }))
     }
 
     /// Sends and receives at once. With no `send`, what `receive` holds now is sent.
@@ -180,14 +235,18 @@ impl Comm {
         receive.check().and(self.pattern(from))?;
         let data = send.unwrap_or(receive);
         let messaging = &self.engine().messaging;
-        // SAFETY: the caller vouches for both buffers.
+        // SAFETY: the caller vouches for both buffers, and the transfer outlasts the wait for it.
         unsafe {
-            match self.route(data, to)? {
-                Some((peer, key)) if messaging.try_send(peer, key, 0, data).is_none() => {
-                    Ok(self.start_send_receive(send, to, receive, from)?.wait())
-                }
-                _ => self.receive(receive, from),
-            }
+            let is_unsent = |&(peer, key): &_| messaging.try_send(peer, key, 0, data).is_none();
+            let Some((peer, key)) = self.route(data, to)?.filter(is_unsent) else {
+                return self.receive(receive, from);
+            };
+            let transfer = Transfer::send(data, peer, key);
+            let transfer = if send.is_some() { transfer } else { transfer.copied() };
+            messaging.send(transfer.lend());
+            let received = self.receive(receive, from);
+            self.wait(|| transfer.is_done(), Awaited::Transfer(&transfer));
+            received.map(|status| transfer.error().map_or(status, |error| Err(error).into()))
         }
     }
 
@@ -305,6 +364,7 @@ impl Comm {
         let send = Arc::new(send);
         // SAFETY: the transfer is new, and the caller vouches for its data.
         unsafe { self.engine().messaging.send(send.share()) };
+        self.engine().messaging.continue_in_background();
         send
     }
 
@@ -312,7 +372,7 @@ impl Comm {
     /// As for [`Self::receive`].
     #[inline]
     unsafe fn post_receive(&self, buffer: Buffer, pattern: Key) -> Arc<Transfer> {
-        let receive = self.engine().messaging.pool.allocate(Transfer::receive(buffer, pattern));
+        let receive = Arc::new(Transfer::receive(buffer, pattern));
         // SAFETY: the transfer is new, and the caller vouches for the buffer.
         unsafe { self.engine().messaging.receive(receive.share()) };
         receive
@@ -338,6 +398,7 @@ impl Comm {
         unsafe { engine.messaging.send(send.share()) };
         if !send.is_done() {
             self.track_freed(Work::All(vec![send.clone()]));
+            engine.messaging.continue_in_background();
         }
         send.error().map_or(Ok(send), Err)
     }

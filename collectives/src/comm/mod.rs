@@ -22,7 +22,8 @@ use departure::Awaited;
 pub use departure::Watchdog;
 pub use messages::{Message, Mode};
 pub use partitioned::Partitions;
-use request::{FreedRequests, Work};
+pub(crate) use request::FreedRequests;
+use request::Work;
 pub use request::{Persistent, Request};
 pub use session::Session;
 
@@ -158,6 +159,9 @@ impl Comm {
         if let Some(session) = &self.0.session {
             session.freed().add(work.clone());
         }
+        if let Work::Receive(_) = *work {
+            self.engine().lent_receives.add(work.clone());
+        }
         self.0.freed.add(work);
     }
 
@@ -220,7 +224,10 @@ impl Comm {
         schedule: impl Future<Output = Status> + 'static,
     ) -> Request {
         // SAFETY: passed on from the caller.
-        let task = unsafe { Task::new(schedule) };
+        self.follow(id, unsafe { Task::new(schedule) })
+    }
+
+    fn follow(&self, id: CollectiveId, task: Task) -> Request {
         let request = Request::new(self, Work::Task(task.outcome(), id));
         self.engine().launch(task);
         request

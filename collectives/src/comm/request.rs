@@ -1,5 +1,6 @@
 //! Operations that go on after the call that began them.
 
+use std::mem::ManuallyDrop;
 use std::sync::{Arc, OnceLock};
 
 use farside_core::{Result, ensure, error};
@@ -19,12 +20,27 @@ pub struct Request {
 
 enum Owner {
     Comm(Comm),
+    /// A communicator that the request's holder keeps alive. Counting a reference would wait for the
+    /// stores of the last message to arrive.
+    Borrowed(ManuallyDrop<Comm>),
     Engine(Arc<Engine>),
+}
+
+impl Owner {
+    #[inline]
+    fn comm(&self) -> Option<&Comm> {
+        match self {
+            Self::Comm(comm) => Some(comm),
+            Self::Borrowed(comm) => Some(comm),
+            Self::Engine(_) => None,
+        }
+    }
 }
 
 pub(crate) enum Work {
     /// Nothing had to be done.
     Done(&'static Status),
+    /// The only reference, and the transfer is lent.
     Receive(Arc<Transfer>),
     Send {
         sent: Sent,
@@ -46,8 +62,19 @@ impl Work {
         Self::Send { sent, transfer, recall: OnceLock::new() }
     }
 
-    #[inline]
+    #[inline(always)]
     fn status(&self) -> Option<&Status> {
+        match self {
+            Self::Receive(transfer) => transfer.status(),
+            Self::Send { transfer: None, recall, .. } if recall.get().is_none() => {
+                Some(&Status::EMPTY)
+            }
+            _ => self.status_of_any(),
+        }
+    }
+
+    #[inline(never)]
+    fn status_of_any(&self) -> Option<&Status> {
         match self {
             Self::Done(status) => Some(status),
             Self::Receive(transfer) => transfer.status(),
@@ -76,8 +103,25 @@ impl Request {
         Self { work, owner: Owner::Comm(comm.clone()) }
     }
 
-    /// Whether it has ended. This makes no progress.
+    /// # Safety
+    /// The communicator outlives the request, or the call of [`Self::keeping_comm`].
+    #[inline(always)]
+    pub(crate) unsafe fn borrowing(comm: &Comm, work: Work) -> Self {
+        // SAFETY: the copy is never dropped, and the caller keeps what it refers to alive.
+        Self { work, owner: Owner::Borrowed(ManuallyDrop::new(unsafe { std::ptr::read(comm) })) }
+    }
+
+    /// The same request, which keeps its communicator alive.
     #[inline]
+    pub(crate) fn keeping_comm(mut self) -> Self {
+        if let Owner::Borrowed(comm) = &self.owner {
+            self.owner = Owner::Comm(Comm::clone(comm));
+        }
+        self
+    }
+
+    /// Whether it has ended. This makes no progress.
+    #[inline(always)]
     pub fn is_complete(&self) -> bool {
         self.work.status().is_some()
     }
@@ -86,6 +130,12 @@ impl Request {
     #[inline]
     pub fn status(&self) -> Option<Status> {
         self.work.status().cloned()
+    }
+
+    /// [`Self::status`] by reference.
+    #[inline(always)]
+    pub fn peek(&self) -> Option<&Status> {
+        self.work.status()
     }
 
     /// Makes progress until it has ended.
@@ -106,7 +156,7 @@ impl Request {
         let is_complete = self.is_complete();
         if !is_complete
             && watchdog.is_due()
-            && let (Owner::Comm(comm), Some(awaited)) = (&self.owner, self.awaited())
+            && let (Some(comm), Some(awaited)) = (self.owner.comm(), self.awaited())
         {
             comm.check_departures(awaited);
         }
@@ -115,9 +165,9 @@ impl Request {
 
     /// What a wait for it is for.
     pub fn stall(&self) -> Stall {
-        match (&self.owner, self.awaited()) {
-            (Owner::Engine(_), _) => Stall::new("its buffered sends to be received"),
-            (Owner::Comm(comm), Some(awaited)) => comm.stalled(awaited),
+        match (self.owner.comm(), self.awaited()) {
+            (None, _) => Stall::new("its buffered sends to be received"),
+            (Some(comm), Some(awaited)) => comm.stalled(awaited),
             (_, None) => Stall::new("the cancelling of a send"),
         }
     }
@@ -154,6 +204,7 @@ impl Request {
     fn engine(&self) -> &Engine {
         match &self.owner {
             Owner::Comm(comm) => comm.engine(),
+            Owner::Borrowed(comm) => comm.engine(),
             Owner::Engine(engine) => engine,
         }
     }
@@ -180,13 +231,14 @@ impl SendBuffer {
 impl Drop for Request {
     #[inline]
     fn drop(&mut self) {
-        let Owner::Comm(comm) = &self.owner else { return };
+        let Some(comm) = self.owner.comm() else { return };
         if !self.is_complete() {
             comm.track_freed(std::mem::replace(&mut self.work, Work::NOTHING));
         } else if matches!(self.work, Work::Receive(_))
             && let Work::Receive(transfer) = std::mem::replace(&mut self.work, Work::NOTHING)
         {
-            comm.engine().messaging.pool.recycle(transfer);
+            // SAFETY: it is done, and the variant holds the only reference.
+            unsafe { comm.engine().messaging.pool.recycle(transfer) };
         }
     }
 }
@@ -236,7 +288,8 @@ impl Persistent {
     /// Starts it once more.
     ///
     /// # Safety
-    /// Its buffers are valid as its nonblocking form demands, and its last start has completed.
+    /// Its buffers are valid as its nonblocking form demands, and its last start has completed. It
+    /// outlives the request.
     pub unsafe fn start(&self) -> Result<Request> {
         ensure!(self.comm.is_connected(), Request, "the request's communicator is disconnected");
         (self.start)(&self.comm)

@@ -20,15 +20,18 @@ use registry::{Registry, SERIAL_BITS};
 pub use send_buffer::{Attachment, SendBuffer};
 
 use crate::algorithms::Forced;
+use crate::comm::FreedRequests;
 use crate::message::{BOOTSTRAP_LEN, Messaging};
-use crate::task::{Advance, Task, WorkList};
+use crate::task::{Task, TaskList};
 
 /// After a failure, how long a peer gets to stop writing to a buffer of this rank.
 const FAILURE_GRACE: Duration = Duration::from_secs(10);
 
 /// One rank's messages and collectives.
 pub struct Engine {
-    pub(crate) tasks: WorkList<Task>,
+    pub(crate) tasks: TaskList,
+    /// The tasks that only the program's threads may run.
+    pub(crate) foreground_tasks: TaskList,
     pub(crate) forced: Forced,
     pub(crate) registry: Arc<Registry>,
     next_serial: AtomicU64,
@@ -38,6 +41,8 @@ pub struct Engine {
     /// Whether long waits ask if their peers have left. Relaxed: it is set before any wait.
     pub(crate) watches_departures: AtomicBool,
     pub(crate) messaging: Messaging,
+    /// Receives whose requests were dropped early. They outlast `messaging`, to which they are lent.
+    pub(crate) lent_receives: FreedRequests,
 }
 
 impl Engine {
@@ -54,7 +59,9 @@ impl Engine {
         );
         let forced = Forced::parse(job.settings.algorithms.as_deref().unwrap_or(""))?;
         let engine = Arc::new_cyclic(|engine| Self {
-            tasks: WorkList::default(),
+            tasks: TaskList::default(),
+            foreground_tasks: TaskList::default(),
+            lent_receives: FreedRequests::default(),
             forced,
             registry: Arc::default(),
             next_serial: AtomicU64::new(Reserved::FirstFree as u64),
@@ -127,14 +134,36 @@ impl Engine {
 
     /// Takes a task as far as it goes now, and leaves the rest to the hook.
     pub(crate) fn launch(&self, mut task: Task) {
-        if task.advance() != Advance::Finished {
-            self.tasks.add(task);
+        if task.advance() {
+            return;
         }
+        if task.calls_program { &self.foreground_tasks } else { &self.tasks }.add(task);
+        self.messaging.continue_in_background();
+    }
+
+    /// Keeps the engine for as long as the process lives, which spares each wait a reference count.
+    pub fn keep_forever(self: &Arc<Self>) {
+        self.endpoint().hooks().keep(self.clone());
     }
 }
 
 impl Hook for Engine {
     fn poll(&self) -> bool {
-        self.messaging.poll() | self.tasks.advance(Task::advance)
+        self.messaging.poll() | self.tasks.advance() | self.foreground_tasks.advance()
+    }
+
+    fn poll_in_background(&self) -> bool {
+        if self.runtime().checker().is_some() {
+            return false;
+        }
+        let active = self.messaging.poll() | self.tasks.advance();
+        if !active {
+            self.messaging.prompt(true);
+        }
+        active
+    }
+
+    fn has_background_work(&self) -> bool {
+        self.runtime().checker().is_none() && (!self.tasks.is_empty() || self.messaging.has_work())
     }
 }

@@ -10,18 +10,21 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use bytemuck::bytes_of;
 use farside_core::{Error, Rank, Result, error};
 use farside_rma::one_sided::{Completion, Descriptor, Remote};
-use smallvec::SmallVec;
 
-use super::biased_lock::BiasedLock;
 use super::matching::{Posted, Unexpected};
 use super::transfer::Active;
 use super::wire::{Extent, Kind};
-use super::{Key, Messaging, Status, Transfer};
+use super::{Key, MATCHERS, Messaging, Status, Transfer};
 use crate::Buffer;
+use crate::biased_lock::BiasedLock;
 use crate::task::Advance;
 
 /// A rank that keeps taking messages straight from a ring sees to its other work this often.
 const BYTES_BETWEEN_POLLS: usize = 4 << 10;
+
+/// A matcher adds to the rank's count of stored bytes in steps of this, to spare it an atomic update for
+/// each message.
+const STORED_STEP: usize = 4 << 10;
 
 /// The queues of the contexts that share one lock.
 #[derive(Default)]
@@ -35,6 +38,8 @@ pub(super) struct Matcher {
 struct Queues {
     posted: Posted<Active>,
     unexpected: Unexpected<UnexpectedMessage>,
+    /// The memory that its unexpected messages take.
+    stored: usize,
 }
 
 /// Which message of which job rank, and the digest that it carries.
@@ -47,18 +52,42 @@ pub(super) struct Origin {
 
 /// A message that has not met its receive.
 pub(super) struct UnexpectedMessage {
-    origin: Origin,
+    /// The origin's fields, packed.
+    id: u64,
+    from: u32,
+    digest: u32,
     body: Body,
 }
 
+/// It is kept small, since there may be millions.
 enum Body {
-    Whole { bytes: SmallVec<[u8; 32]>, synchronous: bool },
+    Short { bytes: [u8; Body::SHORT], len: u8, synchronous: bool },
+    Whole { bytes: Box<[u8]>, synchronous: bool },
     Announced(Extent, Option<Box<Descriptor>>),
 }
 
+impl Body {
+    const SHORT: usize = 21;
+
+    #[inline]
+    fn whole(data: &[u8], synchronous: bool) -> Self {
+        let mut bytes = [0; Self::SHORT];
+        let Some(front) = bytes.get_mut(..data.len()) else {
+            return Self::Whole { bytes: data.into(), synchronous };
+        };
+        front.copy_from_slice(data);
+        Self::Short { bytes, len: data.len() as u8, synchronous }
+    }
+}
+
 impl UnexpectedMessage {
+    fn origin(&self) -> Origin {
+        Origin { from: self.from as Rank, id: self.id, digest: self.digest }
+    }
+
     fn len(&self) -> usize {
         match &self.body {
+            Body::Short { len, .. } => usize::from(*len),
             Body::Whole { bytes, .. } => bytes.len(),
             Body::Announced(extent, _) => extent.len as usize,
         }
@@ -66,7 +95,8 @@ impl UnexpectedMessage {
 
     /// What it counts against the budget.
     fn footprint(&self) -> usize {
-        size_of::<Self>() + if let Body::Whole { bytes, .. } = &self.body { bytes.len() } else { 0 }
+        Unexpected::<Self>::ENTRY_SIZE
+            + if let Body::Whole { bytes, .. } = &self.body { bytes.len() } else { 0 }
     }
 }
 
@@ -106,7 +136,7 @@ fn match_status(receive: &Transfer, origin: Origin, key: Key, len: usize) -> Sta
 
 impl Messaging {
     /// Receives a short message straight from the ring of the job rank `from`, if it is the next
-    /// there or soon will be, and nothing is queued ahead of it. The caller is about to wait.
+    /// there, and nothing is queued ahead of it. A caller that `may_wait` gives it a moment to come.
     /// Gives its status and its digest.
     ///
     /// # Safety
@@ -117,6 +147,7 @@ impl Messaging {
         from: Rank,
         pattern: Key,
         room: Buffer,
+        may_wait: bool,
     ) -> Option<(Status, u32)> {
         let ring = self.peers.get(from)?.ring.get()?;
         // Relaxed: the ring's lock orders what its sender's messages did to the queues, and the
@@ -126,18 +157,21 @@ impl Messaging {
             return None;
         }
         let mut received = (Status::EMPTY, 0);
-        let read = ring.reader.read_one(ring.polls, |header, bytes| {
-            let fits = header.kind() == Some(Kind::Eager) && bytes.len() <= room.len();
-            (fits && pattern.accepts(header.key) && !is_queue()).then(|| {
-                // SAFETY: the caller vouches for the buffer, which has room.
-                unsafe { room.unpack(0, bytes.as_ptr(), bytes.len()) };
-                received = (Status::of(header.key, bytes.len()), header.digest);
-                self.is_congested()
-            })
-        })?;
+        let read =
+            ring.reader.read_one(if may_wait { ring.polls } else { 1 }, |header, bytes| {
+                let fits = header.kind() == Some(Kind::Eager) && bytes.len() <= room.len();
+                (fits && pattern.accepts(header.key) && !is_queue()).then(|| {
+                    // SAFETY: the caller vouches for the buffer, which has room.
+                    unsafe { room.unpack(0, bytes.as_ptr(), bytes.len()) };
+                    received = (Status::of(header.key, bytes.len()), header.digest);
+                    self.is_congested()
+                })
+            })?;
         if super::crosses(&read, BYTES_BETWEEN_POLLS) {
             self.wake_writer(ring, &read);
-            self.endpoint().progress();
+            if may_wait {
+                self.endpoint().progress();
+            }
         }
         Some(received)
     }
@@ -154,29 +188,30 @@ impl Messaging {
                 queues.posted.push(receive.key, receive);
                 return None;
             };
+            self.release(queues, &message.1);
             Some((receive, message))
         });
         if let Some((receive, (key, message))) = matched {
-            self.release(&message);
             self.deliver(receive, key, message);
         }
     }
 
     /// The oldest message that `pattern` would take.
     pub fn peek(&self, pattern: Key) -> Option<Status> {
-        self.matcher(pattern).with(|queues| {
+        self.matcher(pattern).unless_empty()?.with(|queues| {
             let (key, message) = queues.unexpected.peek(pattern)?;
-            self.note_match(message.origin, false);
+            self.note_match(message.origin(), false);
             Some(Status::of(key, message.len()))
         })
     }
 
     /// Takes the oldest message that matches `pattern`.
     pub fn claim(&self, pattern: Key) -> Option<Claimed> {
-        let (key, message) =
-            self.matcher(pattern).with(|queues| queues.unexpected.take(pattern))?;
-        self.release(&message);
-        self.note_match(message.origin, false);
+        let take = |queues: &mut Queues| {
+            queues.unexpected.take(pattern).inspect(|it| self.release(queues, &it.1))
+        };
+        let (key, message) = self.matcher(pattern).unless_empty()?.with(take)?;
+        self.note_match(message.origin(), false);
         Some(Claimed(key, message))
     }
 
@@ -199,9 +234,7 @@ impl Messaging {
 
     #[inline]
     pub(super) fn on_whole(&self, origin: Origin, key: Key, bytes: &[u8], synchronous: bool) {
-        let body = || Body::Whole { bytes: SmallVec::from_slice(bytes), synchronous };
-        if let Some(receive) =
-            self.match_or_store(key, || UnexpectedMessage { origin, body: body() })
+        if let Some(receive) = self.match_or_store(origin, key, || Body::whole(bytes, synchronous))
         {
             self.deliver_whole(receive, origin, key, bytes, synchronous);
         }
@@ -214,9 +247,9 @@ impl Messaging {
         extent: Extent,
         at: Option<Descriptor>,
     ) {
-        let message =
-            || UnexpectedMessage { origin, body: Body::Announced(extent, at.map(Box::new)) };
-        if let Some(receive) = self.match_or_store(key, message) {
+        if let Some(receive) =
+            self.match_or_store(origin, key, || Body::Announced(extent, at.map(Box::new)))
+        {
             self.deliver_announced(receive, origin, key, extent, at.as_ref());
         }
     }
@@ -236,10 +269,10 @@ impl Messaging {
     }
 
     pub(super) fn on_recall(&self, origin: Origin, key: Key) {
-        let is_it =
-            |it: &UnexpectedMessage| (it.origin.from, it.origin.id) == (origin.from, origin.id);
-        let found = self.matcher(key).with(|queues| queues.unexpected.withdraw_if(key, is_it));
-        found.iter().for_each(|message| self.release(message));
+        let is_it = |it: &UnexpectedMessage| (it.from as Rank, it.id) == (origin.from, origin.id);
+        let found = self.matcher(key).with(|queues| {
+            queues.unexpected.withdraw_if(key, is_it).inspect(|it| self.release(queues, it))
+        });
         let answer = if found.is_some() { Kind::Recalled } else { Kind::NotRecalled };
         self.send_control(origin.from, answer, origin.id, &[]);
     }
@@ -252,34 +285,47 @@ impl Messaging {
     }
 
     #[inline]
-    fn release(&self, message: &UnexpectedMessage) {
-        self.stored.fetch_sub(message.footprint(), Ordering::Relaxed);
+    fn release(&self, queues: &mut Queues, message: &UnexpectedMessage) {
+        self.set_stored(queues, queues.stored - message.footprint());
+    }
+
+    #[inline]
+    fn set_stored(&self, queues: &mut Queues, bytes: usize) {
+        // A small budget is kept exactly.
+        let counted = |it: usize| {
+            if self.budget < MATCHERS * STORED_STEP { it } else { it - it % STORED_STEP }
+        };
+        let change =
+            counted(bytes).wrapping_sub(counted(std::mem::replace(&mut queues.stored, bytes)));
+        if change != 0 {
+            self.stored.fetch_add(change, Ordering::Relaxed);
+        }
     }
 
     #[inline]
     fn match_or_store(
         &self,
+        Origin { from, id, digest }: Origin,
         key: Key,
-        message: impl FnOnce() -> UnexpectedMessage,
+        body: impl FnOnce() -> Body,
     ) -> Option<Active> {
         self.matcher(key).with(|queues| {
             if let Some((_, receive)) = queues.posted.take(key) {
                 return Some(receive);
             }
-            let message = message();
-            self.stored.fetch_add(message.footprint(), Ordering::Relaxed);
+            let message = UnexpectedMessage { id, from: from as u32, digest, body: body() };
+            self.set_stored(queues, queues.stored + message.footprint());
             queues.unexpected.push(key, message);
             None
         })
     }
 
-    fn deliver(
-        &self,
-        receive: Active,
-        key: Key,
-        UnexpectedMessage { origin, body }: UnexpectedMessage,
-    ) {
-        match body {
+    fn deliver(&self, receive: Active, key: Key, message: UnexpectedMessage) {
+        let origin = message.origin();
+        match message.body {
+            Body::Short { bytes, len, synchronous } => {
+                self.deliver_whole(receive, origin, key, &bytes[..len.into()], synchronous);
+            }
             Body::Whole { bytes, synchronous } => {
                 self.deliver_whole(receive, origin, key, &bytes, synchronous);
             }
@@ -328,6 +374,7 @@ impl Messaging {
         ticket.finish(unsafe { self.start_fetch(&mut fetch, source, to, len) });
         if self.advance_fetch(&mut fetch) != Advance::Finished {
             self.fetches.add(fetch);
+            self.continue_in_background();
         }
     }
 
@@ -360,6 +407,12 @@ impl Messaging {
 }
 
 impl Matcher {
+    #[inline]
+    fn unless_empty(&self) -> Option<&Self> {
+        // Relaxed: a message that this thread must find has been ordered before by other means.
+        self.occupied.load(Ordering::Relaxed).then_some(self)
+    }
+
     #[inline]
     fn with<T>(&self, change: impl FnOnce(&mut Queues) -> T) -> T {
         let mut queues = self.queues.lock();

@@ -7,6 +7,9 @@ use super::Key;
 /// A search that passes this many entries puts them all in the index.
 const LONGEST_SCAN: usize = 32;
 
+/// A queue that has drained keeps room for this many entries.
+const KEPT: usize = 1024;
+
 /// Receives that wait for a message.
 pub(super) type Posted<T> = Queue<T, true>;
 /// Messages that wait for a receive.
@@ -39,6 +42,8 @@ enum Place {
 }
 
 impl<T, const WILD: bool> Queue<T, WILD> {
+    pub const ENTRY_SIZE: usize = size_of::<(u64, Key, T)>();
+
     /// The serial number that the next entry will get.
     #[inline]
     pub fn next_serial(&self) -> u64 {
@@ -67,6 +72,9 @@ impl<T, const WILD: bool> Queue<T, WILD> {
     /// Removes the oldest entry that matches `key`.
     #[inline]
     pub fn take(&mut self, key: Key) -> Option<(Key, T)> {
+        if self.recent.capacity() > KEPT.max(8 * self.recent.len()) {
+            self.recent.shrink_to(KEPT.max(2 * self.recent.len()));
+        }
         match self.find(key)? {
             Place::Recent(0) => self.recent.pop_front().map(|(_, key, value)| (key, value)),
             Place::Recent(at) => self.recent.remove(at).map(|(_, key, value)| (key, value)),

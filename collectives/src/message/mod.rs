@@ -7,12 +7,12 @@
 //! order: a channel's reader; the lists of tasks, of fetches and of backlogged peers; and then one
 //! of a matcher, a peer's incoming side or its outgoing side.
 
-mod biased_lock;
 mod departure;
 mod envelope;
 mod incoming;
 mod matching;
 mod outgoing;
+mod prompt;
 mod reader;
 mod rings;
 mod transfer;
@@ -29,7 +29,6 @@ use farside_core::{Error, Lock, PeerTable, Rank, Result, error};
 use farside_rma::Runtime;
 use farside_rma::one_sided::Endpoint;
 
-use biased_lock::BiasedLock;
 use departure::{Departures, Inquiry};
 pub use envelope::{Address, Pattern, Source, Status, Tag};
 pub(crate) use envelope::{Context, Key, Traffic};
@@ -37,11 +36,13 @@ pub(crate) use incoming::Claimed;
 use incoming::{Fetch, Incoming, Matcher, Origin};
 use outgoing::Outgoing;
 pub(crate) use outgoing::Sent;
+use prompt::{Awaited, PromptTimer};
 use reader::Reader;
 use rings::{Ring, Rings};
 pub(crate) use transfer::{Transfer, TransferPool};
 use wire::{Header, Kind, Shape};
 
+use crate::biased_lock::BiasedLock;
 use crate::task::WorkList;
 
 /// The bytes that the inboxes need of the bootstrap segment, which every rank can reach from the start.
@@ -60,6 +61,7 @@ pub(crate) struct Messaging {
     /// The peers to which something waits for room.
     backlogged: WorkList<Rank>,
     fetches: WorkList<Fetch>,
+    prompt_timer: PromptTimer,
     pub pool: TransferPool,
     departures: Departures,
     /// The memory that unexpected messages take, and how much they may.
@@ -71,6 +73,7 @@ pub(crate) struct Messaging {
 
 struct Peer {
     outgoing: BiasedLock<Outgoing>,
+    awaited: Awaited,
     incoming: Lock<Incoming>,
     inquiry: Lock<Inquiry>,
     records_by_inbox: AtomicU32,
@@ -85,7 +88,7 @@ impl Messaging {
         let endpoint = runtime.endpoint();
         // SAFETY: the bootstrap segment starts as zeros, and lives as long as the runtime that we keep.
         let inbox = |shape| unsafe { Reader::new(endpoint.bootstrap(), shape) };
-        let rings = Rings::default();
+        let rings = Rings::new();
         if runtime.checker().is_some() {
             // A receive straight from a ring would pass the checker by.
             rings.close();
@@ -97,6 +100,7 @@ impl Messaging {
             matchers: Default::default(),
             backlogged: WorkList::default(),
             fetches: WorkList::default(),
+            prompt_timer: PromptTimer::default(),
             pool: TransferPool::default(),
             departures: Departures::new(),
             stored: AtomicUsize::new(0),
@@ -127,16 +131,28 @@ impl Messaging {
             // For callers that only ever test their requests.
             self.fail_all(&error);
         }
-        let mut active = false;
-        for inbox in self.inboxes.iter().filter(|inbox| inbox.has_record()) {
-            active |= self.read_inbox(inbox);
-        }
+        let mut active = self.read_inboxes();
         for ring in self.rings.with_records() {
             active |= self.read_ring(ring);
         }
+        self.prompt_if_due();
         active
             | self.fetches.advance(|fetch| self.advance_fetch(fetch))
             | self.backlogged.advance(|&mut peer| self.retry(peer))
+    }
+
+    /// Has what is under way go on while the application computes. The checker must hear of each match
+    /// from the application's own thread.
+    #[inline]
+    pub fn continue_in_background(&self) {
+        if self.runtime.checker().is_none() {
+            self.endpoint().progress_in_background();
+        }
+    }
+
+    /// Whether anything that this rank has begun may need another step of it.
+    pub fn has_work(&self) -> bool {
+        !self.fetches.is_empty() || self.peers.iter().any(|(_, peer)| peer.awaited.is_set())
     }
 
     /// Whether all that was sent has been written, and all that was matched has been received.
@@ -171,6 +187,7 @@ impl Messaging {
         self.matchers.iter().for_each(|matcher| matcher.fail_all(error));
         for (_, peer) in self.peers.iter() {
             peer.outgoing.lock().fail_all(error);
+            peer.awaited.clear();
             peer.incoming.lock().fail_all(error);
         }
     }
@@ -188,6 +205,7 @@ impl Messaging {
     fn peer(&self, peer: Rank) -> &Peer {
         self.peers.get_or_insert(peer, || Peer {
             outgoing: BiasedLock::new(Outgoing::new(self.endpoint(), peer)),
+            awaited: Awaited::default(),
             incoming: Lock::default(),
             inquiry: Lock::default(),
             records_by_inbox: AtomicU32::new(0),
@@ -209,6 +227,12 @@ impl Messaging {
     #[inline]
     fn matcher(&self, key: Key) -> &Matcher {
         &self.matchers[key.context.bucket(MATCHERS)]
+    }
+
+    #[inline]
+    fn read_inboxes(&self) -> bool {
+        let inboxes = self.inboxes.iter().filter(|inbox| inbox.has_record());
+        inboxes.fold(false, |active, inbox| self.read_inbox(inbox) | active)
     }
 
     #[inline(never)]

@@ -12,14 +12,14 @@ use farside_rma::one_sided::{Audience, Descriptor, Endpoint, Exposure, Remote};
 use smallvec::SmallVec;
 
 use super::transfer::Active;
-use super::wire::{Extent, ID_LIMIT, Kind};
+use super::wire::{Extent, ID_LIMIT, Kind, Shape};
 use super::writer::{Record, Writer};
-use super::{Key, Messaging, Status, Transfer};
+use super::{BUSY, Key, Messaging, Peer, Status, Transfer};
 use crate::Buffer;
 use crate::task::Advance;
 
-/// From this length on, a get is worth exposing the data for.
-const SHORTEST_GET: usize = 16 << 10;
+/// Data that no record holds is worth exposing for a get, which needs no further step of the sender.
+const SHORTEST_GET: usize = Shape::NEAR_INBOX.max_payload + 1;
 
 /// One rank's state as a sender to one peer.
 pub(super) struct Outgoing {
@@ -185,6 +185,10 @@ impl Outgoing {
         unsafe { endpoint.expose(start, data.len(), audience) }.ok().map(Box::new)
     }
 
+    fn awaits_peer(&self) -> bool {
+        !(self.backlog.is_empty() && self.unmatched.is_empty() && self.recalls.is_empty())
+    }
+
     /// The keys of the sends that wait for a match.
     pub fn unmatched_keys(&self) -> impl Iterator<Item = Key> {
         self.unmatched.values().map(|(send, _)| send.key)
@@ -241,6 +245,14 @@ impl Messaging {
         sent.then_some(Sent { to, key, id: record.id })
     }
 
+    /// Follows a send of the application. One that only ever sends must still find the offer of a ring.
+    #[inline]
+    pub fn look_for_ring(&self, Sent { id, .. }: Sent) {
+        if id.is_multiple_of(BUSY.into()) && id != 0 && self.read_inboxes() {
+            self.wake();
+        }
+    }
+
     /// Starts a send.
     ///
     /// # Safety
@@ -282,9 +294,12 @@ impl Messaging {
     }
 
     pub(super) fn on_received(&self, from: Rank, id: u64) {
-        if let Some(send) = self.peer(from).outgoing.lock().take_unmatched(id) {
+        let peer = self.peer(from);
+        let outgoing = &mut peer.outgoing.lock();
+        if let Some(send) = outgoing.take_unmatched(id) {
             send.finish(Status::EMPTY);
         }
+        self.review(peer, outgoing, false);
     }
 
     pub(super) fn on_request(&self, from: Rank, id: u64, len: usize) {
@@ -304,13 +319,14 @@ impl Messaging {
         if let Some(answer) = outgoing.recalls.remove(&id) {
             answer.get_or_init(|| Status { cancelled, ..Status::EMPTY });
         }
+        self.review(self.peer(from), &outgoing, false);
     }
 
     pub(super) fn on_ring_offered(&self, from: Rank, ring: &Descriptor) {
         let endpoint = self.endpoint();
         // Without the ring, the inbox still serves.
         if let Ok(ring) = endpoint.open(from, ring, endpoint.domain_with(from)) {
-            self.with_outgoing(from, |it| it.backlog.push_back(Item::MoveTo(Box::new(ring))));
+            self.with_outgoing(from, |it| it.backlog.push_front(Item::MoveTo(Box::new(ring))));
         }
     }
 
@@ -319,18 +335,33 @@ impl Messaging {
         let Some(mut outgoing) = self.peer(peer).outgoing.try_lock() else { return Advance::None };
         let advanced = outgoing.drain(self.endpoint());
         outgoing.listed = !outgoing.backlog.is_empty();
+        self.review(self.peer(peer), &outgoing, advanced);
         Advance::new(advanced, !outgoing.listed)
     }
 
+    /// Notes whether sends wait for the peer.
+    #[inline]
+    fn review(&self, peer: &Peer, outgoing: &Outgoing, has_written: bool) {
+        if !outgoing.awaits_peer() {
+            peer.awaited.clear();
+        } else if has_written || !peer.awaited.is_set() {
+            self.await_peer(&peer.awaited);
+        }
+    }
+
     /// Lets `change` add to the backlog, writes what it can, and leaves the rest to the hook.
-    fn with_outgoing(&self, peer: Rank, change: impl FnOnce(&mut Outgoing)) {
-        let mut outgoing = self.peer(peer).outgoing.lock();
+    fn with_outgoing(&self, rank: Rank, change: impl FnOnce(&mut Outgoing)) {
+        let peer = self.peer(rank);
+        let mut outgoing = peer.outgoing.lock();
         change(&mut outgoing);
-        let advanced = outgoing.listed & outgoing.drain(self.endpoint());
+        let has_written = outgoing.drain(self.endpoint());
+        let advanced = outgoing.listed && has_written;
         let stuck = !outgoing.backlog.is_empty() && !std::mem::replace(&mut outgoing.listed, true);
+        self.review(peer, &outgoing, has_written || stuck);
         drop(outgoing);
         if stuck {
-            self.backlogged.add(peer);
+            self.backlogged.add(rank);
+            self.continue_in_background();
         }
         if advanced {
             // Another thread may be asleep, waiting for a send that has just gone.

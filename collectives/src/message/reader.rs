@@ -5,8 +5,12 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::biased_lock::BiasedLock;
+use farside_core::arch::prefetch;
+
 use super::wire::{self, CELL, Header, STAMP_LEN, Shape};
+use crate::biased_lock::BiasedLock;
+
+const LINES_AHEAD: usize = 6;
 
 /// A channel in this rank's memory.
 pub(super) struct Reader {
@@ -91,6 +95,8 @@ impl Reader {
             let record = self.memory.add(self.shape.offset_of(position));
             let header = record.add(STAMP_LEN).cast::<Header>().read();
             let len = header.len().min(self.shape.max_payload);
+            // Where the next record starts depends on this header, so the CPU would fetch each in turn.
+            (1..=LINES_AHEAD).for_each(|line| prefetch(record.wrapping_add(line * CELL)));
             (header, std::slice::from_raw_parts(record.add(wire::payload_offset(len)), len))
         }
     }

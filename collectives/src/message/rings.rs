@@ -12,8 +12,10 @@ use farside_rma::one_sided::{Audience, Descriptor, Endpoint, Exposure};
 use super::reader::Reader;
 use super::wire::Shape;
 
-/// Every poll looks at every ring, so there is a limit. Other senders stay with the inbox.
-const MOST_RINGS: usize = 32;
+/// Every poll looks at every ring, so there is a limit. Other senders stay with the inbox, which costs
+/// little within a node and two round trips over a network.
+const MOST_NEAR: usize = 32;
+const MOST_RINGS: usize = 96;
 /// About a microsecond: a round trip to a neighbour that has a core of its own.
 const EAGER_POLLS: u32 = 1500;
 
@@ -29,7 +31,6 @@ pub(super) struct Ring {
     _memory: Block,
 }
 
-#[derive(Default)]
 pub(super) struct Rings {
     slots: [OnceLock<Arc<Ring>>; MOST_RINGS],
     /// How many slots are spoken for.
@@ -39,6 +40,10 @@ pub(super) struct Rings {
 }
 
 impl Rings {
+    pub fn new() -> Self {
+        Self { slots: [const { OnceLock::new() }; _], taken: 0.into(), closed: false.into() }
+    }
+
     /// Makes a ring for `peer`, if there is a slot and memory for one.
     #[cold]
     pub fn add(&self, endpoint: &Endpoint, peer: Rank) -> Option<&Descriptor> {
@@ -46,9 +51,12 @@ impl Rings {
         if self.closed.load(Ordering::Relaxed) || self.taken.load(Ordering::Relaxed) >= MOST_RINGS {
             return None;
         }
-        let len = Shape::RING.end();
+        let (len, near) = (Shape::RING.end(), endpoint.job().is_neighbour(peer));
+        if near && self.all().filter(|it| endpoint.job().is_neighbour(it.peer)).count() >= MOST_NEAR
+        {
+            return None;
+        }
         let memory = endpoint.allocate_zeroed(len).ok()?;
-        let near = endpoint.job().is_neighbour(peer);
         let audience = if near { Audience::Node } else { Audience::Job };
         let polls = if near && !endpoint.is_oversubscribed() { EAGER_POLLS } else { 1 };
         // SAFETY: the memory is an empty channel, and the ring keeps it for longer than either user.

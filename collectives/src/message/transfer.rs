@@ -8,9 +8,9 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
 use farside_core::{Error, Rank};
 
-use super::biased_lock::BiasedLock;
 use super::{Key, Pattern, Status};
 use crate::Buffer;
+use crate::biased_lock::BiasedLock;
 use crate::buffer::OwnedBuffer;
 
 /// One send or receive. Its starter watches it, and hands the [`super::Messaging`] one [`Active`] for it.
@@ -39,7 +39,7 @@ pub(crate) struct Transfer {
 unsafe impl Sync for Transfer {}
 
 impl Transfer {
-    #[inline]
+    #[inline(always)]
     pub fn receive(room: Buffer, pattern: Key) -> Self {
         Self {
             items: OwnedBuffer::new(room),
@@ -171,22 +171,23 @@ pub(crate) struct TransferPool(BiasedLock<Vec<Arc<Transfer>>>);
 impl TransferPool {
     const MOST: usize = 256;
 
-    /// As `Arc::new`.
-    #[inline]
+    /// As `Arc::new`, but with no atomic update.
+    #[inline(always)]
     pub fn allocate(&self, transfer: Transfer) -> Arc<Transfer> {
-        // The thread that finished a transfer may not have let go of it yet.
-        if let Some(mut spare) = self.0.try_lock().and_then(|mut pool| pool.pop())
-            && let Some(room) = Arc::get_mut(&mut spare)
-        {
-            *room = transfer;
-            return spare;
-        }
-        Arc::new(transfer)
+        let Some(spare) = self.0.try_lock().and_then(|mut pool| pool.pop()) else {
+            return Arc::new(transfer);
+        };
+        // SAFETY: `recycle` was promised that it is the only reference.
+        unsafe { *Arc::as_ptr(&spare).cast_mut() = transfer };
+        spare
     }
 
     /// Keeps the memory, unless that would keep an intricate datatype alive too.
+    ///
+    /// # Safety
+    /// The transfer is done, and this has always been the only reference to it.
     #[inline]
-    pub fn recycle(&self, finished: Arc<Transfer>) {
+    pub unsafe fn recycle(&self, finished: Arc<Transfer>) {
         if finished.buffer().contiguous().is_some()
             && let Some(mut pool) = self.0.try_lock().filter(|pool| pool.len() < Self::MOST)
         {

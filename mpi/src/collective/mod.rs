@@ -10,7 +10,7 @@ use farside_collectives::{Buffer, Collective, Root};
 use crate::comm::MPI_Comm;
 use crate::info::MPI_Info;
 use crate::prelude::*;
-use crate::request::{MPI_Request, Owner, Request};
+use crate::request::{MPI_Request, Request};
 use side::{Parts, Side};
 
 /// Which of a collective's three functions was called, with the arguments that it adds.
@@ -25,18 +25,18 @@ impl Form {
     fn perform(self, handle: MPI_Comm, what: &Collective) -> Result<()> {
         match self {
             // SAFETY: the program's buffers are valid during the call.
-            Self::Blocking => Ok(unsafe { handle.hold()?.core.run_owned(what) }?),
+            Self::Blocking => Ok(unsafe { handle.in_use()?.core.run_owned(what) }?),
             Self::Nonblocking(request) => {
-                let comm = handle.share()?;
+                let comm = handle.hold()?;
                 // SAFETY: the program keeps the buffers valid until the request completes.
                 let started = unsafe { comm.core.start(what) }?;
-                Request::deliver(Owner::new(handle, comm), started, request)
+                Request::deliver(comm.into(), started, request)
             }
             Self::Persistent(info, request) => {
-                let comm = handle.share()?;
+                let comm = handle.hold()?;
                 info.contents()?;
                 let prepared = comm.core.prepare(what)?;
-                Request::deliver(Owner::new(handle, comm), prepared, request)
+                Request::deliver(comm.into(), prepared, request)
             }
         }
     }
@@ -86,7 +86,7 @@ impl Role {
             _ if self.is_root => side.parts(comm.get()?.core.peer_count()),
             // The variant picks the algorithm, so it must be the root's.
             Side::Even(..) => Ok(Parts::Even(Buffer::EMPTY)),
-            _ => Ok(Parts::Each(Vec::new())),
+            _ => Ok(Parts::Each(Default::default())),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The sending or the receiving side of a collective, in its plain, `v` or `w` form.
 
 use farside_collectives::{Blocks, Buffer};
+use smallvec::SmallVec;
 
 use crate::datatype::MPI_Datatype;
 use crate::datatype::buffer::{buffer, items};
@@ -20,7 +21,7 @@ pub enum Side {
 /// A checked side.
 pub enum Parts<'call> {
     Even(Buffer<'call>),
-    Each(Vec<Buffer<'call>>),
+    Each(SmallVec<[Buffer<'call>; 4]>),
 }
 
 impl Side {
@@ -34,6 +35,7 @@ impl Side {
     }
 
     /// The part for the peer at `index`.
+    #[inline(always)]
     pub fn part<'call>(self, index: usize) -> Result<Buffer<'call>> {
         let (count, offset, datatype) = match self {
             Self::Even(_, count, datatype) => (count, count.checked_mul(index as i64), datatype),
@@ -56,10 +58,15 @@ impl Side {
         buffer(self.base().wrapping_offset(shift), count, datatype)
     }
 
+    #[inline(always)]
     pub fn parts<'call>(self, peers: usize) -> Result<Parts<'call>> {
         match self {
             Self::Even(..) => self.part(0).map(Parts::Even),
-            _ => (0..peers).map(|index| self.part(index)).collect::<Result<_>>().map(Parts::Each),
+            _ => {
+                let mut parts = SmallVec::with_capacity(peers);
+                (0..peers).try_for_each(|index| self.part(index).map(|it| parts.push(it)))?;
+                Ok(Parts::Each(parts))
+            }
         }
     }
 }

@@ -8,7 +8,7 @@ use crate::errhandler::{HandlerCell, MPI_Errhandler};
 use crate::group::{MPI_GROUP_EMPTY, MPI_Group, ProcessGroup};
 use crate::info::{MPI_INFO_NULL, MPI_Info};
 use crate::prelude::*;
-use crate::request::{MPI_Request, Owner, Request};
+use crate::request::{MPI_Request, Request};
 use crate::session;
 use crate::session::MPI_SESSION_NULL;
 
@@ -55,7 +55,7 @@ pub fn MPI_Comm_idup_with_info(
     let (core, started) = comm.get()?.core.start_duplicate()?;
     new.set(MPI_COMM_NULL);
     new.set(adopt(comm, core, info)?);
-    Request::deliver(Owner::of(comm)?, started, request)
+    Request::deliver(comm.hold()?.into(), started, request)
 }
 
 pub fn MPI_Comm_split(comm: MPI_Comm, colour: i32, key: i32, new: Out<MPI_Comm>) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Communicators: the object, and the questions that it answers.
 
 pub mod create;
+pub(crate) mod held;
 pub mod topology;
 
 use farside_collectives as collectives;
@@ -202,6 +203,7 @@ pub fn MPI_Comm_free(comm: Out<MPI_Comm>) -> Result<()> {
         return comm.abandon();
     }
     release(comm.get())?;
+    comm.get().drop_spares();
     comm.free().map(drop)
 }
 
@@ -210,6 +212,7 @@ pub fn MPI_Comm_disconnect(comm: Out<MPI_Comm>) -> Result<()> {
         return comm.abandon();
     }
     release(comm.get())?.core.disconnect()?;
+    comm.get().drop_spares();
     comm.free().map(drop)
 }
 

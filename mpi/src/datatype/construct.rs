@@ -2,10 +2,13 @@
 
 use farside_core::datatype::{Datatype, Distribution, Order, ProcessAxis, SubarrayAxis};
 
+use smallvec::SmallVec;
+
 use super::{Contents, MPI_Datatype, Type};
 use crate::prelude::*;
 
 /// Makes a type from one old type, which comes last in its contents.
+#[inline(always)]
 fn derive(
     old: MPI_Datatype,
     new: Out<MPI_Datatype>,
@@ -17,6 +20,13 @@ fn derive(
     Ok(())
 }
 
+/// An array that is mostly short.
+#[inline(always)]
+fn few<T>(array: &Array<T>, len: usize) -> Result<SmallVec<[T; 4]>> {
+    Ok(array.iter(len)?.collect())
+}
+
+#[inline(always)]
 fn not_negative(what: &str, value: impl Into<i64>) -> Result<usize> {
     let value = value.into();
     usize::try_from(value).map_err(|_| error!(MPI_ERR_ARG, "the {what} {value} is negative"))
@@ -140,13 +150,12 @@ pub fn MPI_Type_create_struct(
     large: bool,
 ) -> Result<()> {
     let n = length(count)?;
-    let (lens, offsets, types) = (lens.read(n)?, offsets.read(n)?, types.read(n)?);
+    let (lens, offsets, types) = (few(&lens, n)?, few(&offsets, n)?, few(&types, n)?);
     let contents = Contents::new(MPI_COMBINER_STRUCT, large).counts(&[count]).counts(&lens);
     let contents = contents.addresses(&offsets).types(&types)?;
-    let fields = blocks(&lens, &offsets)?
-        .zip(types)
-        .map(|((len, offset), handle)| Ok((len, offset, &handle.get()?.datatype)));
-    let datatype = Datatype::structure(fields.collect::<Result<Vec<_>>>()?)?;
+    // The contents have checked the handles.
+    let fields = blocks(&lens, &offsets)?.zip(types.iter().filter_map(|it| it.get().ok()));
+    let datatype = Datatype::structure(fields.map(|((len, at), it)| (len, at, &it.datatype)))?;
     new.set(Handle::new(Type::new(datatype, contents, false))?);
     Ok(())
 }
@@ -185,17 +194,18 @@ pub fn MPI_Type_create_subarray(
     large: bool,
 ) -> Result<()> {
     let n = dimensions(ndims)?;
-    let (sizes, lens, starts) = (sizes.read(n)?, lens.read(n)?, starts.read(n)?);
+    let (sizes, lens, starts) = (few(&sizes, n)?, few(&lens, n)?, few(&starts, n)?);
     let contents = Contents::new(MPI_COMBINER_SUBARRAY, large).integers(&[ndims]);
     let contents = contents.counts(&sizes).counts(&lens).counts(&starts).integers(&[order]);
-    let axis = |axis: usize| {
+    let axis = |axis: usize| -> Result<_> {
         Ok(SubarrayAxis {
             size: not_negative("size", sizes[axis])?,
             start: not_negative("start", starts[axis])?,
             len: not_negative("subsize", lens[axis])?,
         })
     };
-    let (axes, order) = ((0..n).map(axis).collect::<Result<Vec<_>>>()?, storage_order(order)?);
+    let (mut axes, order) = (SmallVec::<[_; 4]>::new(), storage_order(order)?);
+    (0..n).try_for_each(|index| axis(index).map(|it| axes.push(it)))?;
     derive(old, new, contents, |old| Datatype::subarray(&axes, order, old))
 }
 

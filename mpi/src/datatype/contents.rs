@@ -1,6 +1,7 @@
 //! The arguments that a datatype was made from, kept for the decoding calls.
 
 use farside_core::datatype::Datatype;
+use smallvec::SmallVec;
 
 use super::{MPI_Datatype, Type};
 use crate::prelude::*;
@@ -10,10 +11,10 @@ pub struct Contents {
     pub(super) combiner: i32,
     /// Whether the constructor was a `_c` form, whose counts and addresses are all large counts.
     pub(super) large: bool,
-    pub(super) integers: Vec<i32>,
-    pub(super) addresses: Vec<isize>,
+    pub(super) integers: SmallVec<[i32; 4]>,
+    pub(super) addresses: SmallVec<[isize; 2]>,
     pub(super) large_counts: Vec<i64>,
-    pub(super) types: Vec<OldType>,
+    pub(super) types: SmallVec<[OldType; 1]>,
 }
 
 /// An old type, without the name and attributes of its handle, which may be freed.
@@ -24,6 +25,7 @@ pub(crate) enum OldType {
 }
 
 impl OldType {
+    #[inline(always)]
     pub fn of(handle: MPI_Datatype) -> Result<Self> {
         let Type { datatype, contents, .. } = handle.get()?;
         Ok(match handle.is_predefined() {
@@ -44,16 +46,19 @@ impl OldType {
 }
 
 impl Contents {
+    #[inline(always)]
     pub fn new(combiner: i32, large: bool) -> Self {
         let (integers, addresses, large_counts, types) = Default::default();
         Self { combiner, large, integers, addresses, large_counts, types }
     }
 
+    #[inline(always)]
     pub fn integers(mut self, values: &[i32]) -> Self {
-        self.integers.extend(values);
+        self.integers.extend_from_slice(values);
         self
     }
 
+    #[inline(always)]
     pub fn counts(mut self, values: &[i64]) -> Self {
         match self.large {
             true => self.large_counts.extend(values),
@@ -62,6 +67,7 @@ impl Contents {
         self
     }
 
+    #[inline(always)]
     pub fn addresses(mut self, values: &[i64]) -> Self {
         match self.large {
             true => self.large_counts.extend(values),
@@ -70,6 +76,7 @@ impl Contents {
         self
     }
 
+    #[inline(always)]
     pub fn types(mut self, handles: &[MPI_Datatype]) -> Result<Self> {
         for &handle in handles {
             self.types.push(OldType::of(handle)?);

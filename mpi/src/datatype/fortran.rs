@@ -36,7 +36,12 @@ fn unnamed(combiner: i32, arguments: &[i32], like: MPI_Datatype) -> Result<MPI_D
     let index = made.iter().position(|earlier| *earlier == key).unwrap_or(made.len());
     let handle = MPI_Datatype::from_raw(crate::handle::NAMED + index);
     if index == made.len() {
-        ensure!(handle.is_predefined(), MPI_ERR_NO_MEM, "{index} Fortran kinds are in use already");
+        // The last predefined handle is a request.
+        ensure!(
+            handle.raw() < crate::handle::PREDEFINED - 1,
+            MPI_ERR_NO_MEM,
+            "{index} Fortran kinds are in use already"
+        );
         let contents = Contents::new(combiner, false).integers(arguments);
         handle.install(Arc::new(Type::new(like.committed()?.clone(), contents, true)));
         made.push(key);

@@ -33,6 +33,7 @@ pub struct Type {
 }
 
 impl Type {
+    #[inline(always)]
     fn new(datatype: Datatype, contents: impl Into<Arc<Contents>>, committed: bool) -> Self {
         let (committed, contents) = (committed.into(), contents.into());
         Self { datatype, committed, contents, attributes: Attributes::default() }

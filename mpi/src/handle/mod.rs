@@ -2,13 +2,12 @@
 //!
 //! A handle owns one reference. A call borrows the object without counting, since a program may
 //! not free a handle while it passes it to a call. Whatever outlasts the call, or waits in it while
-//! other threads run, takes its own reference with [`Handle::share`] or [`Handle::hold`].
+//! other threads run, takes its own reference with [`Handle::share`].
 
 mod slots;
 
 use std::marker::PhantomData;
 use std::mem::{ManuallyDrop, transmute, transmute_copy};
-use std::ops::Deref;
 use std::sync::Arc;
 
 use crate::args::Out;
@@ -154,11 +153,13 @@ impl<T: Object> Handle<T> {
         self.0.wrapping_sub(T::KIND.null())
     }
 
+    #[inline(always)]
     pub fn new(object: T) -> Result<Self> {
         Self::from_shared(Arc::new(object))
     }
 
     /// A new handle for an object that may have others.
+    #[inline(always)]
     pub fn from_shared(object: Arc<T>) -> Result<Self> {
         let handle = slots::insert(T::KIND as usize, Self::erase(&object));
         let handle = handle.ok_or_else(|| error!(MPI_ERR_NO_MEM, "all handles are in use"))?;
@@ -207,20 +208,22 @@ impl<T: Object> Handle<T> {
         }
     }
 
-    /// [`Self::share`] for the rest of this call. Nobody can free a predefined handle, so that spares
-    /// it two atomics, of which the second would wait for a message's stores to arrive.
-    #[inline(always)]
-    pub fn hold<'call>(self) -> Result<Held<'call, T>> {
-        if self.is_predefined() {
-            self.get().map(Held::Predefined)
-        } else {
-            self.share().map(Held::Shared)
-        }
-    }
-
     /// Makes the handle stale, and returns its reference.
     pub fn remove(self) -> Result<Arc<T>> {
-        let object = slots::remove(self.0, T::KIND as usize);
+        self.reference(slots::remove(self.0, T::KIND as usize))
+    }
+
+    /// [`Self::remove`] with no atomic update, which would wait for a message's stores to arrive.
+    ///
+    /// # Safety
+    /// No other thread removes it at the same time.
+    #[inline(always)]
+    pub unsafe fn remove_alone(self) -> Result<Arc<T>> {
+        self.reference(slots::remove_alone(self.0, T::KIND as usize))
+    }
+
+    #[inline(always)]
+    fn reference(self, object: Option<*mut ()>) -> Result<Arc<T>> {
         // SAFETY: the slot owned this reference, and gives it to one caller only.
         object
             .map(|it| ManuallyDrop::into_inner(unsafe { Self::restore(it) }))
@@ -266,24 +269,6 @@ impl<T: Object> Handle<T> {
     }
 }
 
-/// An object that outlives its handle, if another thread frees that while a call waits.
-pub enum Held<'call, T> {
-    Predefined(&'call T),
-    Shared(Arc<T>),
-}
-
-impl<T> Deref for Held<'_, T> {
-    type Target = T;
-
-    #[inline(always)]
-    fn deref(&self) -> &T {
-        match self {
-            Self::Predefined(object) => object,
-            Self::Shared(object) => object,
-        }
-    }
-}
-
 impl<T: Object> Out<Handle<T>> {
     /// [`Self::free`] for a child of `fork`, in which the object is its parent's and is never dropped.
     pub fn abandon(self) -> Result<()> {
@@ -291,6 +276,7 @@ impl<T: Object> Out<Handle<T>> {
     }
 
     /// Frees the handle that is stored here, stores the null handle, and returns the object.
+    #[inline]
     pub fn free(self) -> Result<Arc<T>> {
         let handle = self.get();
         handle.get()?;

@@ -15,7 +15,7 @@ pub const PREDEFINED: usize = 8192;
 const CHUNK: usize = 1 << 16;
 const CHUNKS: usize = 1 << 12;
 /// How many free indexes move at once between a thread and the shared pool.
-const BATCH: usize = 64;
+const BATCH: usize = 128;
 const KIND_BITS: u32 = 5;
 pub const KINDS: usize = 1 << KIND_BITS;
 const KIND_MASK: usize = KINDS - 1;
@@ -52,6 +52,7 @@ thread_local! {
     static CACHE: RefCell<Cache> = const { RefCell::new(Cache(Vec::new())) };
 }
 
+#[inline(always)]
 fn with_cache<R>(mut work: impl FnMut(&mut Vec<usize>) -> R) -> R {
     // An exit handler may call MPI after its thread's cache is gone.
     CACHE
@@ -81,19 +82,25 @@ fn grow(_: &mut Pool, index: usize) -> &'static Slot {
     })
 }
 
+#[inline]
 fn take_index() -> Option<usize> {
     with_cache(|cache| {
         if cache.is_empty() {
-            let pool = &mut *POOL.lock();
-            if pool.free.is_empty() && pool.fresh < CHUNK * CHUNKS {
-                grow(pool, pool.fresh);
-                pool.free.extend((pool.fresh..pool.fresh + BATCH).rev());
-                pool.fresh += BATCH;
-            }
-            cache.extend(pool.free.drain(pool.free.len().saturating_sub(BATCH)..));
+            refill(cache);
         }
         cache.pop()
     })
+}
+
+#[cold]
+fn refill(cache: &mut Vec<usize>) {
+    let pool = &mut *POOL.lock();
+    if pool.free.is_empty() && pool.fresh < CHUNK * CHUNKS {
+        grow(pool, pool.fresh);
+        pool.free.extend((pool.fresh..pool.fresh + BATCH).rev());
+        pool.fresh += BATCH;
+    }
+    cache.extend(pool.free.drain(pool.free.len().saturating_sub(BATCH)..));
 }
 
 impl Slot {
@@ -162,7 +169,22 @@ pub fn remove(handle: usize, kind: usize) -> Option<*mut ()> {
         .key
         .compare_exchange(key | kind, key, Ordering::Relaxed, Ordering::Relaxed)
         .ok()?;
-    let index = handle % (CHUNK * CHUNKS);
+    give_index(handle % (CHUNK * CHUNKS));
+    Some(object)
+}
+
+/// [`remove`] where no threads race.
+#[inline(always)]
+pub fn remove_alone(handle: usize, kind: usize) -> Option<*mut ()> {
+    let object = find(handle, kind)?;
+    // Relaxed: the index is this thread's from now on.
+    slot(handle)?.key.store(handle << KIND_BITS, Ordering::Relaxed);
+    give_index(handle % (CHUNK * CHUNKS));
+    Some(object)
+}
+
+#[inline]
+fn give_index(index: usize) {
     if index >= PREDEFINED {
         with_cache(|cache| {
             cache.push(index);
@@ -171,7 +193,6 @@ pub fn remove(handle: usize, kind: usize) -> Option<*mut ()> {
             }
         });
     }
-    Some(object)
 }
 
 /// The handle and the kind that live at `index`.

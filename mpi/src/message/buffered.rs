@@ -47,7 +47,7 @@ pub fn MPI_Buffer_flush() -> Result<()> {
 }
 
 pub fn MPI_Buffer_iflush(request: Out<MPI_Request>) -> Result<()> {
-    Request::deliver(Owner::PROCESS, runtime::get()?.engine.buffer().start_flush(), request)
+    Request::deliver(Owner::Process, runtime::get()?.engine.buffer().start_flush(), request)
 }
 
 pub fn MPI_Comm_attach_buffer(comm: MPI_Comm, base: *mut u8, size: i64) -> Result<()> {
@@ -63,7 +63,7 @@ pub fn MPI_Comm_flush_buffer(comm: MPI_Comm) -> Result<()> {
 }
 
 pub fn MPI_Comm_iflush_buffer(comm: MPI_Comm, request: Out<MPI_Request>) -> Result<()> {
-    Request::deliver(Owner::of(comm)?, comm.share()?.core.buffer().start_flush(), request)
+    Request::deliver(comm.hold()?.into(), comm.share()?.core.buffer().start_flush(), request)
 }
 
 pub fn MPI_Session_attach_buffer(session: MPI_Session, base: *mut u8, size: i64) -> Result<()> {
@@ -83,5 +83,5 @@ pub fn MPI_Session_flush_buffer(session: MPI_Session) -> Result<()> {
 }
 
 pub fn MPI_Session_iflush_buffer(session: MPI_Session, request: Out<MPI_Request>) -> Result<()> {
-    Request::deliver(Owner::PROCESS, session.share()?.core.buffer().start_flush(), request)
+    Request::deliver(Owner::Process, session.share()?.core.buffer().start_flush(), request)
 }

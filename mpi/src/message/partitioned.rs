@@ -8,7 +8,7 @@ use crate::datatype::MPI_Datatype;
 use crate::datatype::buffer::buffer;
 use crate::info::MPI_Info;
 use crate::prelude::*;
-use crate::request::{MPI_Request, Owner, Request};
+use crate::request::{MPI_Request, Request};
 use crate::runtime;
 
 fn partition_count(partitions: i32) -> Result<usize> {
@@ -30,7 +30,7 @@ pub fn MPI_Psend_init(
     let (core, first) = (&comm.get()?.core, info.contents().and(buffer(base, count, datatype))?);
     let prepared =
         core.prepare_partitioned_send(first, partition_count(partitions)?, address(to, tag)?)?;
-    Request::deliver(Owner::of(comm)?, prepared, request)
+    Request::deliver(comm.hold()?.into(), prepared, request)
 }
 
 pub fn MPI_Precv_init(
@@ -50,7 +50,7 @@ pub fn MPI_Precv_init(
     let (partitions, from) = (partition_count(partitions)?, address(from, tag)?);
     // SAFETY: the program keeps the buffer valid until it frees the request.
     let prepared = unsafe { core.prepare_partitioned_receive(first, partitions, from) }?;
-    Request::deliver(Owner::of(comm)?, prepared, request)
+    Request::deliver(comm.hold()?.into(), prepared, request)
 }
 
 /// A negative index becomes one that is too large.

@@ -27,7 +27,7 @@ pub fn MPI_Recv(
     comm: MPI_Comm,
     status: StatusOut,
 ) -> Result<()> {
-    let (comm, into) = (comm.hold()?, buffer(base, count, datatype)?);
+    let (comm, into) = (comm.in_use()?, buffer(base, count, datatype)?);
     // SAFETY: the program's buffer is valid during the call.
     report(unsafe { comm.core.receive(into, pattern(source, tag)?) }?, status)
 }
@@ -41,10 +41,10 @@ pub fn MPI_Irecv(
     comm: MPI_Comm,
     request: Out<MPI_Request>,
 ) -> Result<()> {
-    let (core, into) = (&comm.get()?.core, buffer(base, count, datatype)?);
-    // SAFETY: the program keeps the buffer valid until the request completes.
-    let started = unsafe { core.start_receive(into, pattern(source, tag)?) }?;
-    Request::deliver(Owner::of(comm)?, started, request)
+    let (comm, into) = (comm.hold()?, buffer(base, count, datatype)?);
+    let from = pattern(source, tag)?;
+    // SAFETY: the program keeps the buffer valid, and the request its owner.
+    Request::deliver_started(comm, |it| unsafe { it.start_receive_borrowing(into, from) }, request)
 }
 
 pub fn MPI_Recv_init(
@@ -58,7 +58,7 @@ pub fn MPI_Recv_init(
 ) -> Result<()> {
     let (core, into) = (&comm.get()?.core, buffer(base, count, datatype)?);
     let prepared = core.prepare_receive(into, pattern(source, tag)?)?;
-    Request::deliver(Owner::of(comm)?, prepared, request)
+    Request::deliver(comm.hold()?.into(), prepared, request)
 }
 
 pub fn MPI_Sendrecv(
@@ -75,7 +75,7 @@ pub fn MPI_Sendrecv(
     comm: MPI_Comm,
     status: StatusOut,
 ) -> Result<()> {
-    let (comm, to, from) = (comm.hold()?, address(to, send_tag)?, pattern(source, tag)?);
+    let (comm, to, from) = (comm.in_use()?, address(to, send_tag)?, pattern(source, tag)?);
     let (data, into) = (buffer(send, send_count, send_type)?, buffer(base, count, datatype)?);
     // SAFETY: the program's buffers are valid during the call.
     report(unsafe { comm.core.send_receive(Some(data), to, into, from) }?, status)
@@ -92,7 +92,7 @@ pub fn MPI_Sendrecv_replace(
     comm: MPI_Comm,
     status: StatusOut,
 ) -> Result<()> {
-    let (comm, to, from) = (comm.hold()?, address(to, send_tag)?, pattern(source, tag)?);
+    let (comm, to, from) = (comm.in_use()?, address(to, send_tag)?, pattern(source, tag)?);
     let both = buffer(base, count, datatype)?;
     // SAFETY: the program's buffer is valid during the call.
     report(unsafe { comm.core.send_receive(None, to, both, from) }?, status)
@@ -116,7 +116,7 @@ pub fn MPI_Isendrecv(
     let (data, into) = (buffer(send, send_count, send_type)?, buffer(base, count, datatype)?);
     // SAFETY: the program keeps the buffers valid until the request completes.
     let started = unsafe { core.start_send_receive(Some(data), to, into, from) }?;
-    Request::deliver(Owner::of(comm)?, started, request)
+    Request::deliver(comm.hold()?.into(), started, request)
 }
 
 pub fn MPI_Isendrecv_replace(
@@ -134,11 +134,11 @@ pub fn MPI_Isendrecv_replace(
     let both = buffer(base, count, datatype)?;
     // SAFETY: the program keeps the buffer valid until the request completes.
     let started = unsafe { core.start_send_receive(None, to, both, from) }?;
-    Request::deliver(Owner::of(comm)?, started, request)
+    Request::deliver(comm.hold()?.into(), started, request)
 }
 
 pub fn MPI_Probe(source: i32, tag: i32, comm: MPI_Comm, status: StatusOut) -> Result<()> {
-    report(comm.share()?.core.probe(pattern(source, tag)?)?, status)
+    report(comm.in_use()?.core.probe(pattern(source, tag)?)?, status)
 }
 
 pub fn MPI_Iprobe(
@@ -175,7 +175,7 @@ pub fn MPI_Mprobe(
     message: Out<MPI_Message>,
     status: StatusOut,
 ) -> Result<()> {
-    let owner = Owner::of(comm)?;
+    let owner = Owner::Comm(comm.hold()?);
     deliver(owner, comm.get()?.core.claim(pattern(source, tag)?)?, message, status)
 }
 
@@ -190,7 +190,7 @@ pub fn MPI_Improbe(
     let found = comm.get()?.core.try_claim(pattern(source, tag)?)?;
     flag.set(found.is_some().into());
     message.set(MPI_MESSAGE_NULL);
-    found.map_or(Ok(()), |found| deliver(Owner::of(comm)?, found, message, status))
+    found.map_or(Ok(()), |found| deliver(comm.hold()?.into(), found, message, status))
 }
 
 /// Starts to receive a claimed message, unless it is `MPI_MESSAGE_NO_PROC`.
@@ -235,7 +235,7 @@ pub fn MPI_Imrecv(
     match start_claimed(base, count, datatype, message)? {
         Some((owner, started)) => Request::deliver(owner, started, request),
         None => {
-            Request::deliver(Owner::PROCESS, Work::Done(status::convert(NO_MESSAGE).0), request)
+            Request::deliver(Owner::Process, Work::Done(status::convert(NO_MESSAGE).0), request)
         }
     }
 }

@@ -1,13 +1,13 @@
 //! Sends, in each mode and form. A ready send is a standard one.
 
-use farside_collectives::Mode;
+use farside_collectives::{Comm, Mode};
 
 use super::address;
 use crate::comm::MPI_Comm;
 use crate::datatype::MPI_Datatype;
 use crate::datatype::buffer::buffer;
 use crate::prelude::*;
-use crate::request::{MPI_Request, Owner, Request};
+use crate::request::{MPI_Request, Request};
 
 /// The three forms of a send in one mode.
 macro_rules! sends {
@@ -20,7 +20,7 @@ macro_rules! sends {
             tag: i32,
             comm: MPI_Comm,
         ) -> Result<()> {
-            let (comm, data) = (comm.hold()?, buffer(base, count, datatype)?);
+            let (comm, data) = (comm.in_use()?, buffer(base, count, datatype)?);
             // SAFETY: the program's buffer is valid during the call.
             Ok(unsafe { comm.core.send(data, address(to, tag)?, Mode::$mode) }?)
         }
@@ -34,10 +34,11 @@ macro_rules! sends {
             comm: MPI_Comm,
             request: Out<MPI_Request>,
         ) -> Result<()> {
-            let (core, data) = (&comm.get()?.core, buffer(base, count, datatype)?);
-            // SAFETY: the program keeps the buffer valid until the request completes.
-            let started = unsafe { core.start_send(data, address(to, tag)?, Mode::$mode) }?;
-            Request::deliver(Owner::of(comm)?, started, request)
+            let (comm, data) = (comm.hold()?, buffer(base, count, datatype)?);
+            let to = address(to, tag)?;
+            // SAFETY: the program keeps the buffer valid, and the request its owner.
+            let start = |it: &Comm| unsafe { it.start_send_borrowing(data, to, Mode::$mode) };
+            Request::deliver_started(comm, start, request)
         }
 
         pub fn $persistent(
@@ -51,7 +52,7 @@ macro_rules! sends {
         ) -> Result<()> {
             let (core, data) = (&comm.get()?.core, buffer(base, count, datatype)?);
             let prepared = core.prepare_send(data, address(to, tag)?, Mode::$mode)?;
-            Request::deliver(Owner::of(comm)?, prepared, request)
+            Request::deliver(comm.hold()?.into(), prepared, request)
         }
     };
 }

@@ -1,5 +1,7 @@
 //! The wait, test and get-status families: three ways to ask about any, all or some requests.
 
+use std::cell::Cell;
+
 use farside_rma::wait::Stall;
 use smallvec::SmallVec;
 
@@ -38,7 +40,10 @@ impl<'a> Batch<'a> {
 
     #[inline(always)]
     fn phase(&self, index: usize) -> Phase {
-        self.handles[index].find().map_or(Phase::Inactive, Request::phase)
+        match self.handles[index] {
+            handle if handle == MPI_REQUEST_NULL => Phase::Inactive,
+            handle => handle.find().map_or(Phase::Inactive, Request::phase),
+        }
     }
 
     fn indices_in(&self, phase: Phase) -> impl Iterator<Item = usize> {
@@ -47,15 +52,15 @@ impl<'a> Batch<'a> {
 
     /// Makes progress, until `is_ready` if this is a wait, and says whether it is.
     fn advance(&self, mut is_ready: impl FnMut() -> bool) -> Result<bool> {
+        if is_ready() {
+            return Ok(true);
+        }
         if self.mode == Mode::Wait {
             runtime::get()?.endpoint().wait(is_ready, || {
                 let pending = self.indices_in(Phase::Pending).next();
                 let request = pending.and_then(|index| self.handles[index].get().ok());
                 request.and_then(Request::stall).unwrap_or_else(|| Stall::new("a request"))
             })?;
-            return Ok(true);
-        }
-        if is_ready() {
             return Ok(true);
         }
         let endpoint = runtime::get()?.endpoint();
@@ -77,18 +82,11 @@ impl<'a> Batch<'a> {
     }
 
     #[inline(always)]
-    fn conclude(&self, index: usize) -> Outcome {
-        let mut handle = self.handles[index];
-        match handle.get() {
-            Ok(request) if self.mode == Mode::Peek => request.outcome(),
-            Ok(request) => {
-                let (status, result) = request.outcome();
-                let result = result.and(Request::retire(&mut handle));
-                let stored = self.stored.map_or(Ok(()), |it| it.at(index).map(|it| it.set(handle)));
-                (status, result.and(stored))
-            }
-            Err(error) => (MPI_Status::EMPTY, Err(error)),
-        }
+    fn conclude(&self, index: usize, request: &Request) -> Outcome {
+        let ((status, result), mut handle) = (request.outcome(), self.handles[index]);
+        let Some(stored) = self.stored else { return (status, result) };
+        let result = result.and(Request::retire(&mut handle));
+        (status, result.and(stored.at(index).map(|it| it.set(handle))))
     }
 
     /// Concludes the requests at `indices`, none of them pending, with one status for each.
@@ -100,40 +98,56 @@ impl<'a> Batch<'a> {
         if let Some(statuses) = statuses.filter(|_| indices.len() > 0) {
             statuses.at(0)?;
         }
-        // The error fields change only if a request failed, and then all of them do.
-        let mut all =
-            SmallVec::<[MPI_Status; 16]>::with_capacity(statuses.map_or(0, |_| indices.len()));
         let mut first_error = None;
-        for index in indices {
-            let is_active = self.phase(index) != Phase::Inactive;
+        for (done, index) in indices.enumerate() {
+            if let Some(stored) = self.stored.filter(|_| first_error.is_none()) {
+                let status = statuses.map(|it| it.at(done)).transpose()?;
+                if Request::finish_quickly(stored.at(index)?, self.handles[index], status).is_some()
+                {
+                    continue;
+                }
+            }
+            let request = self.handles[index].find().filter(|it| it.phase() != Phase::Inactive);
+            // Programs that use partitions read the field after a success, as MPICH lets them.
+            let sets_error = request.is_none_or(|it| it.partitions().is_some());
             let (status, result) =
-                if is_active { self.conclude(index) } else { (MPI_Status::EMPTY, Ok(())) };
-            if statuses.is_some() {
-                let error = result.as_ref().err().map(Error::code);
-                // Programs that use partitions read the field after a success, as MPICH lets them.
-                let is_partitioned =
-                    || self.handles[index].find().and_then(Request::partitions).is_some();
-                all.push(MPI_Status {
-                    error: error.or((!is_active || is_partitioned()).then_some(MPI_SUCCESS)),
+                request.map_or((MPI_Status::EMPTY, Ok(())), |it| self.conclude(index, it));
+            if let Some(statuses) = statuses {
+                // The error fields change only if a request failed, and then all of them do.
+                if result.is_err() && first_error.is_none() {
+                    for earlier in (0..done).map(|it| statuses.at(it)) {
+                        earlier.map(|it| {
+                            it.set(MPI_Status { error: Some(MPI_SUCCESS), ..it.get() })
+                        })?;
+                    }
+                }
+                let success = (sets_error || first_error.is_some()).then_some(MPI_SUCCESS);
+                statuses.at(done)?.set(MPI_Status {
+                    error: result.as_ref().err().map(Error::code).or(success),
                     ..status
                 });
             }
-            first_error = first_error.or(result.err());
+            if let Err(error) = result {
+                first_error.get_or_insert(error);
+            }
         }
-        if first_error.is_some() {
-            all.iter_mut().for_each(|status| _ = status.error.get_or_insert(MPI_SUCCESS));
-        }
-        statuses.map_or(Ok(()), |statuses| statuses.write(&all))?;
         first_error.map_or(Ok(()), |error| Err(error.with_code(MPI_ERR_IN_STATUS)))
     }
 
     /// `answer` gets the flag and the index, also if the request failed.
+    #[inline(never)]
     fn any(self, status: StatusOut, answer: impl FnOnce(bool, i32)) -> Result<()> {
         let has_answer = self.advance(|| self.has_answer())?;
         let complete = self.indices_in(Phase::Complete).next().filter(|_| has_answer);
         answer(has_answer, complete.map_or(MPI_UNDEFINED, |index| index as i32));
         match (complete, status) {
-            (Some(index), _) => return status::report(self.conclude(index), status),
+            (Some(index), _) => {
+                let (handle, stored) =
+                    (self.handles[index], self.stored.map(|it| it.at(index)).transpose()?);
+                if stored.and_then(|it| Request::finish_quickly(it, handle, status)).is_none() {
+                    return status::report(self.conclude(index, handle.get()?), status);
+                }
+            }
             (None, Some(status)) if has_answer => status.set(MPI_Status::EMPTY),
             _ => {}
         }
@@ -156,8 +170,18 @@ impl<'a> Batch<'a> {
         indices: ArrayMut<i32>,
         statuses: Option<ArrayMut<MPI_Status>>,
     ) -> Result<()> {
-        let has_answer = self.advance(|| self.has_answer())?;
-        let complete: Vec<_> = self.indices_in(Phase::Complete).map(|it| it as i32).collect();
+        let mut complete = SmallVec::<[i32; 16]>::new();
+        let has_answer = self.advance(|| {
+            let mut is_idle = true;
+            for index in 0..self.handles.len() {
+                match self.phase(index) {
+                    Phase::Complete => complete.push(index as i32),
+                    Phase::Pending => is_idle = false,
+                    Phase::Inactive => {}
+                }
+            }
+            is_idle || !complete.is_empty()
+        })?;
         indices.write(&complete)?;
         count.set(if has_answer && complete.is_empty() {
             MPI_UNDEFINED
@@ -175,12 +199,11 @@ fn load(count: i32, requests: &Array<MPI_Request>) -> Result<SmallVec<[MPI_Reque
     let Some(handles) = few.get_mut(..len) else {
         return requests.read(len).map(SmallVec::from_vec);
     };
-    for (index, handle) in handles.iter_mut().enumerate() {
-        *handle = requests.get(index)?;
-    }
+    handles.iter_mut().zip(requests.iter(len)?).for_each(|(to, handle)| *to = handle);
     Ok(SmallVec::from_buf_and_len(few, len))
 }
 
+#[inline(always)]
 fn one(
     request: Out<MPI_Request>,
     mode: Mode,
@@ -188,7 +211,40 @@ fn one(
     status: StatusOut,
 ) -> Result<()> {
     let answer = |done: bool, _| flag.into_iter().for_each(|flag| flag.set(done.into()));
-    Batch::new(&[request.get()], Some(request.into()), mode)?.any(status, answer)
+    let handle = request.get();
+    match Request::finish_quickly(request, handle, status) {
+        Some(()) => answer(true, 0),
+        None => Batch::new(&[handle], Some(request.into()), mode)?.any(status, answer)?,
+    }
+    Ok(())
+}
+
+/// Waits for or tests any of the requests.
+///
+/// A loop that takes them one by one would look at a long array again and again. So the requests
+/// that follow this thread's last answer are tried first.
+fn any(
+    count: i32,
+    requests: ArrayMut<MPI_Request>,
+    mode: Mode,
+    status: StatusOut,
+    answer: impl FnOnce(bool, i32),
+) -> Result<()> {
+    const LONG: usize = 64;
+    thread_local!(static NEXT: Cell<usize> = const { Cell::new(0) });
+    let answer = |done, index: i32| {
+        NEXT.set(if index < 0 { 0 } else { index as usize + 1 });
+        answer(done, index);
+    };
+    let len = length(count)?;
+    for index in (NEXT.get()..len).take(if len > LONG { LONG } else { 0 }) {
+        let stored = requests.at(index)?;
+        if stored.get().find().is_some_and(|it| it.phase() == Phase::Complete) {
+            answer(true, index as i32);
+            return one(stored, mode, None, status);
+        }
+    }
+    Batch::new(&load(count, &requests)?, Some(requests), mode)?.any(status, answer)
 }
 
 fn flag_and_index(flag: Out<i32>, index: Out<i32>) -> impl FnOnce(bool, i32) {
@@ -198,6 +254,7 @@ fn flag_and_index(flag: Out<i32>, index: Out<i32>) -> impl FnOnce(bool, i32) {
     }
 }
 
+#[inline]
 pub fn MPI_Wait(request: Out<MPI_Request>, status: StatusOut) -> Result<()> {
     one(request, Mode::Wait, None, status)
 }
@@ -220,8 +277,7 @@ pub fn MPI_Waitany(
     index: Out<i32>,
     status: StatusOut,
 ) -> Result<()> {
-    Batch::new(&load(count, &requests)?, Some(requests), Mode::Wait)?
-        .any(status, |_, which| index.set(which))
+    any(count, requests, Mode::Wait, status, |_, which| index.set(which))
 }
 
 pub fn MPI_Testany(
@@ -231,8 +287,7 @@ pub fn MPI_Testany(
     flag: Out<i32>,
     status: StatusOut,
 ) -> Result<()> {
-    Batch::new(&load(count, &requests)?, Some(requests), Mode::Test)?
-        .any(status, flag_and_index(flag, index))
+    any(count, requests, Mode::Test, status, flag_and_index(flag, index))
 }
 
 pub fn MPI_Request_get_status_any(

@@ -75,7 +75,7 @@ pub fn MPI_Grequest_start(
         extra_state,
         events: AtomicU8::new(0),
     });
-    Request::deliver(Owner::PROCESS, work, request)
+    Request::deliver(Owner::Process, work, request)
 }
 
 pub fn MPI_Grequest_complete(request: MPI_Request) -> Result<()> {

@@ -2,57 +2,71 @@
 
 pub mod completion;
 pub mod generalized;
+mod pool;
 pub mod staging;
 
 use std::sync::OnceLock;
 
-use farside_collectives::{self as collectives, Partitions, Persistent};
+use farside_collectives::{self as collectives, BiasedLock, Partitions, Persistent};
 use farside_rma::wait::Stall;
-use parking_lot::Mutex;
 
+use crate::comm::held::Held;
 use crate::errhandler::HasHandler;
 use crate::prelude::*;
 use crate::runtime;
-use crate::status::{self, MPI_Status, Outcome};
+use crate::status::{self, MPI_Status, Outcome, StatusOut};
 use generalized::Generalized;
 
 pub type MPI_Request = Handle<Request>;
 
 predefined! { MPI_Request: MPI_REQUEST_NULL }
 
+/// The one request for all one-sided operations that were complete from the start.
+const COMPLETE: MPI_Request = Handle::from_raw(crate::handle::PREDEFINED - 1);
+
 pub struct Request {
-    owner: Owner,
+    /// Before the owner, whose communicator it may borrow.
     work: Work,
+    owner: Owner,
     staging: staging::Staging,
 }
 
 impl Object for Request {
     const KIND: Kind = Kind::Request;
+
+    fn predefined(handle: MPI_Request) -> Option<Self> {
+        (handle == COMPLETE).then(|| Self::new(Owner::Process, Work::Done(MPI_Status::EMPTY)))
+    }
 }
 
 /// Whose handler hears of a request's failure, even if its handle is freed by then.
-pub struct Owner(Option<(usize, Arc<dyn HasHandler>)>);
+pub enum Owner {
+    /// The request belongs to no object.
+    Process,
+    Comm(Held),
+    Other(usize, Arc<dyn HasHandler>),
+}
+
+impl From<Held> for Owner {
+    #[inline(always)]
+    fn from(comm: Held) -> Self {
+        Self::Comm(comm)
+    }
+}
 
 impl Owner {
-    /// For a request that belongs to no object.
-    pub const PROCESS: Self = Self(None);
-
     #[inline]
     pub fn new<T: HasHandler>(handle: Handle<T>, object: Arc<T>) -> Self {
-        Self(Some((handle.raw(), object)))
-    }
-
-    #[inline]
-    pub fn of<T: Object + HasHandler>(handle: Handle<T>) -> Result<Self> {
-        Ok(Self::new(handle, handle.share()?))
+        Self::Other(handle.raw(), object)
     }
 
     /// Sends the error to the owner's handler.
     #[cold]
     pub fn route(&self, error: Error) -> Error {
-        match &self.0 {
-            Some((handle, object)) => error.to(object.handler().recipient(*handle)),
-            None => error,
+        match self {
+            Self::Process => error,
+            Self::Comm(comm) => error.to(comm.handler().recipient(comm.handle.raw())),
+            Self::Other(handle, object) => error.to(object.handler().recipient(*handle)),
         }
     }
 }
@@ -61,8 +75,8 @@ pub enum Work {
     /// It was complete from the start.
     Done(MPI_Status),
     Once(collectives::Request),
-    /// The box keeps every other request among the allocator's quickest sizes.
-    Persistent(Persistent, Box<Run>),
+    /// The box keeps every other request small. The run drops before what it was started from.
+    Persistent(Box<Run>, Persistent),
     File(Arc<OnceLock<Outcome>>),
     OneSided(farside_rma::Request),
     Generalized(Generalized),
@@ -72,13 +86,13 @@ pub enum Work {
 #[derive(Default)]
 pub struct Run {
     /// `None` while it is inactive.
-    request: Mutex<Option<collectives::Request>>,
+    request: BiasedLock<Option<collectives::Request>>,
     partitions: Option<Partitions>,
 }
 
 impl From<(Persistent, Partitions)> for Work {
     fn from((prepared, partitions): (Persistent, Partitions)) -> Self {
-        Self::Persistent(prepared, Box::new(Run { partitions: Some(partitions), ..Run::default() }))
+        Self::Persistent(Box::new(Run { partitions: Some(partitions), ..Run::default() }), prepared)
     }
 }
 
@@ -90,7 +104,7 @@ impl From<collectives::Request> for Work {
 
 impl From<Persistent> for Work {
     fn from(prepared: Persistent) -> Self {
-        Self::Persistent(prepared, Box::default())
+        Self::Persistent(Box::default(), prepared)
     }
 }
 
@@ -102,20 +116,57 @@ enum Phase {
 }
 
 impl Request {
+    #[inline(always)]
+    fn new(owner: Owner, work: Work) -> Self {
+        Self { work, owner, staging: Default::default() }
+    }
+
     /// Stores the handle of a new request in `out`.
     #[inline(always)]
     pub fn deliver(owner: Owner, work: impl Into<Work>, out: Out<MPI_Request>) -> Result<()> {
-        out.set(Handle::new(Self { owner, work: work.into(), staging: Default::default() })?);
+        out.set(Handle::from_shared(pool::allocate(|| Ok(Self::new(owner, work.into())))?)?);
         Ok(())
     }
 
+    /// [`Self::deliver`] for a message, whose request is written straight to its place.
+    #[inline(always)]
+    pub fn deliver_started(
+        comm: Held,
+        start: impl FnOnce(&collectives::Comm) -> farside_core::Result<collectives::Request>,
+        out: Out<MPI_Request>,
+    ) -> Result<()> {
+        let request = pool::allocate(
+            #[inline(always)]
+            || {
+                let work = Work::Once(start(&comm.core)?);
+                Ok(Self::new(Owner::Comm(comm), work))
+            },
+        );
+        Handle::from_shared(request?).map(|handle| out.set(handle))
+    }
+
+    /// [`Self::deliver`] for an operation that has nothing left to do or to report.
+    #[inline(always)]
+    pub fn deliver_complete(out: Out<MPI_Request>) -> Result<()> {
+        COMPLETE.get().map(|_| out.set(COMPLETE))
+    }
+
     /// It makes no progress.
-    #[inline]
+    #[inline(always)]
     fn phase(&self) -> Phase {
+        match &self.work {
+            Work::Once(request) if request.is_complete() => Phase::Complete,
+            Work::Once(_) => Phase::Pending,
+            _ => self.phase_of_any(),
+        }
+    }
+
+    #[inline(never)]
+    fn phase_of_any(&self) -> Phase {
         let is_complete = match &self.work {
             Work::Done(_) => true,
             Work::Once(request) => request.is_complete(),
-            Work::Persistent(_, run) => match &*run.request.lock() {
+            Work::Persistent(run, _) => match &*run.request.lock() {
                 Some(request) => request.is_complete(),
                 None => return Phase::Inactive,
             },
@@ -131,7 +182,7 @@ impl Request {
         match &self.work {
             Work::Done(_) => None,
             Work::Once(request) => Some(request.stall()),
-            Work::Persistent(_, run) => {
+            Work::Persistent(run, _) => {
                 run.request.lock().as_ref().map(collectives::Request::stall)
             }
             Work::File(_) => Some(Stall::new("a nonblocking collective call on a file")),
@@ -146,7 +197,7 @@ impl Request {
         let (status, result) = match &self.work {
             Work::Done(status) => (*status, Ok(())),
             Work::Once(request) => status::convert(request.wait()),
-            Work::Persistent(_, run) => {
+            Work::Persistent(run, _) => {
                 let status = run.request.lock().as_ref().and_then(collectives::Request::status);
                 status.map_or((MPI_Status::EMPTY, Ok(())), status::convert)
             }
@@ -158,21 +209,58 @@ impl Request {
         (status, result.map_err(|error| self.owner.route(error)))
     }
 
+    /// The usual end of a request: it is a message or a collective that has succeeded, and nothing but
+    /// its status remains. Then this frees it or makes it inactive, and otherwise does nothing.
+    #[inline(always)]
+    fn finish_quickly(
+        stored: Out<MPI_Request>,
+        handle: MPI_Request,
+        status: StatusOut,
+    ) -> Option<()> {
+        let report = |it: &collectives::Request| {
+            let found = it.peek().filter(|it| it.error.is_none())?;
+            status.inspect(|out| out.set(status::of(found)));
+            Some(())
+        };
+        if handle == COMPLETE {
+            status.inspect(|out| out.set(MPI_Status { error: None, ..MPI_Status::EMPTY }));
+            stored.set(MPI_REQUEST_NULL);
+            return Some(());
+        }
+        match &handle.find().filter(|it| it.staging.is_empty())?.work {
+            Work::Once(request) => {
+                report(request)?;
+                stored.set(MPI_REQUEST_NULL);
+                // SAFETY: a program may not complete one request from two threads.
+                unsafe { handle.remove_alone() }.map(pool::recycle).ok()
+            }
+            Work::Persistent(run, _) if run.partitions.is_none() => {
+                let mut request = run.request.lock();
+                report(request.as_ref()?).map(|()| *request = None)
+            }
+            _ => None,
+        }
+    }
+
     /// Frees a complete request, or makes a persistent one inactive.
     #[inline(always)]
     fn retire(handle: &mut MPI_Request) -> Result<()> {
-        if let Work::Persistent(_, run) = &handle.get()?.work {
+        if let Work::Persistent(run, _) = &handle.get()?.work {
             *run.request.lock() = None;
             return Ok(());
         }
-        match &std::mem::replace(handle, MPI_REQUEST_NULL).remove()?.work {
+        let handle = std::mem::replace(handle, MPI_REQUEST_NULL);
+        if handle == COMPLETE {
+            return Ok(());
+        }
+        match &handle.remove()?.work {
             Work::Generalized(request) => request.free(),
             _ => Ok(()),
         }
     }
 
     fn start(&self) -> Result<()> {
-        let Work::Persistent(prepared, run) = &self.work else {
+        let Work::Persistent(run, prepared) = &self.work else {
             return Err(error!(MPI_ERR_REQUEST, "the request is not persistent"));
         };
         ensure!(run.request.lock().is_none(), MPI_ERR_REQUEST, "the request is already active");
@@ -184,7 +272,7 @@ impl Request {
     }
 
     fn partitions(&self) -> Option<(&Partitions, &Run)> {
-        let Work::Persistent(_, run) = &self.work else { return None };
+        let Work::Persistent(run, _) = &self.work else { return None };
         Some((run.partitions.as_ref()?, run))
     }
 
@@ -207,7 +295,7 @@ impl Request {
         match &self.work {
             Work::Done(_) | Work::File(_) | Work::OneSided(_) => Ok(()),
             Work::Once(request) => Ok(request.cancel()?),
-            Work::Persistent(_, run) => match &*run.request.lock() {
+            Work::Persistent(run, _) => match &*run.request.lock() {
                 Some(request) => Ok(request.cancel()?),
                 None => Err(error!(MPI_ERR_REQUEST, "the request is not active")),
             },
@@ -217,21 +305,21 @@ impl Request {
 }
 
 /// Runs `action` on a request, whose owner hears if it fails.
-fn act(request: MPI_Request, action: fn(&Request) -> Result<()>) -> Result<()> {
-    let request = request.share()?;
-    action(&request).map_err(|error| request.owner.route(error))
+fn act(request: &Request, action: fn(&Request) -> Result<()>) -> Result<()> {
+    action(request).map_err(|error| request.owner.route(error))
 }
 
 pub fn MPI_Start(request: Out<MPI_Request>) -> Result<()> {
-    act(request.get(), Request::start)
+    act(request.get().get()?, Request::start)
 }
 
 pub fn MPI_Startall(count: i32, requests: ArrayMut<MPI_Request>) -> Result<()> {
-    requests.read(length(count)?)?.iter().try_for_each(|&request| act(request, Request::start))
+    requests.iter(length(count)?)?.try_for_each(|request| act(request.get()?, Request::start))
 }
 
 pub fn MPI_Cancel(request: Out<MPI_Request>) -> Result<()> {
-    act(request.get(), Request::cancel)
+    // Another thread may be waiting for it, and free it as soon as it is cancelled.
+    act(&*request.get().share()?, Request::cancel)
 }
 
 /// An active operation goes on, and disconnecting or finalizing completes it.
@@ -244,6 +332,7 @@ pub fn MPI_Request_free(request: Out<MPI_Request>) -> Result<()> {
     request.set(MPI_REQUEST_NULL);
     match &object.work {
         Work::Generalized(request) => request.abandon(handle),
+        _ if handle == COMPLETE => Ok(()),
         _ => handle.remove().map(drop),
     }
 }

@@ -16,6 +16,11 @@ impl Staging {
         self.0.get().map_or(&[], |copies| copies)
     }
 
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.0.get().is_none()
+    }
+
     #[inline]
     pub fn before_start(&self) {
         self.copies().iter().for_each(Staged::copy_in);
@@ -29,6 +34,9 @@ impl Staging {
 
 /// Gives a new request the copies that it was made with.
 pub fn stage(request: MPI_Request, copies: Vec<Staged>) -> Result<()> {
-    request.get()?.staging.0.get_or_init(|| copies.into());
+    match request.is_predefined() {
+        true => copies.iter().for_each(Staged::copy_out),
+        false => _ = request.get()?.staging.0.get_or_init(|| copies.into()),
+    }
     Ok(())
 }

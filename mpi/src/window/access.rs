@@ -4,7 +4,7 @@ use farside_core::datatype::Element;
 use farside_core::reduce::Op;
 use farside_rma::{self as rma, Place};
 
-use super::MPI_Win;
+use super::{MPI_Win, fast};
 use crate::comm::peer;
 use crate::datatype::MPI_Datatype;
 use crate::datatype::buffer::{buffer, items};
@@ -103,6 +103,7 @@ pub fn MPI_Accumulate(
     Ok(unsafe { win.core.accumulate(origin, place, op) }?)
 }
 
+#[inline(always)]
 pub fn MPI_Get_accumulate(
     origin: *const u8,
     count: i64,
@@ -163,15 +164,19 @@ pub fn MPI_Compare_and_swap(
 
 /// Stores a request for the operation on `rank` that has just been started.
 fn follow(rank: i32, handle: MPI_Win, request: Out<MPI_Request>) -> Result<()> {
-    let win = handle.share()?;
+    let win = handle.get()?;
     let started = peer(rank)?.map_or(Ok(rma::Request::DONE), |rank| win.core.request(rank))?;
-    Request::deliver(Owner::new(handle, win), Work::OneSided(started), request)
+    if started.is_empty() {
+        return Request::deliver_complete(request);
+    }
+    Request::deliver(Owner::new(handle, handle.share()?), Work::OneSided(started), request)
 }
 
 /// Defines the form of an operation that returns a request. A row lists the parameters of the
 /// plain form, before and after the target's side.
 macro_rules! with_request {
     ($($name:ident = $plain:ident($($before:ident: $type:ty),+; $($op:ident)?);)+) => {$(
+        #[inline(always)]
         pub fn $name(
             $($before: $type,)+
             rank: i32,
@@ -182,8 +187,21 @@ macro_rules! with_request {
             win: MPI_Win,
             request: Out<MPI_Request>,
         ) -> Result<()> {
-            $plain($($before,)+ rank, offset, target_count, target_type, $($op,)? win)?;
-            follow(rank, win, request)
+            #[inline(never)]
+            fn in_full(
+                $($before: $type,)+
+                (rank, offset, target_count, target_type): (i32, isize, i64, MPI_Datatype),
+                $($op: MPI_Op,)?
+                win: MPI_Win,
+                request: Out<MPI_Request>,
+            ) -> Result<()> {
+                $plain($($before,)+ rank, offset, target_count, target_type, $($op,)? win)?;
+                follow(rank, win, request)
+            }
+            match fast::$plain($($before,)+ rank, offset, target_count, target_type, $($op,)? win) {
+                Some(()) => Request::deliver_complete(request),
+                None => in_full($($before,)+ (rank, offset, target_count, target_type), $($op,)? win, request),
+            }
         }
     )+};
 }

@@ -23,6 +23,21 @@ pub trait Untranslated: Repr<Value = MPI_Datatype> + PartialEq {}
 
 impl<D: Repr<Value = MPI_Datatype> + PartialEq> Untranslated for D {}
 
+/// For the calls that return a request, which try the fast path after translating.
+impl Repr for MPI_Datatype {
+    type Value = Self;
+
+    #[inline(always)]
+    fn decode(self) -> Self {
+        self
+    }
+
+    #[inline(always)]
+    fn encode(value: Self) -> Self {
+        value
+    }
+}
+
 #[inline(always)]
 fn target<'call>(win: MPI_Win, rank: i32) -> Option<FastPath<'call>> {
     if runtime::is_forked() {
@@ -103,6 +118,40 @@ pub fn MPI_Accumulate<D: Untranslated>(
             count,
             address(origin)?,
             null_mut(),
+        )
+    }
+}
+
+#[inline(always)]
+pub fn MPI_Get_accumulate<D: Untranslated>(
+    origin: *const u8,
+    count: i64,
+    datatype: D,
+    result: *mut u8,
+    result_count: i64,
+    result_type: D,
+    rank: i32,
+    displacement: isize,
+    target_count: i64,
+    target_type: D,
+    op: MPI_Op,
+    win: MPI_Win,
+) -> Option<()> {
+    let (theirs, op) = ((target_count, target_type), op.as_predefined()?);
+    let (element, _, len) = array((result_count, result_type), theirs)?;
+    let operand = match op {
+        Op::NoOp => null_mut(),
+        _ => address(origin).filter(|_| (count, datatype) == theirs)?,
+    };
+    // SAFETY: the program's buffers have that many elements.
+    unsafe {
+        target(win, rank)?.update(
+            Action::Reduce(op),
+            element,
+            displacement,
+            len,
+            operand,
+            address(result)?,
         )
     }
 }

@@ -1,8 +1,9 @@
 //! A mutex that costs no atomic read-modify-write for as long as only one thread uses it.
 //!
 //! Such an instruction waits for all earlier stores, and a message's store is a cache miss. Most
-//! programs communicate from one thread, so the first to take the lock owns it, and enters with
-//! plain loads and stores. The first other thread ends that for good, with one [`remote_fence`].
+//! programs communicate from one thread, so the first to take the lock many times in a row owns it, and
+//! enters with plain loads and stores. Another thread ends that with one [`remote_fence`], until the
+//! same owner has again had a streak.
 
 use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
@@ -12,36 +13,67 @@ use farside_core::arch::thread_token;
 use farside_core::progress::Backoff;
 use farside_rma::one_sided::remote_fence;
 
-/// Values of [`BiasedLock::owner`] that are no thread's token.
-const UNUSED: usize = 0;
-const SHARED: usize = usize::MAX;
+/// No thread's token.
+const NOBODY: usize = 0;
+/// The streak that a thread needs. It doubles whenever the bias ends, since that costs a fence.
+const FIRST_STREAK: u32 = 16;
+const MOST_DOUBLINGS: u32 = 10;
 
 /// Like [`farside_core::Lock`], it may be held across a wait.
 #[derive(Default)]
-pub(super) struct BiasedLock<T> {
+pub struct BiasedLock<T> {
     /// It changes only under `taken`.
     owner: AtomicUsize,
     /// Whether the owner holds the lock, or is about to find out whether it may.
     entered: AtomicBool,
     /// The ordinary lock, for all but the owner.
     taken: AtomicBool,
+    /// Guarded by `taken`.
+    history: UnsafeCell<History>,
     value: UnsafeCell<T>,
+}
+
+#[derive(Default)]
+struct History {
+    /// The one thread that may ever own the lock, since it may write `entered` at any time.
+    candidate: usize,
+    last: usize,
+    streak: u32,
+    biases: u32,
+}
+
+impl History {
+    /// Notes that `thread` has taken the lock, and says whether it should own it.
+    fn earns_bias(&mut self, thread: usize) -> bool {
+        self.streak = if self.last == thread { self.streak.saturating_add(1) } else { 1 };
+        self.last = thread;
+        let has_earned = self.streak == FIRST_STREAK << self.biases.min(MOST_DOUBLINGS)
+            && [NOBODY, thread].contains(&self.candidate)
+            && remote_fence::register();
+        if has_earned {
+            (self.candidate, self.biases) = (thread, self.biases.saturating_add(1));
+        }
+        has_earned
+    }
 }
 
 // SAFETY: one guard at a time reaches the value, and each is ordered after the one before.
 unsafe impl<T: Send> Sync for BiasedLock<T> {}
 
 impl<T> BiasedLock<T> {
+    /// An unlocked one.
     pub fn new(value: T) -> Self {
-        let (owner, entered, taken) = Default::default();
-        Self { owner, entered, taken, value: UnsafeCell::new(value) }
+        let (owner, entered, taken, history) = Default::default();
+        Self { owner, entered, taken, history, value: UnsafeCell::new(value) }
     }
 
+    /// Waits for the lock.
     #[inline]
     pub fn lock(&self) -> Guard<'_, T> {
         self.try_lock().unwrap_or_else(|| self.lock_contended())
     }
 
+    /// Takes the lock if it is free.
     #[inline]
     pub fn try_lock(&self) -> Option<Guard<'_, T>> {
         let flag = if self.enter_as_owner() { &self.entered } else { self.take()? };
@@ -74,27 +106,25 @@ impl<T> BiasedLock<T> {
         if self.taken.swap(true, Ordering::Acquire) {
             return None;
         }
-        let owner = self.owner.load(Ordering::Relaxed);
-        if owner == UNUSED && remote_fence::register() {
-            self.owner.store(thread_token(), Ordering::Relaxed);
-            self.entered.store(true, Ordering::Relaxed);
-            self.taken.store(false, Ordering::Release);
-            return Some(&self.entered);
-        }
+        let (owner, thread) = (self.owner.load(Ordering::Relaxed), thread_token());
         // The owner comes here only while it holds the lock already.
-        let is_reentered = owner == thread_token();
-        if owner != SHARED && !is_reentered {
-            self.owner.store(SHARED, Ordering::Relaxed);
-            if owner != UNUSED {
-                remote_fence::fence();
-            }
+        if owner != NOBODY && owner != thread {
+            self.owner.store(NOBODY, Ordering::Relaxed);
+            remote_fence::fence();
         }
         // Acquire: pairs with the release of the owner's last guard.
-        if is_reentered || self.entered.load(Ordering::Acquire) {
+        if owner == thread || self.entered.load(Ordering::Acquire) {
             self.taken.store(false, Ordering::Release);
             return None;
         }
-        Some(&self.taken)
+        // SAFETY: we hold `taken`.
+        if !unsafe { &mut *self.history.get() }.earns_bias(thread) {
+            return Some(&self.taken);
+        }
+        self.owner.store(thread, Ordering::Relaxed);
+        self.entered.store(true, Ordering::Relaxed);
+        self.taken.store(false, Ordering::Release);
+        Some(&self.entered)
     }
 
     #[cold]
@@ -109,7 +139,8 @@ impl<T> BiasedLock<T> {
     }
 }
 
-pub(super) struct Guard<'a, T> {
+/// A held [`BiasedLock`].
+pub struct Guard<'a, T> {
     value: &'a UnsafeCell<T>,
     flag: &'a AtomicBool,
 }
@@ -151,8 +182,9 @@ mod tests {
         let lock = BiasedLock::new(());
         let is_free_elsewhere =
             || thread::scope(|scope| scope.spawn(|| lock.try_lock().is_some()).join().unwrap());
-        drop(lock.lock());
-        for _ in ["as its owner", "once it is shared"] {
+        for streak in [FIRST_STREAK, 0, 2 * FIRST_STREAK] {
+            (0..streak).for_each(|_| drop(lock.lock()));
+            assert_eq!(lock.owner.load(Ordering::Relaxed) == thread_token(), streak != 0);
             let guard = lock.lock();
             assert!(lock.try_lock().is_none());
             assert!(!is_free_elsewhere());
