@@ -45,12 +45,10 @@ class Results:
         return best / ours if best and ours else None
 
     def cells(self, row: Row) -> list[str]:
-        """One for each column, then the ratio and the goal."""
+        """One for each column, then the ratio."""
         ratio = self.ratio(row)
-        goal = f"{round(row.goal, 2):g}" if row.goal else ""
-        missed = ratio and row.goal and round(ratio, 2) < round(row.goal, 2)
         figures = [self.cell(column, row) for column in self.table.columns]
-        return [*figures, f"{ratio:.2f}" if ratio else "-", f"{goal} missed" if missed else goal]
+        return [*figures, f"{ratio:.2f}" if ratio else "-"]
 
     def cliffs(self) -> list[str]:
         """Where, in a sweep, Farside's time leaps or drops, and the hardware's does not."""
@@ -81,20 +79,18 @@ def duration(nanoseconds: float) -> str:
 
 
 def headings(table: Table) -> list[str]:
-    return [*(column.title for column in table.columns), "Ratio", "Goal"]
+    return [*(column.title for column in table.columns), "Ratio"]
 
 
 def terminal_line(name: str, cells: list[str]) -> str:
-    *figures, ratio, goal = cells
-    return f"{name:44}{''.join(f'{text:>16}' for text in figures)}{ratio:>8}  {goal}".rstrip()
+    *figures, ratio = cells
+    return f"{name:44}{''.join(f'{text:>16}' for text in figures)}{ratio:>8}"
 
 
 def markdown(parts: list[Results]) -> str:
     """One table for parts that have the same columns."""
     head = ["", *headings(parts[0].table)]
     body = [[row.title, *part.cells(row)] for part in parts for row in part.table.rows]
-    if not any(line[-1] for line in body):
-        head, body = head[:-1], [line[:-1] for line in body]
     rule = "|---|" + "---:|" * (len(head) - 1)
     lines = [f"| {' | '.join(line)} |" for line in [head, *body]]
     return "\n".join([lines[0], rule, *lines[1:]])

@@ -1,4 +1,4 @@
-"""What is measured: every table and sweep, and the ratio that each row aims for."""
+"""What is measured: every table and sweep."""
 
 from __future__ import annotations
 
@@ -19,7 +19,6 @@ TITLES = {
 class Row:
     stem: str
     title: str
-    goal: float | None = None
     is_whole_job: bool = False  # the figure is the launcher's time, not one that the job prints
 
 
@@ -57,38 +56,35 @@ EVERY = list(TITLES)
 MPIS = EVERY[:-1]
 OVER_TCP = ["farside", "mpich", "bare"]
 
-# A stem, its title, and the goals for an allocated window and for one over heap memory.
 RMA = [
-    ("put-8", "8-byte put", 4, 1.2),
-    ("get-8", "8-byte get", 4, 1.2),
-    ("fetch-add-8", "8-byte fetch-add", 4, 1.2),
-    ("compare-swap-8", "8-byte compare-and-swap", 4, 1),
-    ("sum-8", "Sum of one double", 4, 1),
-    ("lock-put-unlock", "Lock, put, unlock", 1.5, 1.2),
-    ("put-1m", "1 MiB put", 0.95, 1.2),
-    ("get-1m", "1 MiB get", 0.95, 1.2),
-    ("sum-1m", "1 MiB sum of doubles", 0.95, 2),
-    ("strided-put", "Strided put", 1, 3),
-    ("strided-sum", "Strided sum", 10, 3),
-    ("fetch-add-beside-sums", "Fetch-add beside 4 KiB sums", 1.5, 1),
-    ("pscw-put", "Put in a post/start/complete/wait epoch", 1.2, 1),
-    ("put-fence", "Put and fence", 1, 1.2),
+    Row("put-8", "8-byte put"),
+    Row("get-8", "8-byte get"),
+    Row("fetch-add-8", "8-byte fetch-add"),
+    Row("compare-swap-8", "8-byte compare-and-swap"),
+    Row("sum-8", "Sum of one double"),
+    Row("lock-put-unlock", "Lock, put, unlock"),
+    Row("put-1m", "1 MiB put"),
+    Row("get-1m", "1 MiB get"),
+    Row("sum-1m", "1 MiB sum of doubles"),
+    Row("strided-put", "Strided put"),
+    Row("strided-sum", "Strided sum"),
+    Row("fetch-add-beside-sums", "Fetch-add beside 4 KiB sums"),
+    Row("pscw-put", "Put in a post/start/complete/wait epoch"),
+    Row("put-fence", "Put and fence"),
 ]
-ALLOCATED = [Row(stem, title, goal) for stem, title, goal, _ in RMA]
-HEAP = [Row(stem, title, goal) for stem, title, _, goal in RMA]
 MESSAGES = [
-    Row("round-trip-8", "Round trip of 8 bytes", 1),
-    Row("round-trip-1m", "Round trip of 1 MiB", 1),
+    Row("round-trip-8", "Round trip of 8 bytes"),
+    Row("round-trip-1m", "Round trip of 1 MiB"),
     Row("isend-8", "8-byte Isend, 64 in flight"),
-    Row("barrier", "Barrier", 1),
-    Row("allreduce-8", "8-byte allreduce", 1),
-    Row("allreduce-1m", "1 MiB allreduce", 1.2),
-    Row("broadcast-1m", "1 MiB broadcast", 1.2),
+    Row("barrier", "Barrier"),
+    Row("allreduce-8", "8-byte allreduce"),
+    Row("allreduce-1m", "1 MiB allreduce"),
+    Row("broadcast-1m", "1 MiB broadcast"),
     Row("pack-indexed", "Packing 4,096 irregular blocks, 80 KiB"),
     Row("pack-struct", "Packing two fields of 4,096 records, 128 KiB"),
 ]
 FILES = [
-    Row(f"{call}-{pattern}-{size}m", f"{call.capitalize()} of {size} MiB, {title}", 1)
+    Row(f"{call}-{pattern}-{size}m", f"{call.capitalize()} of {size} MiB, {title}")
     for pattern, title, sizes in [
         ("block", "3-D blocks", [16, 160]),
         ("records", "interleaved 8-byte records", [2, 20]),
@@ -96,11 +92,23 @@ FILES = [
     for call in ["write", "read"]
     for size in sizes
 ]
+GROWTH = [
+    Row(f"{stem}-{count}", title.format(f"{count:,}"))
+    for stem, title, fewest in [
+        ("barriers", "Round trip beside {} nonblocking barriers", 1_000),
+        ("attributes", "Setting, getting and deleting one of {} attributes", 1_000),
+        ("waitany", "`MPI_Waitany` on {} receives", 1_000),
+        ("testsome", "`MPI_Testsome` on {} receives", 1_000),
+        ("regions", "Attaching and detaching one of {} regions", 1_000),
+        ("unexpected", "Receiving one of {} unexpected messages", 10_000),
+    ]
+    for count in [fewest, 10 * fewest]
+]
 
 
-def pick(stems: str, goal: float | None) -> list[Row]:
-    rows = {row.stem: row for row in ALLOCATED + MESSAGES}
-    return [replace(rows[stem], goal=goal) for stem in stems.split()]
+def pick(stems: str) -> list[Row]:
+    rows = {row.stem: row for row in RMA + MESSAGES}
+    return [rows[stem] for stem in stems.split()]
 
 
 def application(name: str, title: str) -> Table:
@@ -121,7 +129,7 @@ SMALL = "put-8 get-8 fetch-add-8 compare-swap-8 sum-8"
 LONG = "lock-put-unlock put-1m get-1m sum-1m"
 TCP = Job(tcp=True)
 TCP_PASSIVE = "get-8 fetch-add-8 sum-1m strided-put"
-TCP_ROWS = pick(f"{TCP_PASSIVE} put-fence", 1) + pick("put-1m", 0.9)
+TCP_ROWS = pick(f"{TCP_PASSIVE} put-fence put-1m")
 
 # Neighbours with one name are shown as one table.
 TABLES = [
@@ -129,15 +137,15 @@ TABLES = [
         "allocated",
         "Allocated window",
         columns(EVERY, Job(), "/allocated"),
-        ALLOCATED,
+        RMA,
         "/allocated",
     ),
-    Table("heap", "Window over heap memory", columns(EVERY, Job(), "/heap"), HEAP, "/heap"),
+    Table("heap", "Window over heap memory", columns(EVERY, Job(), "/heap"), RMA, "/heap"),
     Table(
         "heap-computing",
         "Window over heap memory, target computing",
         columns(MPIS, Job(), "/heap/computing"),
-        pick(f"{SMALL} {LONG} strided-put strided-sum", None),
+        pick(f"{SMALL} {LONG} strided-put strided-sum"),
         "/heap/computing",
     ),
     Table("tcp", "TCP on loopback", columns(OVER_TCP, TCP, "/allocated"), TCP_ROWS, "/tcp"),
@@ -152,16 +160,17 @@ TABLES = [
         "tcp-computing",
         "TCP on loopback, target computing",
         columns(OVER_TCP[:-1], TCP, "/allocated/computing"),
-        pick(f"{TCP_PASSIVE} put-1m", None),
+        pick(f"{TCP_PASSIVE} put-1m"),
         "/tcp/computing",
     ),
     Table("messages", "Messages, collectives and packing", columns(EVERY), MESSAGES),
+    Table("growth", "Many objects", columns(MPIS[:2], Job("growth")), GROWTH, "/growth"),
     Table("files", "Collective I/O", columns(MPIS[:-1], Job("files")), FILES, "/files"),
     Table(
         "jobs",
         "Whole jobs",
         columns(MPIS, Job(ranks=8), "/allocated"),
-        [Row("sum-fence", "Accumulate and fence, 8 ranks on 2 cores", 1)],
+        [Row("sum-fence", "Accumulate and fence, 8 ranks on 2 cores")],
         "/8-ranks",
     ),
     Table(
@@ -169,8 +178,8 @@ TABLES = [
         "Whole jobs",
         columns(MPIS, Job("start-up")),
         [
-            Row("start-up", "Start-up and finalize", 10, is_whole_job=True),
-            Row("memory", "A rank's own memory after start-up", 1),
+            Row("start-up", "Start-up and finalize", is_whole_job=True),
+            Row("memory", "A rank's own memory after start-up"),
         ],
     ),
     application("halo", "Halo exchange"),
@@ -180,7 +189,7 @@ TABLES = [
         "OpenSHMEM",
         # Open MPI's OpenSHMEM always runs on UCX.
         columns(["farside", "openmpi-ucx", "bare"], Job("shmem")),
-        pick("put-8 get-8 fetch-add-8 put-1m", None),
+        pick("put-8 get-8 fetch-add-8 put-1m"),
         "/shmem",
     ),
     against_itself(
@@ -188,14 +197,14 @@ TABLES = [
         "The Rust API",
         Column("Rust", "farside", Job("rust"), "/allocated"),
         "C",
-        pick(f"{SMALL} {LONG}", 1),
+        pick(f"{SMALL} {LONG}"),
     ),
     against_itself(
         "rust",
         "The Rust API",
         Column("Rust", "farside", Job("rust")),
         "C",
-        pick("round-trip-8 barrier allreduce-8", 1),
+        pick("round-trip-8 barrier allreduce-8"),
         window="",
     ),
     against_itself(
@@ -203,14 +212,14 @@ TABLES = [
         "Window over MPI_Alloc_mem memory",
         Column("Alloc_mem", "farside", Job(), "/alloc-mem"),
         "Allocated",
-        pick(f"{SMALL} put-1m sum-1m", 1),
+        pick(f"{SMALL} put-1m sum-1m"),
     ),
     against_itself(
         "threads",
         "MPI_THREAD_MULTIPLE, with one thread",
         Column("Multiple", "farside", Job(options=("--threads",)), "/allocated"),
         "Single",
-        pick(SMALL, 1 / 1.2),
+        pick(SMALL),
     ),
 ]
 
