@@ -12,10 +12,10 @@ use farside_rma::one_sided::{Audience, Descriptor, Endpoint, Exposure};
 use super::reader::Reader;
 use super::wire::Shape;
 
-/// Every poll looks at every ring, so there is a limit. Other senders stay with the inbox, which costs
-/// little within a node and two round trips over a network.
-const MOST_NEAR: usize = 32;
-const MOST_RINGS: usize = 96;
+/// Every poll looks at every ring, so there is a limit for neighbours, and the same for other ranks.
+/// Further senders stay with the inbox.
+const MOST_OF_A_KIND: usize = 32;
+const MOST_RINGS: usize = 2 * MOST_OF_A_KIND;
 /// About a microsecond: a round trip to a neighbour that has a core of its own.
 const EAGER_POLLS: u32 = 1500;
 
@@ -52,8 +52,8 @@ impl Rings {
             return None;
         }
         let (len, near) = (Shape::RING.end(), endpoint.job().is_neighbour(peer));
-        if near && self.all().filter(|it| endpoint.job().is_neighbour(it.peer)).count() >= MOST_NEAR
-        {
+        let alike = self.all().filter(|it| endpoint.job().is_neighbour(it.peer) == near);
+        if alike.count() >= MOST_OF_A_KIND {
             return None;
         }
         let memory = endpoint.allocate_zeroed(len).ok()?;
