@@ -34,6 +34,8 @@ pub(super) struct Endpoint {
     /// Absent once halted.
     object: Option<Object<fid_ep>>,
     queue: Object<fid_cq>,
+    /// The queue's own, if waiting on that must stand in for `fi_trywait`.
+    wait_set: Option<Object<fid_wait>>,
     addresses: Object<fid_av>,
     inbox_pin: Pin<Region>,
     domain: Arc<Domain>,
@@ -58,9 +60,21 @@ impl Endpoint {
                 _ => error!(Other, "{call} failed: {code}"),
             }
         };
+        let mut kind = fi_wait_attr { wait_obj: FI_WAIT_FD, flags: 0 };
+        // SAFETY: the call opens a wait set.
+        let open_set =
+            || unsafe { Object::open(|it| call!(domain.fabric, ops => wait_open(&mut kind, it))) };
+        let wait_set = provider
+            .ignores_trywait()
+            .then(open_set)
+            .transpose()
+            .map_err(failed("fi_wait_open"))?;
         let open_queue = |wait_obj| {
             let (size, format) = (SLOTS + RECEIVES, FI_CQ_FORMAT_MSG);
             let mut kind = fi_cq_attr { size, format, wait_obj, ..Default::default() };
+            if let Some(set) = &wait_set {
+                (kind.wait_obj, kind.wait_set) = (FI_WAIT_SET, set.as_ptr());
+            }
             // SAFETY: the call opens a queue.
             unsafe {
                 Object::open(|it| call!(domain.object, ops => cq_open(&mut kind, it, null_mut())))
@@ -100,6 +114,7 @@ impl Endpoint {
             message,
             object: Some(object),
             queue,
+            wait_set,
             addresses,
             inbox_pin: Pin::NONE,
             domain,
@@ -377,6 +392,14 @@ impl Driver for Endpoint {
         let Some(wait) = self.wait.filter(|_| self.unposted.is_empty()) else {
             return Wakeup::Unsupported;
         };
+        if let Some(set) = &self.wait_set {
+            // SAFETY: the set is open.
+            return match unsafe { call!(set, ops => wait(0)) } {
+                Ok(_) => Wakeup::Now,
+                Err(Code(libc::ETIMEDOUT)) => Wakeup::Descriptor(wait),
+                Err(_) => Wakeup::Unsupported,
+            };
+        }
         // SAFETY: the queue is open and belongs to this fabric.
         match unsafe { call!(self.domain.fabric, ops => trywait(&mut self.queue.fid(), 1)) } {
             Ok(_) => Wakeup::Descriptor(wait),

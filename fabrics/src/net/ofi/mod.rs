@@ -124,6 +124,11 @@ fn with_library<T>(ranks: usize, work: impl FnOnce(&'static Api) -> Result<T>) -
         // Neighbours have our own shared memory, and `efa` has no descriptor to sleep on with its.
         ("FI_EFA_ENABLE_SHM_TRANSFER", "0"),
     ]);
+    for setting in ["IFACE", "PORT_LOW_RANGE", "PORT_HIGH_RANGE"] {
+        if let Ok(value) = env::var(format!("FI_TCP_{setting}")) {
+            set_defaults(&[(&format!("FI_NET_{setting}"), &value)]);
+        }
+    }
     let api = Api::get()?;
     if verbs::has_shared_receive_queues() {
         // Otherwise, if a message is unread as `verbs;ofi_rxm` closes a connection, it posts a

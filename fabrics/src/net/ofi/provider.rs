@@ -24,13 +24,14 @@ const SILENT_DESCRIPTOR: [&str; 2] = ["psm2", "psm3"];
 const NO_DEFAULT: [&str; 2] = ["sockets", "psm3"];
 /// Providers that never leave the machine, and would let pretend nodes share memory.
 const SHARED_MEMORY: [&str; 2] = ["shm", "sm2"];
-/// Providers over the kernel's sockets, best first.
-const OVER_SOCKETS: [&str; 4] = ["tcp", "sockets", "net", "udp"];
+/// Providers over the kernel's sockets, best first. `net` is what replaced `tcp` in 1.18, and took its name.
+const OVER_SOCKETS: [&str; 4] = ["net", "tcp", "sockets", "udp"];
 
 /// Asks for every provider that can carry the contract. Unless the fabric `needs_atomics`, that includes
 /// `tcp` on its own, which has none and is faster than under `ofi_rxm`.
 pub(super) fn offers(api: &'static Api, needs_atomics: bool) -> Result<Vec<Offers>> {
-    let plain = (!needs_atomics).then(|| ask(api, FI_MSG | FI_RMA, Some(c"tcp")));
+    let name = api.plain_tcp().filter(|_| !needs_atomics);
+    let plain = name.map(|name| ask(api, FI_MSG | FI_RMA, Some(name)));
     plain.into_iter().chain([ask(api, FI_MSG | FI_RMA | FI_ATOMIC, None)]).collect()
 }
 
@@ -84,7 +85,8 @@ impl<'a> Provider<'a> {
         all.retain(|it| {
             !SHARED_MEMORY.contains(&&*it.name) && (it.ip.is_some() || !it.uses_sockets())
         });
-        all.retain(|it| it.has_atomics || it.name == "tcp");
+        all.retain(|it| it.has_atomics || it.is_tcp() && !it.name.contains(';'));
+        all.retain(|it| it.name != "net;ofi_rxm");
         all.sort_by_key(|it| {
             (!it.is_hardware(), it.socket_rank(), it.ip.is_some_and(|ip| ip.is_ipv6()))
         });
@@ -126,6 +128,11 @@ impl<'a> Provider<'a> {
         SILENT_DESCRIPTOR.contains(&&*self.name)
     }
 
+    /// Whether `fi_trywait` does nothing, and so leaves the descriptor readable for ever.
+    pub(super) fn ignores_trywait(&self) -> bool {
+        self.name == "net"
+    }
+
     /// Whether it may be chosen when `FI_PROVIDER` is not set.
     pub(super) fn is_default(&self) -> bool {
         !NO_DEFAULT.iter().any(|name| self.name.split(';').next() == Some(name))
@@ -133,7 +140,11 @@ impl<'a> Provider<'a> {
 
     /// Over TCP each message costs system calls at both ends, so longer ones pay.
     pub(super) fn longest_message(&self) -> usize {
-        if self.name.split(';').next() == Some("tcp") { 64 << 10 } else { MESSAGE }
+        if self.is_tcp() { 64 << 10 } else { MESSAGE }
+    }
+
+    fn is_tcp(&self) -> bool {
+        matches!(self.name.split(';').next(), Some("tcp" | "net"))
     }
 
     /// Whether it keeps the promise of `FI_DELIVERY_COMPLETE`, which all of them make.
@@ -160,7 +171,7 @@ impl<'a> Provider<'a> {
     /// The variable that chooses its device.
     pub(super) fn device_setting(&self) -> &'static str {
         match self.name.split(';').next() {
-            Some("tcp") => "FI_TCP_IFACE",
+            Some("tcp" | "net") => "FI_TCP_IFACE",
             Some("sockets") => "FI_SOCKETS_IFACE",
             Some("verbs") => "FI_VERBS_IFACE",
             Some("efa") => "FI_EFA_IFACE",

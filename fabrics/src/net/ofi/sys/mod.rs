@@ -4,6 +4,7 @@ mod generated;
 #[cfg(test)]
 mod tests;
 
+use std::cmp::Ordering;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr::{self, NonNull};
 use std::sync::OnceLock;
@@ -67,6 +68,15 @@ impl Api {
     /// The installed release, such as `1.17`.
     pub(super) fn release(&self) -> String {
         format!("{}.{}", self.release >> 16, self.release & 0xffff)
+    }
+
+    /// The name of the provider that runs over TCP with no other on top, if this release has one.
+    pub(super) fn plain_tcp(&self) -> Option<&'static CStr> {
+        match self.release.cmp(&version(1, 17)) {
+            Ordering::Less => None,
+            Ordering::Equal => Some(c"net"),
+            Ordering::Greater => Some(c"tcp"),
+        }
     }
 
     /// What the providers offer that fits `hints`, best first.
