@@ -72,11 +72,21 @@ impl Members {
         &self,
         targets: impl Iterator<Item = &'a Target> + Clone,
     ) -> Result<()> {
+        self.flush_during(targets, || Ok(()))
+    }
+
+    /// [`Self::flush_each`], which runs `work` before it waits.
+    #[inline]
+    fn flush_during<'a>(
+        &self,
+        targets: impl Iterator<Item = &'a Target> + Clone,
+        work: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
         // Our stores reach every CPU before any later load or store of ours.
         fence(Ordering::SeqCst);
         let mut targets = targets.filter(|target| !target.is_synchronous()).peekable();
         if self.synchronous || targets.peek().is_none() {
-            return Ok(());
+            return work();
         }
         let (endpoint, mut marks) = (self.endpoint(), SmallVec::<[_; 8]>::new());
         let peers = targets.clone().map(Target::peer);
@@ -88,7 +98,8 @@ impl Members {
                 marks.push((endpoint.mark(target.peer()), target.begin_flush()));
                 // SAFETY: the completion outlives the wait.
                 unsafe { endpoint.start_flush(target.peer(), done) }
-            })
+            })?;
+            work()
         })?;
         endpoint.check_health()?;
         for (mark, finish) in marks {
@@ -96,6 +107,20 @@ impl Members {
             finish();
         }
         Ok(())
+    }
+
+    /// [`Self::flush_each`] and then `release`, which tells the targets that an epoch is over. If their
+    /// agents serve all of the epoch, they serve that in order too, so it leaves a round trip sooner.
+    pub(crate) fn flush_and_release<'a>(
+        &self,
+        targets: impl Iterator<Item = &'a Target> + Clone,
+        release: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let (endpoint, mut peers) = (self.endpoint(), targets.clone().map(Target::peer));
+        if self.check.is_none() && peers.all(|peer| endpoint.requests_follow_accesses(peer)) {
+            return self.flush_during(targets, release);
+        }
+        self.flush_each(targets).and_then(|()| release())
     }
 
     /// Tells the checker, if there is one.

@@ -232,6 +232,30 @@ fn a_stream_of_short_puts_over_sockets_shares_packets() {
 }
 
 #[test]
+fn a_burst_over_sockets_shares_packets_and_lands_with_no_further_call() {
+    const COUNT: usize = 12;
+    let (device, has_landed) = (Device { busy_percent: 0, ..Device::SOFTWARE }, Cell::new(false));
+    Simulation::new(device, 2, 1).run(world(|comm| {
+        with(Kind::Allocated, comm, 8 * COUNT, |bed| {
+            let add = |at: usize| bed.update(&[1_u64], bed.place(1, 8 * at, 1, U64), Op::Sum);
+            bed.phase(|| {
+                if comm.rank() == 0 {
+                    _ = bed.read::<u64>(1, 0, 1);
+                    let spent = cost(0, || {
+                        (0..COUNT).for_each(add);
+                        compute_until(|| has_landed.get());
+                    });
+                    assert!(spent.requests <= COUNT as u64 / 2, "{spent:?}");
+                } else {
+                    compute_until(|| bed.own::<u64>(0, COUNT) == [1; COUNT]);
+                    has_landed.set(true);
+                }
+            });
+        });
+    }));
+}
+
+#[test]
 fn connections_and_round_trips_grow_with_the_logarithm_of_the_job() {
     let sizes: &[usize] = if harness::is_full_matrix() { &[16, 256] } else { &[8, 32] };
     for &size in sizes.iter().filter(|_| !harness::is_fabric_given()) {

@@ -177,6 +177,13 @@ impl InFlight {
         (recorded > self.retired.load(Ordering::Acquire)).then_some(FlushMark(self, recorded))
     }
 
+    /// Whether the peer's agent carries out all that have not been retired.
+    pub(super) fn has_only_requests(&self) -> bool {
+        let (operation, bytes) = (Operation::AgentWrite, 0..u64::MAX);
+        self.mark().is_none()
+            || self.remedy(Next { operation, bytes, nic: None, fences: 0 }).is_none()
+    }
+
     /// What it takes to keep `next` from overtaking a recorded operation, if it could.
     pub(super) fn remedy(&self, Next { operation, bytes, nic, fences }: Next) -> Option<Remedy> {
         let (mut records, retired) = (self.records.lock(), self.retired.load(Ordering::Acquire));

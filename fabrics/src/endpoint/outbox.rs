@@ -4,6 +4,7 @@
 //! serves. Frames that find none are held, and leave in one packet when it comes back. So a lone
 //! request is never delayed, and a flood travels in full packets and in bounded memory. A stream of
 //! short writes does not use up its credit first: it is held whenever an acknowledgement is due.
+//! Over sockets, where each packet costs a system call, so is the rest of a burst behind its first.
 
 use std::sync::atomic::{AtomicU16, Ordering};
 
@@ -49,7 +50,7 @@ pub(super) enum Departure {
     /// The same, but it may wait for an acknowledgement that is on its way, since nobody expects it
     /// to arrive before a flush.
     InStream,
-    /// With the next frame, which the caller is about to send.
+    /// With the next frame, or with a [`Sender::send_held`]. The caller sees to one of them.
     WithNext,
 }
 
@@ -120,6 +121,14 @@ impl Sender<'_> {
             &[bytes_of(&self.header(Purpose::Acknowledgement))],
             Urgency::Now,
         )
+    }
+
+    pub(super) fn holds_frames(&self) -> bool {
+        !self.queue.held.is_empty()
+    }
+
+    pub(super) fn is_over_sockets(&self) -> bool {
+        self.transport.is_network && !self.transport.capabilities.direct_transfers
     }
 
     pub(super) fn has_credit(&self) -> bool {

@@ -55,6 +55,15 @@ pub(super) enum CompletionMode<'a> {
     ByReply(Answer<'a>),
 }
 
+/// Whether a request may wait for others to share its packet.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Pace {
+    Prompt,
+    /// If a reply from its peer is due, it may wait until this rank next polls. That reply wakes the
+    /// agent, if need be.
+    UntilPoll,
+}
+
 pub(super) struct Peers {
     pub(super) job: Job,
     table: PeerTable<Peer>,
@@ -63,6 +72,11 @@ pub(super) struct Peers {
     /// Counts the user's fences. Relaxed: it only concerns operations that the user has ordered with
     /// the fence, and their records are under a lock.
     fences: AtomicU64,
+    /// The peers whose outboxes hold frames until the next poll.
+    deferred: Lock<Vec<Rank>>,
+    /// Whether there are any. Relaxed: it spares the lock, under which it changes, and a poll that
+    /// misses it is followed by one that does not.
+    has_deferred: AtomicBool,
     pub(super) network: Option<Transport>,
     pub(super) node: Transport,
 }
@@ -105,8 +119,8 @@ impl Awaited {
 
 impl Peers {
     pub(super) fn new(job: Job, node: Transport, network: Option<Transport>) -> Self {
-        let (table, failure, fences) = Default::default();
-        Self { job, table, failure, fences, network, node }
+        let (table, failure, fences, deferred, has_deferred) = Default::default();
+        Self { job, table, failure, fences, deferred, has_deferred, network, node }
     }
 
     #[inline]
@@ -150,6 +164,20 @@ impl Peers {
         parts: &[&[u8]],
         mode: CompletionMode,
     ) -> Result<Posted> {
+        // SAFETY: passed on from the caller.
+        unsafe { self.try_send_at(Pace::Prompt, peer, kind, parts, mode) }
+    }
+
+    /// # Safety
+    /// As for [`Self::try_send`].
+    pub(super) unsafe fn try_send_at(
+        &self,
+        pace: Pace,
+        peer: Rank,
+        kind: Kind,
+        parts: &[&[u8]],
+        mode: CompletionMode,
+    ) -> Result<Posted> {
         use CompletionMode::*;
         let (Peer { replies, needs_flush, .. }, mut sender) =
             (self.get_or_add(peer), self.sender_to(peer));
@@ -157,11 +185,13 @@ impl Peers {
         if is_tracked {
             needs_flush.store(true, Ordering::Release);
         }
-        let mut awaits = Awaits::Nothing;
+        let (mut awaits, mut is_deferred) = (Awaits::Nothing, false);
         if matches!(mode, ByReply(_) | ByPromptFlush) {
             // Queued before the send, since another thread may poll the reply at once.
             let awaited = &mut replies.lock().awaited;
             self.check_health()?;
+            is_deferred =
+                pace == Pace::UntilPoll && sender.is_over_sockets() && !awaited.is_empty();
             match mode {
                 ByReply(_) if awaited.len() >= MAX_AWAITED => return Ok(Posted::Again),
                 ByReply(Answer { to, len, done }) => {
@@ -181,7 +211,11 @@ impl Peers {
             }
         }
 
+        if is_deferred && !sender.holds_frames() {
+            self.defer(peer);
+        }
         let departure = match mode {
+            _ if is_deferred => Departure::WithNext,
             Untracked(urgency) => Departure::Soon(urgency),
             ByPromptFlush if awaits == Awaits::Nothing => Departure::InStream,
             _ => Departure::Soon(Urgency::Now),
@@ -198,6 +232,22 @@ impl Peers {
             unsent.finish(&Ok(()));
         }
         posted
+    }
+
+    fn defer(&self, peer: Rank) {
+        let mut deferred = self.deferred.lock();
+        deferred.push(peer);
+        self.has_deferred.store(true, Ordering::Relaxed);
+    }
+
+    /// Hands over each peer whose frames have waited for this poll.
+    #[inline]
+    pub(super) fn take_deferred(&self, take: impl FnMut(Rank)) {
+        if self.has_deferred.load(Ordering::Relaxed) {
+            let mut deferred = self.deferred.lock();
+            self.has_deferred.store(false, Ordering::Relaxed);
+            deferred.drain(..).for_each(take);
+        }
     }
 
     /// Makes the next flush of `peer` cover the requests that only a full one does.

@@ -29,7 +29,7 @@ struct State {
     streams: BTreeMap<Rank, Stream>,
     replies: Replies,
     synchronous_reply: Vec<u8>,
-    /// The peers that may have returned credit, each with whether it wants an acknowledgement.
+    /// The peers whose held frames may be able to leave, each with whether it wants an acknowledgement.
     heard: Vec<(Rank, bool)>,
 }
 
@@ -75,6 +75,9 @@ impl Poller {
             peers.fail(lost);
             true
         });
+        if transport.is_network {
+            peers.take_deferred(|peer| state.heard.push((peer, false)));
+        }
         if state.has_work() {
             active |= state.replies.send(peers);
             state.heard.retain(|&(peer, acknowledge)| {

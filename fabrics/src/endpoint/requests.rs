@@ -6,7 +6,7 @@ use farside_core::{Rank, Result};
 
 use super::frame::Kind;
 use super::in_flight::FlushMark;
-use super::peers::{Answer, CompletionMode};
+use super::peers::{Answer, CompletionMode, Pace};
 use super::stall::Stall;
 use super::wait::Awaiting;
 use super::{Domain, Endpoint};
@@ -90,6 +90,13 @@ impl Endpoint {
         self.peers.count_fence();
     }
 
+    /// Whether a request to `peer` from across the network would now be served after all ordered
+    /// operations on it, with no flush in between.
+    pub fn requests_follow_accesses(&self, peer: Rank) -> bool {
+        let is_remote = self.far_domain == Domain::Cpu && !self.job().is_neighbour(peer);
+        is_remote && self.peers.get(peer).is_none_or(|it| it.in_flight.has_only_requests())
+    }
+
     /// The ordered operations on `peer` so far. Retiring them after a [`Self::start_flush`] has
     /// finished spares a later one on the same bytes a flush of its own.
     #[inline]
@@ -138,7 +145,22 @@ impl Endpoint {
         mode: CompletionMode,
     ) -> Result<()> {
         // SAFETY: passed on from the caller.
-        self.retry(peer, || unsafe { self.peers.try_send(peer, kind, parts, mode) }).map(drop)
+        unsafe { self.send_at(Pace::Prompt, peer, kind, parts, mode) }
+    }
+
+    /// # Safety
+    /// As for [`Self::request`].
+    pub(super) unsafe fn send_at(
+        &self,
+        pace: Pace,
+        peer: Rank,
+        kind: Kind,
+        parts: &[&[u8]],
+        mode: CompletionMode,
+    ) -> Result<()> {
+        // SAFETY: passed on from the caller.
+        let post = || unsafe { self.peers.try_send_at(pace, peer, kind, parts, mode) };
+        self.retry(peer, post).map(drop)
     }
 
     /// Posts until the fabric is no longer busy.

@@ -131,13 +131,15 @@ impl Epochs {
     fn close_opened(&self, mut close: impl FnMut(&Target) -> Result<()>) -> Result<()> {
         let mut state = self.state.lock();
         let opened = state.opened.iter().filter_map(|&rank| self.members.targets.get(rank));
-        self.members.flush_each(opened.clone())?;
-        self.members.checked(|check| check.complete_all(Completion::REMOTE))?;
-        for target in opened {
-            self.release_leases(target)?;
-            close(target)?;
-            target.set_access(Access::Closed);
-        }
+        self.members.flush_and_release(opened.clone(), || {
+            self.members.checked(|check| check.complete_all(Completion::REMOTE))?;
+            for target in opened {
+                self.release_leases(target)?;
+                close(target)?;
+                target.set_access(Access::Closed);
+            }
+            Ok(())
+        })?;
         state.opened.clear();
         self.set_mode(Mode::Idle);
         Ok(())

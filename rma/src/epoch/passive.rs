@@ -54,14 +54,18 @@ impl Epochs {
         let access = target.access();
         let locked = access > Access::Active && self.is_idle();
         ensure!(locked, RmaSync, "unlock needs a lock of rank {rank} before it");
+        let close = || {
+            self.members.checked(|check| check.complete(target.peer(), Completion::REMOTE))?;
+            target.set_access(Access::Closed);
+            self.release(target, access)
+        };
         // On a synchronous target, the release of a real lock is all the flush that is needed.
-        if !target.is_synchronous() || access == Access::Unchecked {
-            self.members.flush(target)?;
-            self.release_leases(target)?;
+        if target.is_synchronous() && access != Access::Unchecked {
+            close()?;
+        } else {
+            let release = || self.release_leases(target).and_then(|()| close());
+            self.members.flush_and_release(std::iter::once(target), release)?;
         }
-        self.members.checked(|check| check.complete(target.peer(), Completion::REMOTE))?;
-        target.set_access(Access::Closed);
-        self.release(target, access)?;
         self.progress_now_and_then(&target.flushes);
         Ok(())
     }

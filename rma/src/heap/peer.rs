@@ -181,7 +181,7 @@ impl Heap {
 
 impl<'a> Span<'a> {
     pub(super) fn origin(&self) -> Origin<'a> {
-        Origin::new(self.heap.window.members(), self.target)
+        Origin::prompt(self.heap.window.members(), self.target)
     }
 
     /// Its bytes, by their addresses at the peer.

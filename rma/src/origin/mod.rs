@@ -29,12 +29,20 @@ pub(crate) struct Origin<'a> {
     taken: Cell<Option<Taken>>,
     /// How many runs have been sent to the agent since the last count of the traffic.
     packed_runs: Cell<usize>,
+    /// Whether its requests leave at once, and do not wait for the rest of a burst.
+    is_prompt: Cell<bool>,
 }
 
 impl<'a> Origin<'a> {
     #[inline]
     pub(crate) fn new(members: &'a Members, target: &'a Target) -> Self {
-        Self { members, target, taken: Cell::new(None), packed_runs: Cell::new(0) }
+        Self {
+            members,
+            target,
+            taken: Cell::new(None),
+            packed_runs: Cell::new(0),
+            is_prompt: false.into(),
+        }
     }
 
     #[inline]
@@ -42,11 +50,19 @@ impl<'a> Origin<'a> {
         self.members.endpoint()
     }
 
-    /// Whether the target is a neighbour.
+    /// For operations that the target may be waiting for, with no call of ours to follow.
+    #[inline]
+    pub(crate) fn prompt(members: &'a Members, target: &'a Target) -> Self {
+        let origin = Self::new(members, target);
+        origin.is_prompt.set(true);
+        origin
+    }
+
     /// Transfers of the user's data, which take effect in the order issued.
     #[inline]
     fn data<'b>(&'b self, area: &'b Remote) -> Transfers<'b> {
-        self.endpoint().at(area).ordered()
+        let data = self.endpoint().at(area).ordered();
+        if self.is_prompt.get() { data } else { data.batched() }
     }
 
     /// Follows an operation on `len` bytes, and maps a neighbour's private memory once that pays.

@@ -111,7 +111,7 @@ impl Origin<'_> {
                 // Requests are served in order, so a flush need only hear of the last.
                 None if len != 0 => endpoint.notify(peer, parts, Urgency::Now),
                 // SAFETY: the caller vouches for the results and for `done`.
-                _ => unsafe { endpoint.request(peer, parts, answer) },
+                _ => unsafe { data.send_request(parts, answer) },
             }?;
         }
         data.record(operation, section.bounds.clone());

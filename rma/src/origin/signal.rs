@@ -135,6 +135,7 @@ impl<'a> Origin<'a> {
             // SAFETY: passed on from the caller.
             return unsafe { self.set_by_compare_swap(area, offset, value) };
         }
+        self.is_prompt.set(true);
         let operands =
             Operands { operand: (&raw const value).cast(), result: std::ptr::null_mut() };
         // SAFETY: the caller vouches for the word, and the operand is copied.

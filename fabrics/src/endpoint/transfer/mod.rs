@@ -14,7 +14,7 @@ use super::Endpoint;
 use super::frame::{Kind, Span};
 use super::in_flight::{FlushMark, InFlight, Next, Operation, Remedy};
 use super::memory::Remote;
-use super::peers::{Answer, CompletionMode};
+use super::peers::{Answer, CompletionMode, Pace};
 use super::shared_copy::SharedCopies;
 use super::stall::Stall;
 use crate::contract::{Completion, Piece, Posted};
@@ -35,6 +35,7 @@ pub struct Transfers<'a> {
     memory: &'a Remote,
     /// `None` if they may take effect in any order.
     in_flight: Option<&'a InFlight>,
+    pace: Pace,
 }
 
 /// Who carried a put.
@@ -48,7 +49,7 @@ enum Carrier {
 impl<'a> Transfers<'a> {
     #[inline]
     pub(super) fn new(endpoint: &'a Endpoint, memory: &'a Remote) -> Self {
-        Self { endpoint, memory, in_flight: None }
+        Self { endpoint, memory, in_flight: None, pace: Pace::Prompt }
     }
 
     /// Makes each take effect after this rank's earlier ordered operations on the same bytes.
@@ -56,6 +57,13 @@ impl<'a> Transfers<'a> {
     pub fn ordered(self) -> Self {
         let peer = self.endpoint.peers.get_or_add(self.memory.peer());
         Self { in_flight: Some(&peer.in_flight), ..self }
+    }
+
+    /// Lets those of a burst travel together, for a caller who expects nothing of them before a
+    /// flush or a wait. They still leave without either, within a few milliseconds.
+    #[inline]
+    pub fn batched(self) -> Self {
+        Self { pace: Pace::UntilPoll, ..self }
     }
 
     /// Ensures that `next` cannot overtake an ordered operation on these offsets, if need be by
@@ -152,6 +160,16 @@ impl<'a> Transfers<'a> {
     ) -> Result<()> {
         // SAFETY: passed on from the caller.
         unsafe { self.ask(Kind::Service, writes, offsets, parts, answer) }
+    }
+
+    /// [`Endpoint::request`] to the owner, at this pace. The caller sees to its order.
+    ///
+    /// # Safety
+    /// See the type.
+    pub unsafe fn send_request(self, parts: &[&[u8]], answer: Option<Answer>) -> Result<()> {
+        let mode = answer.map_or(CompletionMode::ByPromptFlush, CompletionMode::ByReply);
+        // SAFETY: passed on from the caller.
+        unsafe { self.endpoint.send_at(self.pace, self.memory.peer(), Kind::Service, parts, mode) }
     }
 
     #[inline]
@@ -263,7 +281,7 @@ impl<'a> Transfers<'a> {
         }
         let mode = answer.map_or(CompletionMode::ByPromptFlush, CompletionMode::ByReply);
         // SAFETY: passed on from the caller.
-        let sent = unsafe { endpoint.send(peer, kind, &parts, mode) };
+        let sent = unsafe { endpoint.send_at(self.pace, peer, kind, &parts, mode) };
         self.record(operation, offsets);
         sent
     }
