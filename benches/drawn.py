@@ -112,7 +112,7 @@ def parse_options() -> argparse.Namespace:
     add("--worst", type=int, default=10, help="how many draws to show (default: 10)")
     add("--ranks", type=int, default=2, help="an even number; more than two share two cores")
     add("--busy", type=int, default=0, help="unrelated busy processes on the same cores")
-    add("--tcp", action="store_true", help="over TCP on loopback, beside MPICH")
+    add("--tcp", action="store_true", help="over TCP on loopback, beside MPICH on UCX and on libfabric")
     add("--farside", type=Path, metavar="PREFIX", help="default: build this checkout")
     for peer in ["mpich", "openmpi"]:
         default = os.environ.get(f"{peer.upper()}_PREFIX")
@@ -127,9 +127,10 @@ def main() -> int:
     options = parse_options()
     job = Job("drawn", (str(options.seed),), options.ranks, options.tcp)
     with tempfile.TemporaryDirectory() as folder:
-        scratch, peers = Path(folder), ["mpich"] if options.tcp else ["mpich", "openmpi"]
+        scratch, peers = Path(folder), ["mpich", "mpich-ofi" if options.tcp else "openmpi"]
         installed = [libraries.farside(scratch, options.farside)]
-        installed += [libraries.peer(name, scratch, getattr(options, name)) for name in peers]
+        for name in peers:
+            installed.append(libraries.peer(name, scratch, getattr(options, name.split("-")[0])))
         draws = list_draws(installed[0], options.seed, options.indices or [*range(options.draws)])
         draws = [draw for draw in draws if draw.kind in (options.kinds or CLASSES)]
         libraries.leave_only_loopback()

@@ -135,9 +135,10 @@ def farside(scratch: Path, prefix: Path | None) -> Library:
 
 
 def peer(name: str, scratch: Path, prefix: Path | None) -> Library:
-    prefix, binding = prefix or fetch(name.removesuffix("-ucx")), ("--bind-to", "core")
-    if name == "mpich":
+    prefix, binding = prefix or fetch(name.split("-")[0]), ("--bind-to", "core")
+    if name.startswith("mpich"):
         tcp = {"MPIR_CVAR_NOLOCAL": "1", **ONLY_TCP}
+        tcp["MPIR_CVAR_CH4_NETMOD"] = "ofi" if name == "mpich-ofi" else "ucx"
         return Library(name, scratch, prefix, (), binding, tcp_variables=tcp)
     variables = OPENMPI_ON_UCX if name == "openmpi-ucx" else OPENMPI
     flags = ("--allow-run-as-root", "--oversubscribe")
