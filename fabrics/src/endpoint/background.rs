@@ -38,7 +38,7 @@ pub(super) struct Background {
 }
 
 impl Background {
-    /// Notes that the application has run the hooks.
+    /// Notes that the application is about to run the hooks.
     #[inline]
     pub(super) fn note_poll(&self) {
         if !self.application_polls.load(Ordering::Relaxed) {
@@ -60,8 +60,13 @@ impl Background {
             // Pairs with `progress_in_background`: we see the work, or its maker sees the flag clear.
             fence(Ordering::SeqCst);
             accessors.outside(|| host::sleep_while(&0.into(), 0, standby));
-            if self.application_polls.load(Ordering::Relaxed) || header.has_waiter() {
+            let has_polled = self.application_polls.load(Ordering::Relaxed);
+            if has_polled || header.has_waiter() {
                 standby = STANDBY[1].min(2 * standby);
+                if !has_polled {
+                    // That wait may end without another poll.
+                    continue;
+                }
             } else {
                 standby = STANDBY[0];
                 self.take_over(endpoint);

@@ -101,7 +101,7 @@ impl Waiter<'_> {
             return served;
         }
         served
-            | endpoint.after_hooks(self.hooks.get_or_insert_with(|| endpoint.hooks.hold()).poll())
+            | endpoint.run_hooks(|| self.hooks.get_or_insert_with(|| endpoint.hooks.hold()).poll())
     }
 
     /// Pauses until `done`, or until a peer is lost.
@@ -213,13 +213,14 @@ impl Endpoint {
     /// Serves the fabrics and runs the hooks, once. Says whether anything happened.
     #[inline]
     pub fn progress(&self) -> bool {
-        self.poll() | self.after_hooks(self.hooks.poll())
+        self.poll() | self.run_hooks(|| self.hooks.poll())
     }
 
-    /// What the application does each time that it has run the hooks.
-    #[inline]
-    fn after_hooks(&self, active: bool) -> bool {
+    /// Has `poll` run the hooks for the application.
+    #[inline(always)]
+    fn run_hooks(&self, poll: impl FnOnce() -> bool) -> bool {
         self.background.note_poll();
+        let active = poll();
         self.remap_wanted();
         self.wake_waiters_if(active)
     }
