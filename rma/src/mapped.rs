@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use farside_core::arch::{LazyFence, copy_acquire, copy_racy};
 use farside_core::datatype::Run;
+use farside_fabrics::contract::Atomic;
 use farside_fabrics::endpoint::Remote;
 
 use crate::atomics::cpu::MappedMemory;
@@ -161,6 +162,35 @@ impl<'a> Area<'a> {
         Some(())
     }
 
+    /// [`Self::update`] for a compare-and-swap of a word, if that needs no lock.
+    ///
+    /// # Safety
+    /// One element is readable at `new` and `expected`, and writable at `result`.
+    #[inline(always)]
+    pub(crate) unsafe fn compare_and_swap(
+        self,
+        update: &Update,
+        offset: usize,
+        [new, expected]: [*mut u8; 2],
+        result: *mut u8,
+    ) -> Option<()> {
+        let word = self.bytes(offset, update.width)?;
+        // SAFETY: the element is mapped, and the caller vouches for the rest.
+        unsafe {
+            self.memory().try_word(
+                update,
+                offset,
+                #[inline(always)]
+                || match update.width {
+                    8 => swap_word::<8>(word, new, expected, result),
+                    4 => swap_word::<4>(word, new, expected, result),
+                    2 => swap_word::<2>(word, new, expected, result),
+                    _ => swap_word::<1>(word, new, expected, result),
+                },
+            )
+        }
+    }
+
     /// # Safety
     /// The area is not empty.
     #[inline(always)]
@@ -169,6 +199,23 @@ impl<'a> Area<'a> {
         // SAFETY: only a record with a control block has areas that are not empty.
         let gate = unsafe { Control::gate(with_exposed_provenance_mut(control), geometry) };
         MappedMemory { gate, geometry, base: with_exposed_provenance_mut(self.base), slots }
+    }
+}
+
+/// # Safety
+/// The word is aligned, and each pointer is valid for one.
+#[inline(always)]
+unsafe fn swap_word<const WIDTH: u8>(
+    word: *mut u8,
+    new: *const u8,
+    expected: *const u8,
+    result: *mut u8,
+) {
+    // SAFETY: passed on from the caller.
+    unsafe {
+        let [new, expected] = [new, expected].map(|it| Atomic::load_value(it, WIDTH));
+        let old = Atomic { width: WIDTH, ..Atomic::compare_swap(expected, new) }.execute(word);
+        Atomic::store_value(result, WIDTH, old);
     }
 }
 

@@ -55,6 +55,18 @@ impl MappedMemory<'_> {
         )
     }
 
+    /// Runs an `atomic` of the caller's on the element at `offset`, on the terms of [`Self::try_words`].
+    #[inline(always)]
+    pub(crate) fn try_word(
+        self,
+        update: &Update,
+        offset: usize,
+        atomic: impl FnOnce(),
+    ) -> Option<()> {
+        update.on_word.filter(|_| self.address(offset) & (update.width as u64 - 1) == 0)?;
+        self.gate.word_if_open(self.geometry.stripe_of(offset), self.slots.find()?, atomic)
+    }
+
     /// Updates the elements of `run`, and returns the route of the first.
     ///
     /// # Safety

@@ -94,17 +94,13 @@ impl FastPath<'_> {
         self,
         element: Element,
         displacement: isize,
-        [new, expected]: [*mut u8; 2],
+        values: [*mut u8; 2],
         result: *mut u8,
     ) -> Option<()> {
         let update = Update::of(Action::CompareSwap, element)?;
         let offset = self.target.offset_after(displacement, 0)?;
         // SAFETY: passed on from the caller.
-        unsafe {
-            update.with_pair(new, expected, |operand| {
-                self.target.mapped.area().update(update, offset, 1, Operands { operand, result })
-            })
-        }
+        unsafe { self.target.mapped.area().compare_and_swap(update, offset, values, result) }
     }
 
     /// [`Window::flush_local`].
