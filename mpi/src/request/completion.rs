@@ -10,6 +10,9 @@ use crate::prelude::*;
 use crate::runtime;
 use crate::status::{self, MPI_Status, Outcome, StatusOut};
 
+/// An array of more requests than this is long.
+const LONG: usize = 64;
+
 #[derive(Clone, Copy, PartialEq)]
 enum Mode {
     Wait,
@@ -52,7 +55,8 @@ impl<'a> Batch<'a> {
 
     /// Makes progress, until `is_ready` if this is a wait, and says whether it is.
     fn advance(&self, mut is_ready: impl FnMut() -> bool) -> Result<bool> {
-        if is_ready() {
+        // A test of many requests would cost more to repeat than the progress does.
+        if (self.mode == Mode::Wait || self.handles.len() <= LONG) && is_ready() {
             return Ok(true);
         }
         if self.mode == Mode::Wait {
@@ -230,19 +234,24 @@ fn any(
     status: StatusOut,
     answer: impl FnOnce(bool, i32),
 ) -> Result<()> {
-    const LONG: usize = 64;
     thread_local!(static NEXT: Cell<usize> = const { Cell::new(0) });
     let answer = |done, index: i32| {
         NEXT.set(if index < 0 { 0 } else { index as usize + 1 });
         answer(done, index);
     };
     let len = length(count)?;
-    for index in (NEXT.get()..len).take(if len > LONG { LONG } else { 0 }) {
-        let stored = requests.at(index)?;
-        if stored.get().find().is_some_and(|it| it.phase() == Phase::Complete) {
-            answer(true, index as i32);
-            return one(stored, mode, None, status);
-        }
+    let is_complete = |&index: &usize| {
+        requests
+            .get(index)
+            .is_ok_and(|it| it.find().is_some_and(|it| it.phase() == Phase::Complete))
+    };
+    let next = || (NEXT.get()..len).take(LONG).find(is_complete);
+    let after_progress = || runtime::get().ok()?.endpoint().progress().then(next)?;
+    if len > LONG
+        && let Some(index) = next().or_else(after_progress)
+    {
+        answer(true, index as i32);
+        return one(requests.at(index)?, mode, None, status);
     }
     Batch::new(&load(count, &requests)?, Some(requests), mode)?.any(status, answer)
 }
