@@ -21,6 +21,7 @@ programs! { "mpi":
     requests on [2],
     rma_misuse on [1, 2],
     sessions on [1, 3],
+    shared_buffers on [2, 3, 4, 7],
     threads on [3],
     tools on [2],
     topologies on [1, 2, 6],

@@ -23,18 +23,20 @@ const SHORT: usize = 8 << 10;
 /// A power of two of the ranks, in rank order. Each rank that is left out is even, and the next one
 /// stands in for it.
 #[derive(Clone, Copy)]
-struct Hypercube {
-    corners: usize,
+pub(super) struct Hypercube {
+    pub corners: usize,
     left_out: usize,
 }
 
 impl Hypercube {
-    fn within(size: usize) -> Self {
+    #[inline]
+    pub fn within(size: usize) -> Self {
         let corners = 1 << size.ilog2();
         Self { corners, left_out: size - corners }
     }
 
-    fn is_paired(self, rank: Rank) -> bool {
+    #[inline]
+    pub fn is_paired(self, rank: Rank) -> bool {
         rank < 2 * self.left_out
     }
 
@@ -44,23 +46,37 @@ impl Hypercube {
 
     /// The rank whose corner differs from `rank`'s in one bit.
     fn across(self, rank: Rank, bit: usize) -> Rank {
-        let corner = self.corner_of(rank) ^ bit;
+        self.rank_at(self.corner_of(rank) ^ bit)
+    }
+
+    #[inline]
+    pub fn rank_at(self, corner: usize) -> Rank {
         if corner < self.left_out { 2 * corner + 1 } else { corner + self.left_out }
     }
 }
 
 impl Subgroup<'_> {
-    pub async fn allreduce(mut self, operands: Operands<'_>) {
-        self = self.agreeing_on_operands(operands);
-        let (size, len) = (self.size(), operands.input.len());
-        let algorithm = match self.forced().allreduce {
-            _ if size == 1 => return self.copy_if_distinct(operands.input, operands.output),
-            _ if !operands.operator.is_commutative() => Allreduce::Doubling,
+    #[inline]
+    pub(super) fn allreduce_algorithm(
+        self,
+        Operands { input, operator, .. }: Operands,
+    ) -> Allreduce {
+        let (size, len) = (self.size(), input.len());
+        match self.forced().allreduce {
+            _ if !operator.is_commutative() => Allreduce::Doubling,
             Some(forced) => forced,
-            None if len <= SHORT || operands.input.count < size => Allreduce::Doubling,
+            None if len <= SHORT || input.count < size => Allreduce::Doubling,
             None if size.is_power_of_two() || len < size * LONG_SHARE => Allreduce::Halving,
             None => Allreduce::Ring,
-        };
+        }
+    }
+
+    pub async fn allreduce(mut self, operands: Operands<'_>) {
+        self = self.agreeing_on_operands(operands);
+        let (size, algorithm) = (self.size(), self.allreduce_algorithm(operands));
+        if size == 1 {
+            return self.copy_if_distinct(operands.input, operands.output);
+        }
         let is_ring = algorithm == Allreduce::Ring;
         let empty = Operands {
             input: operands.input.part(0..0),

@@ -15,6 +15,7 @@ mod intercomm;
 mod nodes;
 mod owned;
 mod reduce;
+mod shared;
 mod step;
 mod topology;
 
@@ -28,6 +29,7 @@ pub(crate) use intercomm::Intergroup;
 pub(crate) use nodes::Nodes;
 pub(crate) use owned::OwnedCollective;
 use reduce::Operands;
+pub(crate) use shared::{Quota, Rest, Rounds, SharedBuffers, map_all};
 pub(crate) use step::{CallMode, Execution, Subgroup};
 
 use crate::Buffer;

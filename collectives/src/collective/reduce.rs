@@ -132,14 +132,19 @@ impl Subgroup<'_> {
         self.copy_if_distinct(partial, operands.output);
     }
 
+    #[inline]
+    pub(super) fn scatters_by_ring(self, operands: Operands) -> bool {
+        // Two ranks need one step by ring, and two by tree.
+        let long = self.size() <= 2 || operands.input.len() >= self.size() * LONG_SHARE / 4;
+        let by_ring = self.forced().reduce_scatter.map_or(long, |it| it == ReduceScatter::Ring);
+        by_ring && operands.operator.is_commutative()
+    }
+
     /// The input holds every rank's share, and the output the caller's. Where ranks could choose
     /// differently, those that choose the ring first run the tree with no data.
     pub(super) async fn reduce_scatter(mut self, operands: Operands<'_>, shares: &Shares) {
         let (size, share) = (self.size(), |rank| shares.of(rank));
-        // Two ranks need one step by ring, and two by tree.
-        let long = size <= 2 || operands.input.len() >= size * LONG_SHARE / 4;
-        let by_ring = self.forced().reduce_scatter.map_or(long, |it| it == ReduceScatter::Ring);
-        let by_ring = by_ring && operands.operator.is_commutative();
+        let by_ring = self.scatters_by_ring(operands);
         if let Shares::Listed(starts) = shares {
             self = starts.iter().copied().fold(self, Self::agreeing_on);
         }

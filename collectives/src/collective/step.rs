@@ -33,7 +33,7 @@ pub(crate) enum CallMode {
 /// What a message says of its sender: two flags, and a hash of the arguments that all ranks must
 /// pass alike.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Digest(u32);
+pub(crate) struct Digest(pub(super) u32);
 
 impl Digest {
     const FAILED: u32 = 1;
@@ -338,7 +338,7 @@ impl<'a> Subgroup<'a> {
 
     /// Fails the collective unless the message from the job rank `from` is the expected one.
     #[inline]
-    fn check(self, from: Rank, len: usize, room: usize, digest: Digest) {
+    pub(super) fn check(self, from: Rank, len: usize, room: usize, digest: Digest) {
         if len != room || digest != self.digest {
             self.refuse(from, len, room, digest);
         }
@@ -365,10 +365,12 @@ impl<'a> Subgroup<'a> {
     /// The buffer and the digest to use in place of `buffer` and the caller's own.
     #[inline]
     fn unless_failed<'b>(self, buffer: Buffer<'b>) -> (Buffer<'b>, u32) {
-        match self.has_failed() {
-            false => (buffer, self.digest.0),
-            true => (Buffer::EMPTY, self.digest.0 | Digest::FAILED),
-        }
+        (if self.has_failed() { Buffer::EMPTY } else { buffer }, self.digest_to_send())
+    }
+
+    #[inline]
+    pub(super) fn digest_to_send(self) -> u32 {
+        self.digest.0 | if self.has_failed() { Digest::FAILED } else { 0 }
     }
 
     #[inline]

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use farside_core::Result;
 
 use super::{Awaited, CollectiveId, Comm, Persistent, Request};
-use crate::collective::{CallMode, Execution, Intergroup, OwnedCollective};
+use crate::collective::{CallMode, Execution, Intergroup, OwnedCollective, Rest, Subgroup};
 use crate::message::Traffic;
 use crate::task::{Task, poll};
 use crate::{Collective, Tag};
@@ -47,16 +47,45 @@ impl Comm {
     /// As for [`Self::run`].
     pub(crate) unsafe fn run_as(&self, name: &'static str, collective: &Collective) -> Result<()> {
         self.check_arguments(collective)?;
-        let (traffic, engine) = (Traffic::Collective, self.engine());
-        let tag = self.next_tag(traffic);
-        let _inside = self.check_blocking(CollectiveId { name, traffic, tag }, Some(collective))?;
-        // SAFETY: the caller vouches for the buffers, and the wait polls to the end.
-        let run = unsafe { Execution::new(engine, self.context(traffic), tag, CallMode::Blocking) };
-        let mut schedule = std::pin::pin!(self.perform(&run, collective));
-        self.wait(
-            || poll(schedule.as_mut()).is_ready(),
-            Awaited::Collective(CollectiveId { name, traffic, tag }),
-        );
+        let id = CollectiveId {
+            name,
+            traffic: Traffic::Collective,
+            tag: self.next_tag(Traffic::Collective),
+        };
+        let _inside = self.check_blocking(id, Some(collective))?;
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let run = self.execution(id);
+            match self.run_shared(&run, id, collective)? {
+                Rest::Nothing => run.result(),
+                Rest::Messages => self.run_by_messages(&run, id, collective),
+            }
+        }
+    }
+
+    /// That of a blocking collective.
+    ///
+    /// # Safety
+    /// As for [`Execution::new`].
+    #[inline(always)]
+    pub(super) unsafe fn execution(
+        &self,
+        CollectiveId { traffic, tag, .. }: CollectiveId,
+    ) -> Execution<'_> {
+        // SAFETY: passed on from the caller.
+        unsafe { Execution::new(self.engine(), self.context(traffic), tag, CallMode::Blocking) }
+    }
+
+    /// Polls a collective's schedule to its end.
+    #[inline(never)]
+    pub(super) fn run_by_messages(
+        &self,
+        run: &Execution,
+        id: CollectiveId,
+        collective: &Collective,
+    ) -> Result<()> {
+        let mut schedule = std::pin::pin!(self.perform(run, collective));
+        self.wait(|| poll(schedule.as_mut()).is_ready(), Awaited::Collective(id));
         run.result()
     }
 
@@ -133,16 +162,26 @@ impl Comm {
         collective.check(self.rank(), self.size(), self.remote_group().map(|it| it.size()))
     }
 
+    /// The ranks of an intracommunicator, who compare what they pass to the collective.
+    #[inline(always)]
+    pub(super) fn all_in<'a>(
+        &'a self,
+        run: &'a Execution,
+        collective: &Collective,
+    ) -> Subgroup<'a> {
+        let mut all = run.among(self.group(), self.rank()).agreeing_on(collective.signature());
+        // Relaxed: it is set before any collective.
+        if self.0.compares_types.load(Ordering::Relaxed) {
+            all = all.agreeing_on(collective.operand_type());
+        }
+        all
+    }
+
     async fn perform(&self, run: &Execution<'_>, collective: &Collective<'_>) {
         match self.intergroup(run) {
             Some(intergroup) => intergroup.perform(collective).await,
             None => {
-                let mut all =
-                    run.among(self.group(), self.rank()).agreeing_on(collective.signature());
-                // Relaxed: it is set before any collective.
-                if self.0.compares_types.load(Ordering::Relaxed) {
-                    all = all.agreeing_on(collective.operand_type());
-                }
+                let all = self.all_in(run, collective);
                 all.perform(collective, || self.nodes()).await;
             }
         }

@@ -40,6 +40,8 @@ impl Watchdog {
 #[derive(Clone, Copy)]
 pub(super) enum Awaited<'a> {
     Collective(CollectiveId),
+    /// This job rank's part in a collective through shared buffers.
+    Neighbour(CollectiveId, Rank),
     Transfer(&'a Transfer),
     Probe(Pattern),
 }
@@ -72,7 +74,7 @@ impl Comm {
 
     pub(super) fn stalled(&self, awaited: Awaited) -> Stall {
         match awaited {
-            Awaited::Collective(id) => self.stalled_collective(id),
+            Awaited::Collective(id) | Awaited::Neighbour(id, _) => self.stalled_collective(id),
             Awaited::Transfer(transfer) => self.stalled_transfer(transfer),
             Awaited::Probe(pattern) => self.stalled_receive(pattern),
         }
@@ -101,6 +103,10 @@ impl Comm {
                 let left = peers().into_iter().find(|&peer| messaging.has_left(peer, context, tag));
                 (left.filter(|peer| peers().contains(peer)), name)
             }
+            Awaited::Neighbour(CollectiveId { name, traffic, tag }, peer) => (
+                Some(peer).filter(|&peer| messaging.has_left(peer, self.context(traffic), tag)),
+                name,
+            ),
             Awaited::Transfer(it) if it.receiver().is_some() => {
                 (it.receiver().filter(has_left).filter(|_| !it.is_done()), "a send")
             }

@@ -10,6 +10,7 @@ mod partitioned;
 mod report;
 mod request;
 mod session;
+mod shared;
 mod stall;
 mod team;
 
@@ -50,6 +51,7 @@ struct Inner {
     purpose: OnceLock<String>,
     compares_types: AtomicBool,
     nodes: OnceLock<Option<Box<Nodes>>>,
+    shared: shared::Setup,
     buffer: SendBuffer,
     freed: FreedRequests,
     connected: AtomicBool,
@@ -84,6 +86,7 @@ impl Comm {
             purpose: OnceLock::new(),
             compares_types: AtomicBool::new(false),
             nodes: OnceLock::new(),
+            shared: shared::Setup::default(),
             buffer: SendBuffer::new(Arc::downgrade(engine)),
             freed: FreedRequests::default(),
             connected: AtomicBool::new(true),

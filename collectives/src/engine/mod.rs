@@ -20,6 +20,7 @@ use registry::{Registry, SERIAL_BITS};
 pub use send_buffer::{Attachment, SendBuffer};
 
 use crate::algorithms::Forced;
+use crate::collective::Quota;
 use crate::comm::FreedRequests;
 use crate::message::{BOOTSTRAP_LEN, Messaging};
 use crate::task::{Task, TaskList};
@@ -34,6 +35,7 @@ pub struct Engine {
     pub(crate) foreground_tasks: TaskList,
     pub(crate) forced: Forced,
     pub(crate) registry: Arc<Registry>,
+    pub(crate) shared_blocks: Arc<Quota>,
     next_serial: AtomicU64,
     buffer: SendBuffer,
     /// Relaxed throughout: the flag guards no other memory.
@@ -64,6 +66,7 @@ impl Engine {
             lent_receives: FreedRequests::default(),
             forced,
             registry: Arc::default(),
+            shared_blocks: Arc::default(),
             next_serial: AtomicU64::new(Reserved::FirstFree as u64),
             buffer: SendBuffer::new(engine.clone()),
             world_finished: AtomicBool::new(false),

@@ -90,6 +90,8 @@ pub(crate) enum Traffic {
     PrivateCreation,
     /// Persistent collectives, tagged in the order they are prepared.
     Persistent,
+    /// Setting up shared buffers, under the tag of the collective that first uses them.
+    Buffers,
     /// The creation of a communicator by some of the ranks, under the application's tag.
     CreateGroup,
     /// The leaders of two groups that form an intercommunicator, under the application's tag.
