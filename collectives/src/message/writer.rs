@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytemuck::bytes_of;
+use farside_core::arch::prefetch_for_write;
 use farside_core::{Rank, Result};
 use farside_rma::one_sided::{Atomic, Endpoint, Remote, Signal};
 use farside_rma::{Piece, SignalOp};
@@ -10,6 +11,8 @@ use farside_rma::{Piece, SignalOp};
 use super::Key;
 use super::wire::{self, CELL, Header, Kind, STAMP_LEN, Shape};
 use crate::Buffer;
+
+const LINES_AHEAD: usize = 4;
 
 /// A record to write.
 #[derive(Clone, Copy)]
@@ -94,6 +97,9 @@ impl Writer {
         // SAFETY: the cells are reserved, and the caller vouches for the payload.
         unsafe {
             let cells = memory.add(self.shape.offset_of(position));
+            // A store that misses holds up all later ones, so the next records' lines are fetched now.
+            let next = cells.wrapping_add(wire::record_len(len));
+            (0..LINES_AHEAD).for_each(|line| prefetch_for_write(next.wrapping_add(line * CELL)));
             // The reader is watching the first line, so that is touched last and all at once.
             data.pack(skip, cells.add(wire::payload_offset(len)), len);
             cells.add(STAMP_LEN).cast::<Header>().write(header);

@@ -39,7 +39,7 @@ pub fn thread_token() -> usize {
 
 /// Asks for a cache line that is about to be written.
 #[inline(always)]
-pub(super) fn prefetch_for_write(at: *mut u8) {
+pub fn prefetch_for_write(at: *mut u8) {
     // SAFETY: it is only a hint, at any address.
     unsafe {
         asm!("prfm pstl1keep, [{}]", in(reg) at, options(nostack, preserves_flags, readonly))

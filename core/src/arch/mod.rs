@@ -9,7 +9,7 @@ mod acquire;
 mod native;
 
 pub use acquire::acquiring;
-pub use native::{LONG_DOUBLE_BYTES, LazyFence, prefetch, thread_token};
+pub use native::{LONG_DOUBLE_BYTES, LazyFence, prefetch, prefetch_for_write, thread_token};
 pub(crate) use native::{Vector128, valgrind_request, vectorised};
 
 /// A register's worth of memory that another process, thread or NIC may be writing at the same time.
@@ -191,8 +191,8 @@ unsafe fn call_memmove(to: *mut u8, from: *const u8, len: usize) {
 pub fn prefetching(places: impl Iterator<Item = *mut u8> + Clone) -> impl Iterator<Item = *mut u8> {
     const AHEAD: usize = 32;
     let mut later = places.clone();
-    later.by_ref().take(AHEAD).for_each(native::prefetch_for_write);
-    places.inspect(move |_| later.next().map_or((), native::prefetch_for_write))
+    later.by_ref().take(AHEAD).for_each(prefetch_for_write);
+    places.inspect(move |_| later.next().map_or((), prefetch_for_write))
 }
 
 /// The bytes of a C `long double` as those of an IEEE binary128.

@@ -2,8 +2,6 @@
 
 use std::ops::Range;
 
-use smallvec::SmallVec;
-
 use super::part::{Joiner, Part};
 use super::run::sweep;
 use super::signature::Signatures;
@@ -54,14 +52,23 @@ impl Datatype {
         unit: isize,
         old: &Self,
     ) -> Result<Self> {
-        let (mut builder, mut blocks) = (Builder::like(old), blocks.into_iter().peekable());
-        let mut starts = SmallVec::<[isize; 32]>::with_capacity(blocks.size_hint().0);
-        let first_len = blocks.peek().map_or(0, |it| it.0);
-        while let Some((_, displacement)) = blocks.next_if(|it| it.0 == first_len) {
-            starts.push(displacement.checked_mul(unit).ok_or_else(overflow)?);
+        let (mut builder, mut blocks) = (Builder::like(old), blocks.into_iter());
+        let Some((first_len, first)) = blocks.next() else { return builder.finish() };
+        let (mut starts, mut other) = (Vec::with_capacity(blocks.size_hint().0 + 1), None);
+        starts.push(first);
+        for block in blocks.by_ref() {
+            if block.0 != first_len {
+                other = Some(block);
+                break;
+            }
+            starts.push(block.1);
         }
-        builder.add(Copies { axes: &[(first_len, old.extent())], starts: &starts }, old)?;
-        for (len, displacement) in blocks {
+        starts
+            .iter_mut()
+            .try_for_each(|it| it.checked_mul(unit).map(|bytes| *it = bytes))
+            .ok_or_else(overflow)?;
+        builder.add(Copies::new(&[(first_len, old.extent())], &starts), old)?;
+        for (len, displacement) in other.into_iter().chain(blocks) {
             builder.add_block(len, displacement.checked_mul(unit).ok_or_else(overflow)?, old)?;
         }
         builder.finish()
@@ -102,7 +109,7 @@ impl Datatype {
         bounds: Option<Range<isize>>,
         old: &Self,
     ) -> Result<Self> {
-        let (item, copies) = (old.definition(), Copies { axes, starts: &[start] });
+        let (item, copies) = (old.definition(), Copies::new(axes, std::slice::from_ref(&start)));
         if copies.is_empty() || old.size() == 0 {
             let mut builder = Builder::like(old);
             builder.add(copies, old)?;
@@ -165,9 +172,17 @@ pub(super) type Axis = (usize, isize);
 struct Copies<'a> {
     axes: &'a [Axis],
     starts: &'a [isize],
+    /// The lowest and the highest start.
+    extremes: (isize, isize),
 }
 
-impl Copies<'_> {
+impl<'a> Copies<'a> {
+    #[inline(always)]
+    fn new(axes: &'a [Axis], starts: &'a [isize]) -> Self {
+        let widen = |(low, high): (isize, isize), &start: &isize| (low.min(start), high.max(start));
+        Self { axes, starts, extremes: starts.iter().fold((isize::MAX, isize::MIN), widen) }
+    }
+
     #[inline(always)]
     fn is_empty(self) -> bool {
         self.starts.is_empty() || self.axes.iter().any(|it| it.0 == 0)
@@ -183,7 +198,7 @@ impl Copies<'_> {
     fn reach(self, range: Range<isize>) -> Option<Range<isize>> {
         let all =
             self.axes.iter().try_fold(range, |it, &(count, stride)| sweep(it, count, stride))?;
-        let (low, high) = (self.starts.iter().copied().min()?, self.starts.iter().copied().max()?);
+        let (low, high) = self.extremes;
         Some(all.start.checked_add(low)?..all.end.checked_add(high)?)
     }
 
@@ -221,7 +236,7 @@ impl Builder {
     }
 
     fn add_block(&mut self, len: usize, displacement: isize, old: &Datatype) -> Result<()> {
-        self.add(Copies { axes: &[(len, old.extent())], starts: &[displacement] }, old)
+        self.add(Copies::new(&[(len, old.extent())], &[displacement]), old)
     }
 
     #[inline(always)]
