@@ -15,6 +15,6 @@ fn seeds() -> Vec<Vec<u8>> {
 libfuzzer_sys::fuzz_target!(init: sow("maps", seeds()), |input: &[u8]| {
     let text = String::from_utf8_lossy(input);
     let all = Mapping::parse_all(&text);
-    assert!(all.len() <= text.lines().count());
+    assert!(all.is_sorted_by(|one, next| one.addresses.end <= next.addresses.start));
     assert!(all.iter().all(|it| !it.addresses.is_empty() && text.contains(&it.path)));
 });

@@ -20,13 +20,17 @@ pub struct Mapping {
 }
 
 impl Mapping {
-    /// The mappings in the text of either file.
+    /// The mappings in the text of either file, in ascending order and with no overlap. The kernel
+    /// lists one again if it grows between two reads, as the heap does to hold the text.
     pub fn parse_all(text: &str) -> Vec<Self> {
         let mut all = Vec::<Self>::new();
         for line in text.lines() {
             match (line.strip_prefix("VmFlags:"), all.last_mut()) {
                 (Some(flags), Some(last)) => last.flags = flags.into(),
-                _ => all.extend(Self::parse(line)),
+                (_, last) => {
+                    let rest = last.map_or(0, |it| it.addresses.end)..usize::MAX;
+                    all.extend(Self::parse(line).and_then(|it| it.within(&rest)));
+                }
             }
         }
         all
@@ -56,7 +60,7 @@ impl Mapping {
     pub(super) fn within(&self, addresses: &Range<usize>) -> Option<Self> {
         let start = self.addresses.start.max(addresses.start);
         let end = self.addresses.end.min(addresses.end);
-        let offset = self.offset + (start - self.addresses.start) as u64;
+        let offset = self.offset.wrapping_add((start - self.addresses.start) as u64);
         (start < end).then(|| Self { addresses: start..end, offset, ..self.clone() })
     }
 }
@@ -65,4 +69,17 @@ impl Mapping {
 pub(super) fn read(name: &str) -> std::io::Result<String> {
     let read = || std::fs::read(format!("/proc/self/{name}"));
     Ok(String::from_utf8_lossy(&crate::shm::spare::lend(read)?).into_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mapping_that_is_listed_twice_counts_once() {
+        let line = |end| format!("1000-{end} rw-p 00000000 00:00 0    [heap]\nVmFlags: rd wr\n");
+        let all = Mapping::parse_all(&["3000", "3000", "5000"].map(line).concat());
+        assert!(all.iter().map(|it| it.addresses.clone()).eq([0x1000..0x3000, 0x3000..0x5000]));
+        assert!(all.iter().all(|it| it.path == "[heap]" && it.flags == " rd wr"));
+    }
 }
