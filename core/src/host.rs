@@ -29,8 +29,9 @@ pub trait Host {
     /// See [`yield_now`].
     fn yield_now(&self);
     /// See [`offer_cpu`].
-    fn offer_cpu(&self) {
+    fn offer_cpu(&self) -> bool {
         self.yield_now();
+        true
     }
     /// See [`sleep_while`].
     fn sleep_while(&self, word: &AtomicU32, value: u32, limit: Duration);
@@ -69,10 +70,10 @@ pub fn yield_now() {
     CURRENT.get().yield_now();
 }
 
-/// [`yield_now`] for a thread that should have a core to itself. Where an unrelated process has lately
-/// kept the CPU for a whole time slice, it spins for a moment instead.
-pub fn offer_cpu() {
-    CURRENT.get().offer_cpu();
+/// [`yield_now`], unless that has lately cost a whole time slice, as it does beside a process that
+/// computes. Says whether it yielded.
+pub fn offer_cpu() -> bool {
+    CURRENT.get().offer_cpu()
 }
 
 /// Sleeps while `word` holds `value`, for at most `limit`. It may return early. The word may be in
@@ -132,23 +133,20 @@ impl Host for OperatingSystem {
         std::thread::yield_now();
     }
 
-    fn offer_cpu(&self) {
-        const LONG_YIELD: Duration = Duration::from_micros(700);
-        const PAUSES: [Duration; 2] = [Duration::from_millis(40), Duration::from_secs(2)];
-        thread_local! {
-            /// Until when this thread does not yield, and how long that was for.
-            static PAUSE: Cell<(Duration, Duration)> = const { Cell::new((Duration::ZERO, Duration::ZERO)) };
-        }
-        let ((until, length), start) = (PAUSE.get(), self.now());
-        if start < until {
-            return (0..2).for_each(|_| self.spin());
+    fn offer_cpu(&self) -> bool {
+        const LONG: Duration = Duration::from_micros(700);
+        const LONGEST_PAUSE: Duration = Duration::from_millis(200);
+        thread_local!(static NEXT: Cell<Duration> = const { Cell::new(Duration::ZERO) });
+        let start = self.now();
+        if start < NEXT.get() {
+            return false;
         }
         self.yield_now();
-        let end = self.now();
-        if end - start > LONG_YIELD {
-            let length = if start < until + length { PAUSES[1].min(2 * length) } else { PAUSES[0] };
-            PAUSE.set((end + length, length));
+        let away = self.now() - start;
+        if away > LONG {
+            NEXT.set(start + away + LONGEST_PAUSE.min(16 * away));
         }
+        true
     }
 
     fn sleep_while(&self, word: &AtomicU32, value: u32, limit: Duration) {

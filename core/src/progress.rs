@@ -230,14 +230,18 @@ impl Backoff {
             }
             return None;
         };
-        let Some(sleeps) = yields.checked_sub(self.policy.yields) else {
-            if self.policy.shares_core {
-                host::yield_now()
-            } else {
-                host::offer_cpu()
+        if yields < self.policy.yields {
+            if host::offer_cpu() {
+                return None;
             }
-            return None;
-        };
+            if !self.policy.shares_core {
+                host::spin();
+                return None;
+            }
+            // A thread that is woken gets the CPU back sooner than one that has yielded.
+            self.turn = self.policy.spins + self.policy.yields + 1;
+        }
+        let sleeps = yields.saturating_sub(self.policy.yields);
         Some((Self::FIRST_SLEEP * (1 << sleeps.min(16))).min(self.policy.longest_sleep))
     }
 
