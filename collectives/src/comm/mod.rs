@@ -23,8 +23,7 @@ use departure::Awaited;
 pub use departure::Watchdog;
 pub use messages::{Message, Mode};
 pub use partitioned::Partitions;
-pub(crate) use request::FreedRequests;
-use request::Work;
+use request::{FreedRequests, Work};
 pub use request::{Persistent, Request};
 pub use session::Session;
 
@@ -162,8 +161,8 @@ impl Comm {
         if let Some(session) = &self.0.session {
             session.freed().add(work.clone());
         }
-        if let Work::Receive(_) = *work {
-            self.engine().lent_receives.add(work.clone());
+        if let Work::Receive(lent) = &*work {
+            self.engine().messaging.pool.keep_until_done(lent.clone());
         }
         self.0.freed.add(work);
     }

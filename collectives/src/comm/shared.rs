@@ -93,8 +93,8 @@ impl Comm {
         let is_allowed =
             engine.runtime().checker().is_none() && endpoint.job().settings.algorithms.is_none();
         let own = is_allowed.then(|| engine.shared_blocks.allocate(endpoint)).flatten();
-        // SAFETY: the exposure drops first, and only the descriptor is used.
         let exposure = own.as_ref().and_then(|it| {
+            // SAFETY: the exposure drops first, and only the descriptor is used.
             unsafe { endpoint.expose(it.memory().start(), it.memory().size(), Audience::Node) }.ok()
         });
         let mut descriptors = vec![Descriptor::zeroed(); self.size()];

@@ -21,7 +21,6 @@ pub use send_buffer::{Attachment, SendBuffer};
 
 use crate::algorithms::Forced;
 use crate::collective::Quota;
-use crate::comm::FreedRequests;
 use crate::message::{BOOTSTRAP_LEN, Messaging};
 use crate::task::{Task, TaskList};
 
@@ -43,8 +42,6 @@ pub struct Engine {
     /// Whether long waits ask if their peers have left. Relaxed: it is set before any wait.
     pub(crate) watches_departures: AtomicBool,
     pub(crate) messaging: Messaging,
-    /// Receives whose requests were dropped early. They outlast `messaging`, to which they are lent.
-    pub(crate) lent_receives: FreedRequests,
 }
 
 impl Engine {
@@ -63,7 +60,6 @@ impl Engine {
         let engine = Arc::new_cyclic(|engine| Self {
             tasks: TaskList::default(),
             foreground_tasks: TaskList::default(),
-            lent_receives: FreedRequests::default(),
             forced,
             registry: Arc::default(),
             shared_blocks: Arc::default(),

@@ -166,7 +166,11 @@ impl Transfer {
 
 /// The memory of finished receives. They come in bursts, which the C allocator serves slowly.
 #[derive(Default)]
-pub(crate) struct TransferPool(BiasedLock<Vec<Arc<Transfer>>>);
+pub(crate) struct TransferPool {
+    spare: BiasedLock<Vec<Arc<Transfer>>>,
+    /// Lent transfers whose requests were dropped early.
+    orphans: BiasedLock<Vec<Arc<Transfer>>>,
+}
 
 impl TransferPool {
     const MOST: usize = 256;
@@ -174,12 +178,24 @@ impl TransferPool {
     /// As `Arc::new`, but with no atomic update.
     #[inline(always)]
     pub fn allocate(&self, transfer: Transfer) -> Arc<Transfer> {
-        let Some(spare) = self.0.try_lock().and_then(|mut pool| pool.pop()) else {
+        let Some(spare) = self.spare.try_lock().and_then(|mut pool| pool.pop()) else {
             return Arc::new(transfer);
         };
         // SAFETY: `recycle` was promised that it is the only reference.
         unsafe { *Arc::as_ptr(&spare).cast_mut() = transfer };
         spare
+    }
+
+    /// Keeps a lent transfer in place for a starter that will not wait for it.
+    pub fn keep_until_done(&self, transfer: Arc<Transfer>) {
+        let mut orphans = self.orphans.lock();
+        if orphans.len() == orphans.capacity() {
+            orphans.retain(|it| !it.is_done());
+            // Room for as many again keeps the sweeps rare.
+            let len = orphans.len();
+            orphans.reserve(len);
+        }
+        orphans.push(transfer);
     }
 
     /// Keeps the memory, unless that would keep an intricate datatype alive too.
@@ -189,7 +205,7 @@ impl TransferPool {
     #[inline]
     pub unsafe fn recycle(&self, finished: Arc<Transfer>) {
         if finished.buffer().contiguous().is_some()
-            && let Some(mut pool) = self.0.try_lock().filter(|pool| pool.len() < Self::MOST)
+            && let Some(mut pool) = self.spare.try_lock().filter(|pool| pool.len() < Self::MOST)
         {
             pool.push(finished);
         }

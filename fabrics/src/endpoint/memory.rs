@@ -10,7 +10,7 @@ use farside_core::{ErrorClass, Rank, Result, ensure, error, memcheck};
 use parking_lot::RwLock;
 
 use super::frame::Span;
-use super::remapping::{FIRST_QUESTION, NEVER, Remapping};
+use super::remap_stages::{FIRST_QUESTION, NEVER, Remapping};
 use crate::contract::{Domain, Fabric, Key, PackedKey, RemoteAddress};
 use crate::shm::Shm;
 use crate::shm::remap::View;

@@ -14,6 +14,7 @@ mod memory;
 mod outbox;
 mod peers;
 mod poller;
+mod remap_stages;
 mod remapping;
 mod requests;
 mod server;

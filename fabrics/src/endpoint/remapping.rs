@@ -4,27 +4,23 @@
 //! now and then. Once that exceeds what remapping costs, the owner's application remaps it in its
 //! next wait. The origin hears of that when it next asks, and maps it.
 
-use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut};
 use farside_core::Result;
-use parking_lot::Mutex;
 
 use super::Endpoint;
 use super::frame::Kind;
 use super::memory::Remote;
 use super::peers::{Answer, CompletionMode};
+use super::remap_stages::{NEVER, Remapping, Stage};
 use crate::log;
 use crate::shm::remap::{self, FileName, View};
 
 /// The nanoseconds that an operation on unmapped memory loses, and the bytes that lose one more.
 const LOSS: u64 = 500;
 const BYTES_PER_NANOSECOND: usize = 8;
-/// The loss at which an origin first asks.
-pub(super) const FIRST_QUESTION: u64 = 100_000;
-pub(super) const NEVER: u64 = u64::MAX;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -39,31 +35,6 @@ pub(super) struct Reply {
     /// The loss at which to ask again, or 0 if the memory is in the file.
     ask_at: u64,
     file: FileName,
-}
-
-#[derive(Clone, Copy)]
-enum Stage {
-    Wanted,
-    Remapped(FileName),
-    Refused,
-}
-
-/// The exposures of this rank that have paid for remapping.
-#[derive(Default)]
-pub(super) struct Remapping {
-    stages: Mutex<BTreeMap<u64, Stage>>,
-    /// Whether any is wanted. Relaxed: the lock guards the stages.
-    is_wanted: AtomicBool,
-}
-
-impl Remapping {
-    /// Restores the memory of an exposure that has ended, if it was remapped.
-    pub(super) fn end(&self, id: u64) {
-        let stage = self.stages.lock().remove(&id);
-        if let Some(Stage::Remapped(_)) = stage {
-            remap::restore(id);
-        }
-    }
 }
 
 impl Endpoint {

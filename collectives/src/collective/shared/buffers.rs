@@ -68,8 +68,8 @@ impl Quota {
     /// A block for one more communicator, unless there are too many.
     pub fn allocate(self: &Arc<Self>, endpoint: &Endpoint) -> Option<OwnBlock> {
         let mut retired = self.retired.lock();
-        // SAFETY: the blocks are ours. Acquire: pairs with the drop of the others' buffers.
         retired.retain(|(block, ranks)| {
+            // SAFETY: the blocks are ours. Acquire: pairs with the drop of the others' buffers.
             unsafe { leavers(block.start()) }.load(Ordering::Acquire) < *ranks
         });
         let has_room = self.in_use.load(Ordering::Relaxed) + retired.len() < MOST_BLOCKS;
