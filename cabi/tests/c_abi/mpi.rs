@@ -48,6 +48,10 @@ fn messages_and_collectives_finish_while_a_rank_computes() {
             command.env("FARSIDE_FABRIC", fabric).env("FARSIDE_RANKS_PER_NODE", "1");
         }
         let output = launch(2, command);
+        if output.stderr.contains("FARSIDE_FABRIC") && std::env::var_os("CI").is_none() {
+            eprintln!("skipped over {fabric}: {}", output.stderr);
+            continue;
+        }
         assert!(output.ending.success(), "{fabric}: {output}");
     }
 }
