@@ -57,6 +57,7 @@ impl Endpoint {
         memory.ask_at.store(NEVER, Ordering::Relaxed);
         // Another thread's operation through the agent could be overtaken by its next store.
         if !self.shm.is_single_threaded() {
+            memory.ask_at.store(loss.saturating_mul(2), Ordering::Relaxed);
             return Ok(false);
         }
         let (question, mut reply) = (Question { exposure: memory.id(), loss }, Reply::zeroed());
@@ -120,7 +121,16 @@ impl Endpoint {
             let Ok(bytes) = self.with_exposed(id, |it| Ok(it.addresses())) else { continue };
             let (job, len, at) = (self.job(), bytes.len(), bytes.start);
             let stage = match remap::remap(&self.shm, id, bytes) {
-                Ok(file) => {
+                Ok(None) => {
+                    log!(
+                        job,
+                        Debug,
+                        Window,
+                        "{len} bytes at {at:#x} are not remapped while other threads run"
+                    );
+                    continue;
+                }
+                Ok(Some(file)) => {
                     log!(job, Debug, Window, "remapped {len} bytes at {at:#x} for neighbours");
                     Stage::Remapped(file)
                 }

@@ -37,7 +37,9 @@ const FILE_NAME: &str = "farside-remapped";
 /// No address is as high.
 const FILE_SIZE: u64 = 1 << 60;
 /// How long to wait for accessors, which may be ranks that have lost their core.
+/// Moving in can be tried again, and moving back cannot.
 const PATIENCE: Duration = Duration::from_millis(20);
+const PATIENCE_TO_RESTORE: Duration = Duration::from_secs(1);
 
 /// Like the address space, it belongs to the process and not to a rank. It is the standard mutex
 /// because that can be unlocked in the child of a `fork`.
@@ -101,9 +103,9 @@ impl Remapped {
     }
 
     /// Runs `work` while nothing else can write to private memory, if that can be brought about.
-    fn alone<T>(&self, work: impl FnOnce() -> T) -> Option<T> {
+    fn alone<T>(&self, patience: Duration, work: impl FnOnce() -> T) -> Option<T> {
         let _signals = SignalsBlocked::new();
-        let _exclusion = self.accessors.exclude(PATIENCE)?;
+        let _exclusion = self.accessors.exclude(patience)?;
         self.accessors.is_single_threaded().then(work)
     }
 
@@ -136,8 +138,11 @@ impl Remapped {
             let discard = |offsets| _ = is_in_place.then(|| pages::discard(file, offsets));
             // SAFETY: the mapping exists, and `alone` keeps writers out.
             let unshare = || unsafe { pages::unshare(file, &part, discard) };
-            let unshared =
-                self.accessors.is_single_threaded().then(|| self.alone(unshare)).flatten();
+            let unshared = self
+                .accessors
+                .is_single_threaded()
+                .then(|| self.alone(PATIENCE_TO_RESTORE, unshare))
+                .flatten();
             is_clean &= unshared == Some(Ok(()));
             if unshared.is_none() {
                 self.is_closed = true;
@@ -162,32 +167,33 @@ pub(crate) fn cost(len: usize) -> Duration {
     Duration::from_nanos((300_000 + len / 2 + 20 * resident_pages().unwrap_or(0)) as u64)
 }
 
-/// Remaps the bytes of the exposure `id`, until [`restore`]. Otherwise it says why not.
+/// Remaps the bytes of the exposure `id`, until [`restore`]. `None` means that another thread might
+/// write to them just now, and an error says why they never can be.
 pub(crate) fn remap(
     shm: &Arc<Shm>,
     id: u64,
     bytes: Range<usize>,
-) -> Result<FileName, &'static str> {
-    const THREADS: &str = "another thread might write to it";
+) -> Result<Option<FileName>, &'static str> {
     if !shm.is_single_threaded() {
-        return Err(THREADS);
+        return Ok(None);
     }
     let mut state = lock();
     *state = state.take().or_else(|| Remapped::new(shm));
     let remapped = state.as_mut().ok_or("the kernel is older than 5.14, or files are limited")?;
     if remapped.is_closed {
-        return Err(THREADS);
+        return Err("earlier memory moved back while other threads ran");
     }
     let (pages, file) = (pages_of(bytes), remapped.file.as_fd());
     let parts = conditions::parts_to_remap(&pages, remapped.inode())?;
     // SAFETY: the parts are ordinary private memory, and `alone` keeps writers out.
     let share = || parts.iter().try_for_each(|it| unsafe { pages::share(file, it.clone()) });
-    if remapped.alone(share).ok_or(THREADS)?.is_err() {
+    let Some(shared) = remapped.alone(PATIENCE, share) else { return Ok(None) };
+    if shared.is_err() {
         remapped.restore();
         return Err("there is no memory for the copy");
     }
     remapped.exposures.insert(id, pages);
-    Ok(remapped.name)
+    Ok(Some(remapped.name))
 }
 
 /// Undoes [`remap`], but for pages that another exposure has too.
