@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use rustix::thread::futex;
 
+use crate::yields::YieldHistory;
 use crate::{Result, error};
 
 /// Work for another thread, or the act of joining it.
@@ -70,7 +71,7 @@ pub fn yield_now() {
     CURRENT.get().yield_now();
 }
 
-/// [`yield_now`], unless that has lately cost a whole time slice, as it does beside a process that
+/// [`yield_now`], unless that has lately cost whole time slices, as it does beside a process that
 /// computes. Says whether it yielded.
 pub fn offer_cpu() -> bool {
     CURRENT.get().offer_cpu()
@@ -134,18 +135,13 @@ impl Host for OperatingSystem {
     }
 
     fn offer_cpu(&self) -> bool {
-        const LONG: Duration = Duration::from_micros(700);
-        const LONGEST_PAUSE: Duration = Duration::from_millis(200);
-        thread_local!(static NEXT: Cell<Duration> = const { Cell::new(Duration::ZERO) });
-        let start = self.now();
-        if start < NEXT.get() {
+        thread_local!(static HISTORY: Cell<YieldHistory> = const { Cell::new(YieldHistory::EMPTY) });
+        let (history, start) = (HISTORY.get(), self.now());
+        if history.is_paused(start) {
             return false;
         }
         self.yield_now();
-        let away = self.now() - start;
-        if away > LONG {
-            NEXT.set(start + away + LONGEST_PAUSE.min(16 * away));
-        }
+        HISTORY.set(history.after(start, self.now()));
         true
     }
 

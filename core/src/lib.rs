@@ -15,6 +15,7 @@ pub mod progress;
 pub mod reduce;
 pub mod settings;
 pub mod words;
+mod yields;
 
 pub use error::{Error, ErrorClass, Result};
 pub use free_list::FreeList;
