@@ -70,6 +70,9 @@ use racy;
 
 /// A loop over two arrays that is worth compiling once for each width of SIMD register.
 pub(crate) trait DenseLoop {
+    /// The bytes of one element.
+    const WIDTH: usize;
+
     /// Must be `#[inline(always)]`, to take on the instruction set of its caller.
     unsafe fn run<Vector: Racy>(target: *mut u8, operand: *const u8, count: usize);
 }

@@ -1,7 +1,7 @@
 //! x86-64.
 
 use std::arch::asm;
-use std::arch::x86_64::{__m128i, __m256i};
+use std::arch::x86_64::{__m128i, __m256i, __m512i};
 use std::sync::atomic::{AtomicBool, Ordering, compiler_fence, fence};
 
 use super::{DenseLoop, racy};
@@ -18,6 +18,8 @@ racy! {
     __m128i: xmm_reg, "movups {value}, [{at}]", "movups [{at}], {value}";
     #[target_feature(enable = "avx2")]
     __m256i: ymm_reg, "vmovups {value}, [{at}]", "vmovups [{at}], {value}";
+    #[target_feature(enable = "avx512f")]
+    __m512i: zmm_reg, "vmovups {value}, [{at}]", "vmovups [{at}], {value}";
 }
 
 /// Begins to load the cache line at any address.
@@ -37,22 +39,41 @@ pub(super) fn copies_slowly(to: *mut u8, from: *const u8, len: usize) -> bool {
     (1..32).contains(&(to.addr().wrapping_sub(from.addr()) % 4096)) && len < 1 << 20
 }
 
-/// Runs the loop with AVX2 if this processor has it. AVX-512 gains only while both arrays are in
-/// the first-level cache, and loses beyond the second.
+/// Runs the loop with the vectors that suit this processor and the arrays' length.
 pub(crate) unsafe fn vectorised<L: DenseLoop>(target: *mut u8, operand: *const u8, count: usize) {
+    /// AVX-512 loses once the arrays leave the second-level cache.
+    const LONGEST_FOR_AVX512: usize = 256 << 10;
+
+    #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl")]
+    unsafe fn with_avx512<L: DenseLoop>(target: *mut u8, operand: *const u8, count: usize) {
+        // SAFETY: the caller meets the loop's conditions.
+        unsafe { L::run::<__m512i>(target, operand, count) }
+    }
     #[target_feature(enable = "avx2")]
     unsafe fn with_avx2<L: DenseLoop>(target: *mut u8, operand: *const u8, count: usize) {
         // SAFETY: the caller meets the loop's conditions.
         unsafe { L::run::<__m256i>(target, operand, count) }
     }
-    // SAFETY: the caller meets the loop's conditions, and AVX2 is used only where it is present.
+    // SAFETY: the caller meets the loop's conditions, and each extension is used only where it is
+    // present.
     unsafe {
-        if is_x86_feature_detected!("avx2") {
+        if count * L::WIDTH <= LONGEST_FOR_AVX512 && has_fast_avx512() {
+            with_avx512::<L>(target, operand, count)
+        } else if is_x86_feature_detected!("avx2") {
             with_avx2::<L>(target, operand, count)
         } else {
             L::run::<__m128i>(target, operand, count)
         }
     }
+}
+
+/// Processors from before VBMI2 lower their clock for a while after any 512-bit arithmetic.
+#[inline(always)]
+fn has_fast_avx512() -> bool {
+    is_x86_feature_detected!("avx512vbmi2")
+        && is_x86_feature_detected!("avx512bw")
+        && is_x86_feature_detected!("avx512dq")
+        && is_x86_feature_detected!("avx512vl")
 }
 
 /// The bytes of a `long double` that are not padding.

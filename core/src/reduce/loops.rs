@@ -118,6 +118,8 @@ impl<const N: usize> Rule for Replace<N> {
 }
 
 impl<R: Rule> DenseLoop for R {
+    const WIDTH: usize = R::WIDTH;
+
     /// The target passes through registers, so that only assembly touches it. The compiler turns
     /// the loop over a register's lanes back into one instruction.
     #[inline(always)]
@@ -137,6 +139,10 @@ impl<R: Rule> DenseLoop for R {
             while len - at >= size {
                 update_vector::<R, Vector>(target.add(at), operand.add(at));
                 at += size;
+            }
+            while size > 16 && len - at >= 16 {
+                update_vector::<R, arch::Vector128>(target.add(at), operand.add(at));
+                at += 16;
             }
             if at != len {
                 adjacent::<R>(target.add(at), operand.add(at), (len - at) / R::WIDTH);
