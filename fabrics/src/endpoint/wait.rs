@@ -226,11 +226,14 @@ impl Endpoint {
     }
 
     /// [`Self::progress`] for a call that the application may be making in a loop, such as a test
-    /// or a flush. With more ranks than cores it gives the CPU away if nothing happened.
-    pub fn progress_or_yield(&self) {
-        if !self.progress() && self.is_oversubscribed() {
+    /// or a flush. It says whether anything happened. If not, and with more ranks than cores, it
+    /// gives the CPU away.
+    pub fn progress_or_yield(&self) -> bool {
+        let active = self.progress();
+        if !active && self.is_oversubscribed() {
             host::yield_now();
         }
+        active
     }
 
     /// Serves the fabrics once. Says whether anything happened.

@@ -25,14 +25,15 @@ fn excuse(count: usize, error: Error) -> Result<&'static Datatype> {
 pub fn buffer<'call>(base: *const u8, count: i64, datatype: MPI_Datatype) -> Result<Buffer<'call>> {
     let buffer = items(base, count, datatype)?;
     if base.addr() <= MPI_IN_PLACE.addr() {
-        check_sentinel(buffer)?;
+        check_sentinel(base, buffer.count, buffer.datatype)?;
     }
     Ok(buffer)
 }
 
-/// A null base is `MPI_BOTTOM`, which needs a datatype of absolute addresses.
+/// A null base is `MPI_BOTTOM`, which needs a datatype of absolute addresses. It takes no
+/// [`Buffer`], which every caller would then have to keep in memory.
 #[cold]
-fn check_sentinel(Buffer { base, count, datatype }: Buffer) -> Result<()> {
+fn check_sentinel(base: *const u8, count: usize, datatype: &Datatype) -> Result<()> {
     if count > 0 && datatype.size() > 0 {
         ensure!(base.is_null(), MPI_ERR_BUFFER, "this buffer cannot be MPI_IN_PLACE");
         ensure!(datatype.true_lower_bound() != 0, MPI_ERR_BUFFER, "the buffer is a null pointer");

@@ -142,7 +142,7 @@ impl<'a> Batch<'a> {
     #[inline(never)]
     fn any(self, status: StatusOut, answer: impl FnOnce(bool, i32)) -> Result<()> {
         let has_answer = self.advance(|| self.has_answer())?;
-        let complete = self.indices_in(Phase::Complete).next().filter(|_| has_answer);
+        let complete = has_answer.then(|| self.indices_in(Phase::Complete).next()).flatten();
         answer(has_answer, complete.map_or(MPI_UNDEFINED, |index| index as i32));
         match (complete, status) {
             (Some(index), _) => {
@@ -207,6 +207,24 @@ fn load(count: i32, requests: &Array<MPI_Request>) -> Result<SmallVec<[MPI_Reque
     Ok(SmallVec::from_buf_and_len(few, len))
 }
 
+/// The usual outcome of a test in a loop, found in one pass: some requests are pending, none is
+/// complete or invalid, and progress finds nothing to do.
+#[inline(always)]
+fn tests_in_vain(handles: impl Iterator<Item = MPI_Request>) -> bool {
+    let mut is_any_pending = false;
+    for handle in handles.filter(|&handle| handle != MPI_REQUEST_NULL) {
+        match handle.find().map(Request::phase) {
+            Some(Phase::Pending) => is_any_pending = true,
+            Some(Phase::Inactive) => {}
+            Some(Phase::Complete) | None => return false,
+        }
+    }
+    is_any_pending
+        && runtime::get().is_ok_and(|runtime| {
+            !runtime.endpoint().progress_or_yield() && runtime.endpoint().check_health().is_ok()
+        })
+}
+
 #[inline(always)]
 fn one(
     request: Out<MPI_Request>,
@@ -218,6 +236,7 @@ fn one(
     let handle = request.get();
     match Request::finish_quickly(request, handle, status) {
         Some(()) => answer(true, 0),
+        None if mode == Mode::Test && tests_in_vain([handle].into_iter()) => answer(false, 0),
         None => Batch::new(&[handle], Some(request.into()), mode)?.any(status, answer)?,
     }
     Ok(())
@@ -252,6 +271,10 @@ fn any(
     {
         answer(true, index as i32);
         return one(requests.at(index)?, mode, None, status);
+    }
+    if mode == Mode::Test && len <= LONG && tests_in_vain(requests.iter(len)?) {
+        answer(false, MPI_UNDEFINED);
+        return Ok(());
     }
     Batch::new(&load(count, &requests)?, Some(requests), mode)?.any(status, answer)
 }
