@@ -33,6 +33,8 @@ class Results:
             return "-" if samples is None else "failed"
         if self.stalls(column, row):
             return "stalls"
+        if max(samples) > 10 * min(samples):
+            return f"{duration(min(samples))} to {duration(max(samples))}"
         spread = (max(samples) - min(samples)) / 2 / median
         figure = f"{median:,.0f} KiB" if row.stem == "memory" else duration(median)
         return figure if len(samples) == 1 else f"{figure} ±{spread:.0%}"
