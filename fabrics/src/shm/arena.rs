@@ -14,7 +14,7 @@ use rustix::io::{Errno, retry_on_intr};
 use rustix::mm::{MapFlags, MprotectFlags, mmap, mprotect};
 use rustix::param::page_size;
 
-use super::fork::{self, Snapshot};
+use super::fork::{self, Install, Snapshot};
 use super::headroom::Headroom;
 use super::segments::{self, Segments};
 use super::spare;
@@ -113,9 +113,25 @@ impl Arena {
     }
 }
 
+/// Some offsets of the file, and the address of the first.
+type Part = (Range<usize>, *mut u8);
+
+impl Snapshot for Arena {
+    fn take(self: Arc<Self>) -> Install {
+        let parts = self.copied_parts();
+        let copy = self.copy(&parts).inspect_err(|cause| {
+            crate::say(&format!(
+                "a forked child gets no copy of the memory that the library allocated, and \
+                 cannot touch it: {cause}"
+            ));
+        });
+        Box::new(move || self.install(parts, copy.ok()))
+    }
+}
+
 impl Arena {
-    /// The parts of the file that a forked child gets a copy of, each with its address.
-    fn copied_parts(&self) -> Vec<(Range<usize>, *mut u8)> {
+    /// The parts of the file that a forked child gets a copy of.
+    fn copied_parts(&self) -> Vec<Part> {
         let (shared, mut parts) = (self.shared_with_children.lock(), Vec::new());
         for (segment, base) in self.segments.mapped() {
             let mut start = segment.start;
@@ -138,13 +154,12 @@ impl Arena {
         let end = offsets.end.min(fs::seek(&self.file, SeekFrom::Hole(start))? as usize);
         Ok(Some(start as usize..end).filter(|data| !data.is_empty()))
     }
-}
 
-impl Snapshot for Arena {
-    fn take(&self) -> io::Result<OwnedFd> {
+    /// A new file with the present contents of these parts.
+    fn copy(&self, parts: &[Part]) -> io::Result<OwnedFd> {
         let copy = new_file()?;
         ftruncate(&copy, fstat(&self.file)?.st_size as u64)?;
-        for (mut left, _) in self.copied_parts() {
+        for mut left in parts.iter().map(|(offsets, _)| offsets.clone()) {
             while let Some(data) = self.first_data(left.clone())? {
                 let len =
                     self.headroom.grant(data.len()).map_err(|_| io::ErrorKind::OutOfMemory)?;
@@ -157,8 +172,10 @@ impl Snapshot for Arena {
         Ok(copy)
     }
 
-    fn install(&self, copy: Option<OwnedFd>) {
-        for (offsets, start) in self.copied_parts() {
+    /// In the child, puts the copy in place of the parts. With none, it takes the memory away, since
+    /// a fault is better than wrong data.
+    fn install(&self, parts: Vec<Part>, copy: Option<OwnedFd>) {
+        for (offsets, start) in parts {
             let (start, len, flags) =
                 (start.cast(), offsets.len(), segments::FLAGS | MapFlags::FIXED);
             // SAFETY: the range is our own mapping, and the child has no other thread. It gets the
@@ -255,5 +272,44 @@ impl Drop for Block {
             shared.remove(place);
         }
         self.arena.free.lock().give(self.offsets.clone(), segments::around(self.offsets.start));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::process::CommandExt;
+    use std::process::Command;
+    use std::sync::atomic::{AtomicBool, Ordering};
+    use std::sync::mpsc;
+    use std::thread;
+    use std::time::Duration;
+
+    use parking_lot::MutexGuard;
+
+    use super::*;
+
+    #[test]
+    fn a_forked_child_does_not_wait_for_a_lock_of_another_thread() {
+        let (arena, (report, outcome)) = (Arena::new(1).unwrap(), mpsc::channel());
+        let is_over = AtomicBool::new(false);
+        let all_ended = thread::scope(|scope| {
+            scope.spawn(|| {
+                let mut held = arena.shared_with_children.lock();
+                while !is_over.load(Ordering::Relaxed) {
+                    thread::sleep(Duration::from_millis(1));
+                    MutexGuard::bump(&mut held);
+                }
+            });
+            thread::spawn(move || {
+                let mut command = Command::new("true");
+                // SAFETY: the hook does nothing. With one, the child is made by `fork`.
+                unsafe { command.pre_exec(|| Ok(())) };
+                report.send((0..20).all(|_| command.status().unwrap().success()))
+            });
+            let all_ended = outcome.recv_timeout(Duration::from_secs(30));
+            is_over.store(true, Ordering::Relaxed);
+            all_ended
+        });
+        assert_eq!(all_ended, Ok(true));
     }
 }

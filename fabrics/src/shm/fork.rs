@@ -7,22 +7,19 @@
 
 use std::cell::RefCell;
 use std::collections::LinkedList;
-use std::io;
-use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError, Weak};
 
 /// Memory that a child must not share with its parent.
 pub(super) trait Snapshot: Send + Sync {
-    /// Runs in the parent, and returns a file with the present contents.
-    fn take(&self) -> io::Result<OwnedFd>;
-    /// Runs in the child, and puts the file in place of the memory. With none, it takes the memory
-    /// away, since a fault is better than wrong data.
-    fn install(&self, file: Option<OwnedFd>);
+    /// Runs in the parent, and returns what the child must do to get the present contents.
+    fn take(self: Arc<Self>) -> Install;
 }
+
+/// It runs in the child, so it takes no lock: a thread that is gone there may hold it.
+pub(super) type Install = Box<dyn FnOnce()>;
 
 /// A list, so that no simulated rank is charged for the growth of a table of them all.
 type Registry = LinkedList<Weak<dyn Snapshot>>;
-type Taken = Vec<(Arc<dyn Snapshot>, Option<OwnedFd>)>;
 
 /// Like `fork`, it belongs to the process and not to a rank. It is the standard mutex because that
 /// can be unlocked in the child.
@@ -30,7 +27,7 @@ static REGISTRY: Mutex<Registry> = Mutex::new(LinkedList::new());
 
 thread_local! {
     /// Lives from just before this thread's fork to just after it.
-    static FORKING: RefCell<Option<(Taken, MutexGuard<'static, Registry>)>> =
+    static FORKING: RefCell<Option<(Vec<Install>, MutexGuard<'static, Registry>)>> =
         const { RefCell::new(None) };
 }
 
@@ -51,16 +48,8 @@ fn lock() -> MutexGuard<'static, Registry> {
 
 extern "C" fn before() {
     let registry = lock();
-    let taken = Vec::from_iter(registry.iter().filter_map(Weak::upgrade).map(|memory| {
-        let file = memory.take().inspect_err(|cause| {
-            crate::say(&format!(
-                "a forked child gets no copy of the memory that the library allocated, and \
-                 cannot touch it: {cause}"
-            ));
-        });
-        (memory, file.ok())
-    }));
-    _ = FORKING.try_with(|forking| forking.replace(Some((taken, registry))));
+    let installs = Vec::from_iter(registry.iter().filter_map(Weak::upgrade).map(Snapshot::take));
+    _ = FORKING.try_with(|forking| forking.replace(Some((installs, registry))));
 }
 
 extern "C" fn parent() {
@@ -68,6 +57,6 @@ extern "C" fn parent() {
 }
 
 extern "C" fn child() {
-    let Ok(Some((taken, _registry))) = FORKING.try_with(RefCell::take) else { return };
-    taken.into_iter().for_each(|(memory, file)| memory.install(file));
+    let Ok(Some((installs, _registry))) = FORKING.try_with(RefCell::take) else { return };
+    installs.into_iter().for_each(|install| install());
 }
