@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use farside_collectives::{Collective, Comm, Request, Watchdog};
-use farside_core::{Lock, Result, ensure};
-use farside_rma::{Team, Window as Raw};
+use farside_core::{Error, Lock, Result, ensure};
+use farside_rma::{Team, Window as Raw, ignoring_loss};
 
 use crate::deadlock::Watch;
 
@@ -34,23 +34,39 @@ pub(crate) struct Parts<M> {
 /// A window that this rank has finished with. Unless it is released, it is leaked.
 pub(crate) struct RetiredWindow<M> {
     parts: ManuallyDrop<Parts<M>>,
-    pub barrier: Request,
+    /// `None` once a death or a revocation has broken it. The other ranks are then asked one by one.
+    barrier: Option<Request>,
 }
 
 impl<M> RetiredWindow<M> {
     fn new(parts: ManuallyDrop<Parts<M>>) -> Result<Self> {
         parts.shared.raw.retire()?;
+        parts.shared.raw.announce_retirement();
         parts.shared.comm.set_purpose(format!("the freeing of {}", parts.shared.raw));
+        let mut retired = Self { parts, barrier: None };
         // SAFETY: a barrier has no buffer.
-        let barrier = unsafe { parts.shared.comm.start(&Collective::Barrier) }?;
-        Ok(Self { parts, barrier })
+        let barrier = unsafe { retired.parts.shared.comm.start(&Collective::Barrier) };
+        ignoring_loss(barrier.map(|it| retired.barrier = Some(it))).map(|()| retired)
+    }
+
+    /// Whether [`Self::release`] would not wait.
+    pub(crate) fn is_finished(&mut self) -> bool {
+        let is_lost = |error: &Error| error.class().is_recoverable();
+        self.barrier
+            .take_if(|it| it.peek().is_some_and(|it| it.error.as_ref().is_some_and(is_lost)));
+        let ask = || self.parts.shared.raw.release_if_unused().unwrap_or(true);
+        self.barrier.as_ref().map_or_else(ask, Request::is_complete)
     }
 
     /// Waits for the other ranks.
     pub(crate) fn release(self) -> Result<Parts<M>> {
-        self.barrier.wait().checked()?;
-        // SAFETY: every rank has retired the window.
-        unsafe { self.parts.shared.raw.release_on_drop() };
+        let raw = &self.parts.shared.raw;
+        match self.barrier.map(|it| it.wait().checked()) {
+            // SAFETY: every rank has retired the window.
+            Some(Ok(_)) => unsafe { raw.release_on_drop() },
+            Some(Err(error)) if !error.class().is_recoverable() => return Err(error),
+            _ => raw.await_release()?,
+        }
         Ok(ManuallyDrop::into_inner(self.parts))
     }
 }
@@ -86,8 +102,8 @@ impl RetiredWindows {
     }
 
     pub(crate) fn release_finished(&self) {
-        let is_finished = |retired: &mut RetiredWindow<_>| retired.barrier.is_complete();
-        let finished = Vec::from_iter(self.waiting.lock().extract_if(.., is_finished));
+        let finished =
+            Vec::from_iter(self.waiting.lock().extract_if(.., RetiredWindow::is_finished));
         // One whose barrier failed is leaked, and the next call reports the lost connection.
         finished.into_iter().for_each(|retired| drop(retired.release()));
     }
@@ -98,12 +114,12 @@ impl RetiredWindows {
         all_ranks: &Comm,
         watch: impl FnOnce() -> Watch<'a>,
     ) -> Result<()> {
-        self.await_others(all_ranks, watch)?;
         let mut leaks = [self.in_use.load(Ordering::Relaxed) as u64];
-        all_ranks.combine(&mut leaks)?;
-        if leaks != [0] {
+        let counted =
+            self.await_others(all_ranks, watch).and_then(|()| all_ranks.combine(&mut leaks));
+        if counted.is_err() || leaks != [0] {
             self.release_finished();
-            return Ok(());
+            return ignoring_loss(counted);
         }
         let waiting = std::mem::take(&mut *self.waiting.lock());
         waiting.into_iter().try_for_each(|retired| retired.release().map(drop))

@@ -14,7 +14,7 @@ use farside_core::arch::thread_token;
 use farside_core::{Error, Lock, Result, ensure};
 use farside_rma::Runtime;
 use farside_rma::one_sided::Endpoint;
-use farside_rma::say;
+use farside_rma::{ignoring_loss, say};
 
 use crate::deadlock::{Deadlocks, Watch};
 use crate::retired::RetiredWindows;
@@ -67,9 +67,15 @@ impl Universe {
     #[inline(always)]
     pub(crate) fn enter(&self) -> Result<()> {
         if !self.is_ready() {
-            ensure!(!self.has_ended(), Other, "this rank has left its job");
+            self.enter_undeferred()?;
             self.finish_deferred_by(Some(thread_token()))?;
         }
+        Ok(())
+    }
+
+    /// [`Self::enter`] for a call that a deferred drop may be waiting for.
+    pub(crate) fn enter_undeferred(&self) -> Result<()> {
+        ensure!(!self.has_ended(), Other, "this rank has left its job");
         Ok(())
     }
 
@@ -119,7 +125,8 @@ impl Universe {
             Vec::from_iter(deferred.extract_if(.., |it| thread.is_none_or(|own| own == it.thread)));
         self.is_ready.store(deferred.is_empty() && !self.has_ended(), Ordering::Relaxed);
         drop(deferred);
-        due.into_iter().try_for_each(|it| ManuallyDrop::into_inner(it.finish)(self))
+        // A loss is no error of the call that happens to come next, which may be the recovery.
+        due.into_iter().try_for_each(|it| ignoring_loss(ManuallyDrop::into_inner(it.finish)(self)))
     }
 
     /// Keeps a request's buffer while it is in use, and frees those of earlier ones that have ended.

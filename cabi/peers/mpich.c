@@ -48,6 +48,9 @@ __attribute__((constructor)) static void hand_over_sentinels(void) {
         {mpipriv2_.statuses_ignore, MPIR_F08_MPI_STATUSES_IGNORE_OBJ},
         {&mpifcmb5_, &F08(unweighted)},
         {&mpifcmb9_, &F08(weights_empty)},
+        {&mpipriv2_.errcodes_ignore, &F08(errcodes_ignore)},
+        {&mpiprivc_[1], &F08(argv_null)},
+        {&mpiprivc_[0], &F08(argvs_null)},
         {mpi_conversion_fn_null_, __mpi_f08_callbacks_MOD_mpi_conversion_fn_null},
     };
     OURS(sentinels)(addresses);

@@ -50,6 +50,9 @@ __attribute__((constructor)) static void hand_over_sentinels(void) {
         {mpi_fortran_statuses_ignore_, mpi_fortran_statuses_ignore_},
         {&mpi_fortran_unweighted_, &mpi_fortran_unweighted_},
         {&mpi_fortran_weights_empty_, &mpi_fortran_weights_empty_},
+        {&mpi_fortran_errcodes_ignore_, &mpi_fortran_errcodes_ignore_},
+        {&mpi_fortran_argv_null_, &mpi_fortran_argv_null_},
+        {&mpi_fortran_argvs_null_, &mpi_fortran_argvs_null_},
         {mpi_conversion_fn_null_, __mpi_f08_callbacks_MOD_mpi_conversion_fn_null},
     };
     OURS(sentinels)(addresses);

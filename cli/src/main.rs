@@ -69,9 +69,12 @@ fn farside(arguments: Vec<OsString>) -> Result {
         .arg_required_else_help(true)
         .subcommands([run::command(), exec::command()])
         .subcommands([install::command(), info::command(), doctor::command(), bench::command()])
+        // The library starts it to spawn for a process whose launcher cannot.
+        .subcommand(Command::new("adopt").hide(true))
         .get_matches_from(arguments);
     match matches.subcommand() {
         Some(("run", matches)) => run::main(matches),
+        Some(("adopt", _)) => run::launch(farside_launcher::Job::adopt(), None),
         Some(("bench", matches)) => bench::main(matches),
         Some(("doctor", _)) => doctor::main(),
         Some(("exec", matches)) => exec::main(matches),

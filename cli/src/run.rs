@@ -9,7 +9,7 @@ use std::time::Duration;
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Arg, ArgAction, ArgMatches, Command, arg, value_parser};
 use farside_core::Settings;
-use farside_launcher::Job;
+use farside_launcher::{Job, OnDeath};
 
 use crate::{Result, lookup, substitute};
 
@@ -21,6 +21,7 @@ pub fn command() -> Command {
             .default_value("cores"),
         arg!(--label "Start each line of output with its rank"),
         arg!(--timeout <SECONDS> "End the job after this long").value_parser(parse_seconds),
+        arg!(--survive "Keep the other ranks running when one dies (FARSIDE_SURVIVE)"),
         arg!(--check "Look for conflicting RMA calls and mismatched collectives (FARSIDE_CHECK)"),
         arg!(--stats "Print a table of operations and their routes at the end (FARSIDE_STATS)"),
         arg!(--trace <FILE> "Write a timeline of all ranks, for Perfetto (FARSIDE_TRACE)")
@@ -63,6 +64,7 @@ pub fn main(matches: &ArgMatches) -> Result {
     program.envs(matches.get_one::<String>("log").map(|filter| ("FARSIDE_LOG", filter)));
     let job = Job::new(*matches.get_one("ranks").expect("required"), program)
         .bind(matches.get_one::<String>("bind").is_some_and(|to| to == "cores"))
+        .on_death(if matches.get_flag("survive") { OnDeath::Survive } else { OnDeath::End })
         .label(matches.get_flag("label"));
     launch(job, matches.get_one("timeout").copied())
 }

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use crate::Rank;
+
 /// The result of a Farside call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -64,19 +66,48 @@ pub enum ErrorClass {
     UnsupportedOperation,
     /// A peer died, or the connection to it was lost.
     ProcAborted,
+    /// A rank that the call depends on has died, in a job that survives that.
+    ProcFailed,
+    /// A rank has revoked the communicator or the window.
+    Revoked,
+    /// Processes could not be started.
+    Spawn,
+    /// A port is malformed, closed or out of reach.
+    Port,
+    /// A service name is not published, or is so already.
+    Name,
+}
+
+impl ErrorClass {
+    /// Whether a program may recover from it by shrinking: a rank has died, or has revoked.
+    pub fn is_recoverable(self) -> bool {
+        matches!(self, Self::ProcFailed | Self::Revoked)
+    }
 }
 
 /// Why a call failed: a class for programs and a message for people.
 ///
 /// It is one pointer wide, so that a `Result<()>` returns in a register.
 #[derive(Clone)]
-pub struct Error(Arc<(ErrorClass, String)>);
+pub struct Error(Arc<(ErrorClass, String, Option<Rank>)>);
 
 impl Error {
     /// An error whose message names the cause.
     #[cold]
     pub fn new(class: ErrorClass, message: impl fmt::Display) -> Self {
-        Self(Arc::new((class, message.to_string())))
+        Self(Arc::new((class, message.to_string(), None)))
+    }
+
+    /// An error that is due to the loss of the job rank `rank`.
+    #[cold]
+    #[doc(hidden)]
+    pub fn lost(class: ErrorClass, rank: Rank, message: impl fmt::Display) -> Self {
+        Self(Arc::new((class, message.to_string(), Some(rank))))
+    }
+
+    /// The rank, in the whole job, whose loss caused it, if one is known to have.
+    pub fn lost_rank(&self) -> Option<Rank> {
+        self.0.2
     }
 
     /// The kind of failure.

@@ -5,6 +5,7 @@
 pub mod arch;
 pub mod datatype;
 mod error;
+pub mod fields;
 mod free_list;
 mod group;
 pub mod host;
@@ -24,5 +25,6 @@ pub use lock::{Guard, Lock};
 pub use peer_table::PeerTable;
 pub use settings::Settings;
 
-/// A process's index in the job, or in a group where the context says so.
+/// A process's index in the job, or in a group where the context says so. Processes of other jobs
+/// are numbered after the job's own, by each rank in the order in which it meets them.
 pub type Rank = usize;

@@ -9,8 +9,11 @@ pub mod launch;
 mod library;
 mod log;
 pub mod net;
+pub mod port;
+mod roster;
 pub mod shm;
 mod signals;
 
-pub use job::{Job, Secret};
+pub use job::{Job, Secret, Start};
 pub use log::say;
+pub use roster::ProcessName;

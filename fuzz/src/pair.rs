@@ -48,7 +48,12 @@ impl Pair {
         let runtimes = [0, 1].map(|rank| {
             let side = Arc::new(Side { rank, shared: shared.clone() });
             let job = Job::join(side.clone(), Settings::default(), "fuzz").unwrap();
-            let network = Network { capabilities: side.capabilities(), fabric: side };
+            let network = Network {
+                capabilities: side.capabilities(),
+                fabric: side,
+                protocol: "pair".into(),
+                must_connect_early: false,
+            };
             Runtime::start_with(job, Some(network), 0).unwrap()
         });
         shared.runtimes.set(runtimes.each_ref().map(Arc::downgrade)).unwrap();
@@ -263,6 +268,8 @@ impl Fabric for Side {
         let packet = self.shared.inboxes[self.rank].lock().unwrap().pop_front();
         Ok(packet.map(|packet| deliver(&packet)).is_some())
     }
+
+    fn disconnect(&self, _: Rank, _: &farside_core::Error) {}
 
     fn sleep(&self, _: Duration) {}
 

@@ -5,7 +5,7 @@
 //! as many elements as the standard says. So a length or an index given to their methods must be
 //! within what the standard gives for that argument.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, CString, c_char};
 use std::ops::Deref;
 use std::ptr::NonNull;
 
@@ -243,6 +243,12 @@ impl<T> Deref for ArrayMut<T> {
         &self.0
     }
 }
+
+/// Gives the string at an index of a list, and `None` at its end, beyond which nobody may ask. Lists
+/// are read on demand, since on most ranks they are not significant and may be anything.
+pub type Words<'a> = &'a dyn Fn(usize) -> Option<CString>;
+/// The same for several lists. It takes the list's index first.
+pub type WordLists<'a> = &'a dyn Fn(usize, usize) -> Option<CString>;
 
 /// Room for a string.
 pub struct Text {

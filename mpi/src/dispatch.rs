@@ -41,6 +41,7 @@ pub fn guard(
     }
 }
 
+/// For the extensions of other MPIs.
 pub fn unsupported() -> Result<()> {
     Err(error!(MPI_ERR_UNSUPPORTED_OPERATION, "Farside does not implement it"))
 }

@@ -121,6 +121,11 @@ impl From<farside_core::Error> for Error {
             ErrorClass::Size => MPI_ERR_SIZE,
             ErrorClass::UnsupportedOperation => MPI_ERR_UNSUPPORTED_OPERATION,
             ErrorClass::ProcAborted => MPI_ERR_PROC_ABORTED,
+            ErrorClass::ProcFailed => MPIX_ERR_PROC_FAILED,
+            ErrorClass::Revoked => MPIX_ERR_REVOKED,
+            ErrorClass::Spawn => MPI_ERR_SPAWN,
+            ErrorClass::Port => MPI_ERR_PORT,
+            ErrorClass::Name => MPI_ERR_NAME,
             _ => MPI_ERR_OTHER,
         };
         Self::new(class, error)

@@ -76,6 +76,9 @@ const CLASSES: &[(i32, &str)] = &[
     (MPI_ERR_SESSION, "invalid session"),
     (MPI_ERR_ERRHANDLER, "invalid error handler"),
     (MPI_ERR_ABI, "ABI error"),
+    (MPIX_ERR_PROC_FAILED, "a process failed"),
+    (MPIX_ERR_PROC_FAILED_PENDING, "request pending, and a possible sender failed"),
+    (MPIX_ERR_REVOKED, "revoked"),
     (MPI_ERR_LASTCODE, "last predefined error code"),
 ];
 

@@ -24,6 +24,7 @@ mod environment;
 mod errhandler;
 pub mod error;
 mod error_codes;
+mod failure;
 mod file;
 mod fortran;
 mod group;
@@ -33,6 +34,7 @@ mod info;
 mod memory;
 mod message;
 mod op;
+mod process;
 mod removed;
 mod request;
 pub mod runtime;
@@ -55,13 +57,14 @@ pub mod api {
     pub use crate::datatype::{contents::*, predefined::*, *};
     pub use crate::file::{manage::*, position::*, read_write::*, representation::*, *};
     pub use crate::message::{buffered::*, partitioned::*, receive::*, send::*, *};
+    pub use crate::process::{MPI_Comm_join, names::*, port::*, spawn::*};
     pub use crate::request::{completion::*, generalized::*, *};
     pub use crate::tools::{category::*, control::*, event::*, performance::*, *};
     pub use crate::window::{access::*, epoch::*, signal::*, *};
     pub use crate::{attribute::*, environment::*, errhandler::*, error_codes::*};
     pub use crate::{datatype::section::*, removed::*, request::staging::stage};
+    pub use crate::{failure::*, status::*, world::*};
     pub use crate::{fortran::*, group::*, handle::*, info::*, memory::*, op::*, session::*};
-    pub use crate::{status::*, world::*};
 }
 
 /// What nearly every function needs. It holds no MPI object, so that no import forms a circle.

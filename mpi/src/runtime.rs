@@ -1,7 +1,7 @@
 //! The one runtime of the process, shared by MPI's world model, its sessions and OpenSHMEM.
 //!
-//! The first user starts it and the last one ends it. A launcher lets a process join its job only
-//! once, so an interface that may start again keeps the runtime until the process exits.
+//! The first user starts it and the last one ends it, unless an interface that may start again keeps it
+//! until the process exits. A later user resumes it, for this process alone.
 
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -9,9 +9,9 @@ use std::sync::{Arc, OnceLock};
 
 use farside_collectives::{BOOTSTRAP_LEN, Comm, Engine};
 use farside_core::{Result, Settings, ensure, error, settings};
-use farside_rma::Runtime;
+
 use farside_rma::one_sided::Endpoint;
-use farside_rma::say;
+use farside_rma::{Runtime, Start, say};
 use parking_lot::Mutex;
 
 pub struct Process {
@@ -49,10 +49,10 @@ static USAGE: Mutex<Usage> =
     Mutex::new(Usage { users: 0, is_kept: false, may_leave_alone: false, has_ended: false });
 
 impl Process {
-    fn start() -> Result<Self> {
+    fn start(start: Start) -> Result<Self> {
         ensure!(on_exit(record_exit_status, std::ptr::null_mut()) == 0, NoMem, "on_exit failed");
         on_fork(record_fork)?;
-        let runtime = Runtime::start(BOOTSTRAP_LEN)?;
+        let runtime = Runtime::start_as(start, BOOTSTRAP_LEN)?;
         let application = runtime.endpoint().job().launcher.application().map(|it| it as c_int);
         let engine = Engine::new(runtime)?;
         engine.keep_forever();
@@ -115,15 +115,18 @@ extern "C" fn record_fork() {
     IS_FORKED.store(true, Ordering::Relaxed);
 }
 
-/// Adds a user. For the first, it is collective over the job.
-pub fn acquire() -> Result<&'static Process> {
+/// Adds a user. The first starts the runtime in this way.
+pub fn acquire(start: Start) -> Result<&'static Process> {
     check_is_rank()?;
     let mut usage = USAGE.lock();
-    ensure!(!usage.has_ended, Other, "this process was finalized, and has left its job");
     let process = match PROCESS.get() {
         Some(process) => process,
-        None => Process::start().map(|process| PROCESS.get_or_init(|| process))?,
+        None => Process::start(start).map(|process| PROCESS.get_or_init(|| process))?,
     };
+    if usage.has_ended {
+        process.engine.runtime().endpoint().resume()?;
+        usage.has_ended = false;
+    }
     usage.users += 1;
     Ok(process)
 }
@@ -182,14 +185,24 @@ unsafe extern "C" {
 /// Says why, and ends the whole job with this exit status, or 1 if that would read as success. A
 /// child of `fork` ends only itself.
 pub fn abort(status: c_int, reason: &str) -> ! {
+    let Some(process) = PROCESS.get().filter(|_| !is_forked()) else { abort_alone(status, reason) };
+    process.engine.runtime().abort(announce_abort(status, reason))
+}
+
+/// [`abort`] for this process only.
+pub fn abort_alone(status: c_int, reason: &str) -> ! {
+    let status = announce_abort(status, reason);
+    // SAFETY: it only ends the process. Exit handlers might call the library again.
+    unsafe { libc::_exit(status) }
+}
+
+/// Returns the status to end with.
+fn announce_abort(status: c_int, reason: &str) -> c_int {
     // SAFETY: a null stream asks for all of them to be flushed.
     unsafe { libc::fflush(std::ptr::null_mut()) };
-    let status = if status as u8 == 0 { 1 } else { status };
-    let Some(process) = PROCESS.get().filter(|_| !is_forked()) else {
-        say(reason);
-        // SAFETY: it only ends the process. Exit handlers might call the library again.
-        unsafe { libc::_exit(status) }
-    };
-    say(&format!("rank {}: {reason}", process.world.rank()));
-    process.engine.runtime().abort(status)
+    match PROCESS.get().filter(|_| !is_forked()) {
+        Some(process) => say(&format!("rank {}: {reason}", process.world.rank())),
+        None => say(reason),
+    }
+    if status as u8 == 0 { 1 } else { status }
 }

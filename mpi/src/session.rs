@@ -2,6 +2,7 @@
 
 use farside_collectives as collectives;
 use farside_core::Group;
+use farside_rma::Start;
 
 use crate::errhandler::{
     HandlerCell, HasHandler, MPI_ERRHANDLER_NULL, MPI_ERRORS_ARE_FATAL, MPI_Errhandler,
@@ -62,7 +63,7 @@ pub fn MPI_Session_init(
         let is_known = (MPI_THREAD_SINGLE..=MPI_THREAD_MULTIPLE).any(|it| shown(it) == level);
         ensure!(is_known, MPI_ERR_ARG, "`{level}` is not a thread level");
     }
-    let core = runtime::acquire()?.engine.session();
+    let core = runtime::acquire(Start::Alone)?.engine.session();
     runtime::keep_until_exit(runtime::Finalizing::Alone);
     session.set(Handle::new(Session { core, handler })?);
     Ok(())

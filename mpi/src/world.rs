@@ -3,13 +3,14 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use farside_rma::say;
+use farside_rma::{Start, say};
 use rustix::thread::{Pid, gettid};
 
 use crate::comm::{Comm, MPI_COMM_SELF, MPI_COMM_WORLD, MPI_Comm};
 use crate::file::File;
 use crate::info::MPI_INFO_ENV;
 use crate::prelude::*;
+use crate::process::spawn;
 use crate::runtime;
 use crate::session::{MPI_SESSION_NULL, MPI_Session};
 use crate::window::Win;
@@ -33,7 +34,8 @@ fn initialized() -> Result<&'static Initialized> {
 fn initialize(required: i32) -> Result<i32> {
     let thread_level = required.clamp(MPI_THREAD_SINGLE, MPI_THREAD_MULTIPLE);
     ensure!(INITIALIZED.get().is_none(), MPI_ERR_OTHER, "MPI_Init was already called");
-    let process = runtime::acquire()?;
+    let process = runtime::acquire(Start::Together)?;
+    spawn::join_parent(process)?;
     MPI_COMM_WORLD.install(Arc::new(Comm::new(process.world.clone(), "MPI_COMM_WORLD")));
     MPI_COMM_SELF.install(Arc::new(Comm::new(process.alone.clone(), "MPI_COMM_SELF")));
     let environment = MPI_INFO_ENV.get()?;
@@ -70,6 +72,7 @@ pub fn MPI_Finalize() -> Result<()> {
     runtime::get()?.engine.finish_world()?;
     MPI_COMM_SELF.remove()?;
     MPI_COMM_WORLD.remove()?;
+    invalidate(spawn::parent());
     FINALIZED.store(true, Ordering::Relaxed);
     report_leaks()?;
     world_models(|comm: &Comm| comm.session).for_each(invalidate);
@@ -96,7 +99,7 @@ fn world_models<T: Object>(session: fn(&T) -> MPI_Session) -> impl Iterator<Item
 /// Makes a handle stale, so that a late call fails and does not wait for ranks that have gone. The
 /// object stays, since the program may still use a window's memory.
 fn invalidate<T: Object>(handle: Handle<T>) {
-    std::mem::forget(handle.remove());
+    std::mem::forget(handle.remove().ok());
 }
 
 /// Lists the handles that are alive, if the setting asks and the last user of MPI has just gone.
@@ -132,7 +135,13 @@ pub fn MPI_Is_thread_main(flag: Out<i32>) -> Result<()> {
     Ok(())
 }
 
-/// Ends the whole job, whatever the communicator.
-pub fn MPI_Abort(_: MPI_Comm, code: i32) -> Result<()> {
-    runtime::abort(code, &format!("MPI_Abort was called with the code {code}"))
+/// Ends the whole job, whatever the communicator, but for a rank that others survive and that names
+/// only itself.
+pub fn MPI_Abort(comm: MPI_Comm, code: i32) -> Result<()> {
+    let reason = format!("MPI_Abort was called with the code {code}");
+    let is_alone = comm.get().is_ok_and(|it| !it.is_inter() && it.core.size() == 1);
+    if is_alone && runtime::get()?.settings().survive {
+        runtime::abort_alone(code, &reason);
+    }
+    runtime::abort(code, &reason)
 }

@@ -7,7 +7,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut};
 use farside_core::arch::copy_racy;
-use farside_core::{Rank, Result};
+use farside_core::{Group, Rank, Result};
+use farside_fabrics::Job;
 use farside_fabrics::endpoint::{Descriptor, Endpoint};
 use parking_lot::Mutex;
 
@@ -27,6 +28,7 @@ pub(crate) struct WindowDescriptor {
     pub(crate) control: Descriptor,
     /// The exposure that holds the rank's memory, which in a shared window is another rank's.
     pub(crate) memory: Descriptor,
+    /// That rank's index in the window.
     pub(crate) memory_owner: u64,
     pub(crate) offset: u64,
     pub(crate) size: u64,
@@ -50,9 +52,14 @@ impl Directory {
     }
 
     /// An id that no other rank or call gives.
-    pub(crate) fn new_id(&self, rank: Rank) -> WindowId {
+    pub(crate) fn new_id(&self, job: &Job, group: &Group) -> WindowId {
         // Relaxed: the count only has to be unique.
-        window_id(rank, self.created.fetch_add(1, Ordering::Relaxed) + 1)
+        let serial = self.created.fetch_add(1, Ordering::Relaxed) + 1;
+        if job.has_foreigners(group) {
+            job.random_id(serial) | 1 << 63
+        } else {
+            window_id(job.rank, serial)
+        }
     }
 
     pub(crate) fn publish(&self, endpoint: &Endpoint, descriptor: &WindowDescriptor) {

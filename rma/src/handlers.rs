@@ -1,6 +1,7 @@
 //! What a rank does for its peers' windows, in its agent or in a thread that is waiting anyway.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 
 use bytemuck::{bytes_of, pod_read_unaligned};
@@ -50,8 +51,13 @@ impl Service for Handlers {
         }
         let windows = self.windows.read();
         let Some(window) = windows.get(&header.window) else {
-            // Only a recall may outlive its window, whose leases have all gone back by then.
-            ensure!(kind == Kind::Recall, RmaRange, "the window has been freed");
+            // These may outlive their window. The leases of a recall have all gone back by then.
+            let may_be_late = matches!(
+                kind,
+                Kind::Recall | Kind::Revoke | Kind::IsRetired | Kind::Posted | Kind::Completed
+            );
+            ensure!(may_be_late, RmaRange, "the window has been freed");
+            reply.extend((kind == Kind::IsRetired).then_some(1));
             return Ok(());
         };
         match kind {
@@ -96,7 +102,12 @@ impl Service for Handlers {
             Kind::Resolve => {
                 reply.extend(bytes_of(&window.regions.resolve(endpoint, origin, header.subject)?))
             }
-            Kind::Revoke => window.regions.revoke(origin, header.subject),
+            Kind::Detach => window.regions.revoke(origin, header.subject),
+            // SAFETY: the window is served while we hold the lock.
+            Kind::Revoke => unsafe { window.revoke(endpoint, origin) },
+            Kind::Completed => _ = window.completed.lock().insert(header.subject as Rank),
+            // Acquire: pairs with `Window::free`.
+            Kind::IsRetired => reply.push(window.is_retired.load(Ordering::Acquire).into()),
             Kind::Check | Kind::FlushStreams | Kind::Exit => {
                 return Err(error!(Intern, "this rank is not being checked"));
             }
@@ -106,6 +117,14 @@ impl Service for Handlers {
 
     fn resume(&self, endpoint: &Endpoint) -> bool {
         self.returns.resume(endpoint)
+    }
+
+    fn on_failure(&self, endpoint: &Endpoint, peer: Rank) {
+        // A handler may be waiting for a stripe of the dead, and a writer for that handler.
+        for window in self.windows.read_recursive().values() {
+            // SAFETY: the window is served while we hold the lock.
+            unsafe { window.on_failure(endpoint, peer) };
+        }
     }
 }
 

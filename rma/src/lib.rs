@@ -19,6 +19,7 @@ mod control;
 mod directory;
 mod ending;
 mod epoch;
+mod failure;
 mod handlers;
 mod heap;
 mod indexed;
@@ -31,6 +32,7 @@ mod posts;
 mod properties;
 mod record;
 mod regions;
+mod robust_lock;
 mod runtime;
 mod rwlock;
 mod served;
@@ -42,18 +44,19 @@ mod wire;
 pub use atomics::route::{Action, Executor, Route, route};
 pub use buffer::{Buffer, Place};
 pub use check::{Checker, CollectiveCall, InCollective, Series};
-pub use epoch::{Awaited, FenceHints, FenceProgress, LockKind, Request};
+pub use epoch::{Awaited, FenceHints, FenceProgress, Request};
+pub use failure::ignoring_loss;
 pub use farside_fabrics::contract::Piece;
 pub use farside_fabrics::endpoint::SignalOp;
 pub use farside_fabrics::net::Network;
 pub use farside_fabrics::shm::Block;
-pub use farside_fabrics::{Job, say};
+pub use farside_fabrics::{Job, Start, say};
 pub use heap::{Finish, Heap, HeapSignal, QueueLock, Strides, Unflushed};
 pub use indexed::{Indexed, Indices};
-pub use properties::{Flavour, Hints, Portion};
+pub use properties::{Flavour, Hints, LockKind, Portion};
 pub use record::{Activity, Recorder, Records, Table, Timeline, TraceWriter};
 pub use runtime::{BUILD, Runtime};
-pub use window::{Comparison, FastPath, Signal, Team, Window};
+pub use window::{Comparison, FastPath, Freed, Signal, Team, Window};
 
 /// One-sided operations with no window, epoch or datatype, for the protocols of messages.
 ///
@@ -69,4 +72,11 @@ pub mod one_sided {
 /// Waiting, and saying what a long wait is for.
 pub mod wait {
     pub use farside_fabrics::endpoint::{Awaiting, LongWaits, Question, Stall, StallHandler};
+}
+
+/// Starting and meeting other jobs.
+pub mod jobs {
+    pub use farside_fabrics::ProcessName;
+    pub use farside_fabrics::launch::{Parent, Program, Services};
+    pub use farside_fabrics::port::{Line, Port, PortName};
 }

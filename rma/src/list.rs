@@ -167,7 +167,7 @@ impl List<'_> {
                     }
                 });
             }
-            memory.gate.locked_all(stripes.iter(), true, || {
+            memory.gate.locked_all(stripes.iter(), memory.slots.holder, true, || {
                 match (update.is_compare_swap(), width) {
                     (true, 4) => Self { width: 4, ..self }.compare_and_swap(base),
                     (true, 8) => Self { width: 8, ..self }.compare_and_swap(base),

@@ -9,7 +9,9 @@ use farside_fabrics::endpoint::{Endpoint, FlushMark, Remote, Stall};
 use farside_fabrics::log;
 use smallvec::SmallVec;
 
+use crate::atomics::slots::Holder;
 use crate::check::WindowCheck;
+use crate::failure::{despite_loss, each_despite_loss};
 use crate::name::WindowName;
 use crate::properties::{Flavour, Hints};
 use crate::record::Timer;
@@ -25,8 +27,10 @@ pub(crate) struct Members {
     pub(crate) group: Group,
     /// This rank's index in the group.
     pub(crate) rank: Rank,
-    /// This rank's row of slots, in the gate of each neighbour.
-    pub(crate) row: usize,
+    /// This rank in the gate of each neighbour.
+    pub(crate) holder: Holder,
+    /// Whether the job survives deaths, so that locks must say who holds them.
+    pub(crate) survives: bool,
     pub(crate) flavour: Flavour,
     pub(crate) hints: Hints,
     /// Whether every operation on every target is complete when it returns.
@@ -63,7 +67,10 @@ impl Members {
     /// Completes all operations on `target`, here and there.
     pub(crate) fn flush(&self, target: &Target) -> Result<()> {
         let finish = target.begin_flush();
-        self.endpoint().flush_accesses(target.peer()).map(|()| finish())
+        despite_loss(self.endpoint().flush_accesses(target.peer()), || {
+            finish();
+            self.check_revoked()
+        })
     }
 
     /// Flushes the targets side by side.
@@ -93,20 +100,24 @@ impl Members {
         let describe = || {
             Stall::new(format!("a flush of {} in {}", Ranks::from_iter(peers.clone()), self.name))
         };
-        endpoint.completing_as(describe, |done| {
-            targets.try_for_each(|target| {
+        let flushed = endpoint.completing_as(describe, |done| {
+            let started = each_despite_loss(targets, |target| {
                 marks.push((endpoint.mark(target.peer()), target.begin_flush()));
                 // SAFETY: the completion outlives the wait.
                 unsafe { endpoint.start_flush(target.peer(), done) }
-            })?;
-            work()
-        })?;
-        endpoint.check_health()?;
-        for (mark, finish) in marks {
-            mark.into_iter().for_each(FlushMark::retire);
-            finish();
-        }
-        Ok(())
+                    .and(endpoint.check_peer(target.peer()))
+            });
+            despite_loss(started, work)
+        });
+        // What went to a dead target is reported once, and then no longer holds up flushes.
+        despite_loss(flushed, || {
+            endpoint.check_health()?;
+            for (mark, finish) in marks {
+                mark.into_iter().for_each(FlushMark::retire);
+                finish();
+            }
+            Ok(())
+        })
     }
 
     /// [`Self::flush_each`] and then `release`, which tells the targets that an epoch is over. If their
@@ -120,7 +131,7 @@ impl Members {
         if self.check.is_none() && peers.all(|peer| endpoint.requests_follow_accesses(peer)) {
             return self.flush_during(targets, release);
         }
-        self.flush_each(targets).and_then(|()| release())
+        despite_loss(self.flush_each(targets), release)
     }
 
     /// Tells the checker, if there is one.
@@ -148,6 +159,10 @@ impl Members {
         let target = self.targets.get_or_try_insert(rank, || self.connect(rank))?;
         // SAFETY: the table never moves a value, and `drop` ends the service before it goes.
         unsafe { self.served.targets.add(target) };
+        // The news of a death or a revocation may have just missed it.
+        if self.check_target(target).is_err() {
+            target.shut_fast_tier();
+        }
         Ok(target)
     }
 
@@ -156,12 +171,17 @@ impl Members {
         ensure!(rank < size, Rank, "rank {} is not among the window's {size} ranks", rank as isize);
         let (endpoint, domain, peer) =
             (self.endpoint(), self.served.domain, self.group.job_rank(rank));
+        endpoint.check_peer(peer)?;
         let theirs = match rank == self.rank {
             true => self.served.descriptor,
             false => self.runtime.directory.look_up(endpoint, peer, self.name.id)?,
         };
         let control = endpoint.open(peer, &theirs.control, domain)?;
-        let whole = endpoint.open(theirs.memory_owner as Rank, &theirs.memory, domain)?;
+        let whole = endpoint.open(
+            self.group.job_rank(theirs.memory_owner as Rank),
+            &theirs.memory,
+            domain,
+        )?;
         let memory = whole.narrowed(theirs.offset as usize, theirs.size as usize)?;
         let way = match endpoint.job().is_neighbour(peer) {
             _ if self.flavour == Flavour::Dynamic => "region by region",
@@ -171,8 +191,9 @@ impl Members {
         };
         log!(endpoint.job(), Trace, Window, "{} reaches rank {peer} {way}", self.name);
         // SAFETY: both stay exposed until every rank has freed the window.
-        let mut target =
-            unsafe { Target::new(rank, &theirs, [memory, control], self.row, self.observed) };
+        let mut target = unsafe {
+            Target::new(rank, &theirs, [memory, control], self.holder, self.observed, self.survives)
+        };
         *target.is_shared_with_user.get_mut() = rank == self.rank;
         Ok(target)
     }

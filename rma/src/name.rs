@@ -6,6 +6,7 @@ use farside_core::Rank;
 use parking_lot::Mutex;
 
 /// Names a window in the whole job: the rank that made the id up, and its count of ids. Never 0.
+/// A window of several jobs has a random one.
 pub(crate) type WindowId = u64;
 
 const SERIAL_BITS: u32 = 40;

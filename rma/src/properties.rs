@@ -37,3 +37,14 @@ pub struct Portion {
     /// The bytes in one unit of displacement.
     pub unit: usize,
 }
+
+/// What a lock keeps out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LockKind {
+    /// Exclusive locks.
+    Shared,
+    /// All other locks.
+    Exclusive,
+    /// Nothing: the caller promises that no lock conflicts with this epoch.
+    Unchecked,
+}

@@ -13,6 +13,7 @@ use farside_core::{Lock, Rank, Result, ensure, error};
 use farside_fabrics::endpoint::{Answer, Audience, Descriptor, Domain, Endpoint, Exposure, Remote};
 use parking_lot::RwLock;
 
+use crate::failure::{each_despite_loss, ignoring_loss};
 use crate::name::WindowId;
 use crate::wire::{Header, Kind};
 
@@ -150,13 +151,13 @@ impl Regions {
         };
         drop(own);
         let Some(region) = region.exposed else { return Ok(()) };
-        let header = Header::new(Kind::Revoke, window, address);
-        endpoint.completing(|done| {
+        let header = Header::new(Kind::Detach, window, address);
+        ignoring_loss(endpoint.completing(|done| {
             // SAFETY: the answer is empty, and the completion outlives `completing`.
-            region.origins.iter().try_for_each(|&origin| unsafe {
+            each_despite_loss(region.origins.iter(), |&origin| unsafe {
                 endpoint.request(origin, &[bytes_of(&header)], Some(Answer::empty(done)))
             })
-        })
+        }))
     }
 
     /// The region that `peer` has attached around `address`, if there is one.

@@ -7,7 +7,7 @@ use farside_fabrics::endpoint::Endpoint;
 use farside_fabrics::launch::Launcher;
 use farside_fabrics::net::{self, Network};
 use farside_fabrics::shm::remote_fence;
-use farside_fabrics::{Job, launch, log, say};
+use farside_fabrics::{Job, Start, launch, log, say};
 
 use crate::check::Checker;
 use crate::directory::Directory;
@@ -31,6 +31,11 @@ impl Runtime {
     /// Joins the job that started this process, or starts a job of one rank. The first `bootstrap_len`
     /// bytes of each rank's [`Endpoint::bootstrap`] are the caller's. Collective.
     pub fn start(bootstrap_len: usize) -> Result<Arc<Self>> {
+        Self::start_as(Start::Together, bootstrap_len)
+    }
+
+    /// [`Self::start`] for a rank that may be the only one to start.
+    pub fn start_as(start: Start, bootstrap_len: usize) -> Result<Arc<Self>> {
         // Before any library has started a thread.
         remote_fence::register();
         let launcher = Arc::<dyn Launcher>::from(launch::connect()?);
@@ -40,9 +45,10 @@ impl Runtime {
                 say(&warning);
             }
         }
-        let settings = Settings::from_env()?;
+        let mut settings = Settings::from_env()?;
+        launcher.parent().inspect(|parent| parent.adapt(&mut settings));
         launch::watch_start(Arc::clone(&launcher), settings.stall_warning.0, || {
-            let job = Job::join(Arc::clone(&launcher), settings, BUILD)?;
+            let job = Job::join_as(start, Arc::clone(&launcher), settings, BUILD)?;
             let network = net::open(&job)?;
             Self::start_with(job, network, bootstrap_len)
         })
@@ -70,6 +76,9 @@ impl Runtime {
             runtime.handlers.state.get_or_init(|| Arc::clone(&checker.state));
             // Unlike other requests, a query may be the first thing that a rank sends.
             runtime.endpoint.job().launcher.fence()?;
+        }
+        if runtime.endpoint.job().settings.survive {
+            runtime.endpoint.watch_job()?;
         }
         Ok(runtime)
     }
@@ -143,6 +152,8 @@ fn log_choices(job: &Job, network: Option<&Network>) {
 
 impl Drop for Runtime {
     fn drop(&mut self) {
-        self.endpoint.stop_agents();
+        if !self.endpoint.is_lingering() {
+            self.endpoint.stop_agents();
+        }
     }
 }

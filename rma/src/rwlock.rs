@@ -41,6 +41,26 @@ pub(crate) struct Grace {
 
 impl Grace {
     const FIRST: Duration = Duration::from_millis(1);
+
+    /// Whether a reader that comes at this time need not give way.
+    pub(crate) fn lets_pass(&self, arrival: Duration) -> bool {
+        arrival < self.passing_until
+    }
+
+    /// For how long it gives way otherwise.
+    pub(crate) fn period(&self) -> Duration {
+        Self::FIRST * (1 << self.doublings)
+    }
+
+    /// Notes that a period has run out `now`, while readers kept a writer waiting or not.
+    pub(crate) fn expire(&mut self, now: Duration, readers_hold_it: bool) {
+        *self = match readers_hold_it {
+            true => {
+                Self { doublings: (self.doublings + 1).min(24), passing_until: now + self.period() }
+            }
+            false => Self::default(),
+        };
+    }
 }
 
 /// The word of a lock that has just this one holder, and nobody waiting.
@@ -91,7 +111,7 @@ pub(crate) fn try_lock_shared(word: &mut impl Word) -> Result<bool> {
 #[cold]
 pub(crate) fn lock_shared(word: &mut impl Word, grace: &mut Grace) -> Result<()> {
     let arrival = word.now();
-    if arrival >= grace.passing_until {
+    if !grace.lets_pass(arrival) {
         word.fetch_add(1u64.wrapping_neg())?;
         give_way(word, grace, arrival)?;
         word.fetch_add(1)?;
@@ -102,7 +122,7 @@ pub(crate) fn lock_shared(word: &mut impl Word, grace: &mut Grace) -> Result<()>
 }
 
 fn give_way(word: &mut impl Word, grace: &mut Grace, arrival: Duration) -> Result<()> {
-    let period = Grace::FIRST * (1 << grace.doublings);
+    let period = grace.period();
     loop {
         let seen = word.look_again()?;
         if seen & !READERS == 0 {
@@ -111,13 +131,7 @@ fn give_way(word: &mut impl Word, grace: &mut Grace, arrival: Duration) -> Resul
         }
         let now = word.now();
         if now >= arrival + period {
-            let readers_hold_it = seen & WRITER == 0 && seen & READERS != 0;
-            *grace = match readers_hold_it {
-                true => {
-                    Grace { doublings: (grace.doublings + 1).min(24), passing_until: now + period }
-                }
-                false => Grace::default(),
-            };
+            grace.expire(now, seen & WRITER == 0 && seen & READERS != 0);
             return Ok(());
         }
     }

@@ -1,14 +1,15 @@
 //! The part of a window that the agent uses too.
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, OnceLock};
 
-use farside_core::PeerTable;
+use farside_core::{Group, Lock, PeerTable, Rank};
 use farside_fabrics::endpoint::Domain;
 
 use crate::atomics::cpu::MappedMemory;
 use crate::atomics::lease::Leases;
-use crate::atomics::slots::Slots;
+use crate::atomics::slots::{Holder, Slots};
 use crate::control::{Control, OwnControl};
 use crate::directory::WindowDescriptor;
 use crate::posts::Posts;
@@ -17,6 +18,7 @@ use crate::target::TargetList;
 
 pub(crate) struct Served {
     pub(crate) descriptor: WindowDescriptor,
+    pub(crate) group: Group,
     pub(crate) domain: Domain,
     pub(crate) control: OwnControl,
     /// For the threads that serve requests.
@@ -28,20 +30,46 @@ pub(crate) struct Served {
     /// How many of the window's barriers this rank has entered.
     pub(crate) barriers: AtomicU64,
     pub(crate) targets: TargetList,
+    /// In a job that survives deaths, the origins that have completed in this exposure epoch.
+    pub(crate) completed: Lock<BTreeSet<Rank>>,
+    /// The job rank that has revoked the window, and whether this one has told the others.
+    pub(crate) revoked_by: OnceLock<Rank>,
+    pub(crate) has_spread: AtomicBool,
+    /// Whether this rank has touched the others' memory for the last time.
+    pub(crate) is_retired: AtomicBool,
 }
 
 impl Served {
     /// # Safety
     /// The descriptor is this rank's, and its control block outlives every use of the result.
-    pub(crate) unsafe fn new(descriptor: WindowDescriptor, domain: Domain) -> Self {
+    pub(crate) unsafe fn new(descriptor: WindowDescriptor, group: Group, domain: Domain) -> Self {
         let start = std::ptr::with_exposed_provenance_mut(descriptor.control.address() as usize);
         // SAFETY: passed on from the caller.
         let (control, slots) = unsafe {
-            (OwnControl::new(start), Slots::new(Control::gate(start, descriptor.geometry), 0))
+            (
+                OwnControl::new(start),
+                Slots::new(Control::gate(start, descriptor.geometry), Holder::SERVICE),
+            )
         };
         let (posts, (regions, leases, barriers, targets)) =
             (Posts::new(control), Default::default());
-        Self { descriptor, domain, control, slots, posts, regions, leases, barriers, targets }
+        let (completed, revoked_by, has_spread, is_retired) = Default::default();
+        Self {
+            descriptor,
+            group,
+            domain,
+            control,
+            slots,
+            posts,
+            regions,
+            leases,
+            barriers,
+            targets,
+            completed,
+            revoked_by,
+            has_spread,
+            is_retired,
+        }
     }
 
     /// This rank's memory at `base`, for updates on behalf of others.

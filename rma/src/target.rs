@@ -1,17 +1,19 @@
 //! What an origin knows about one target of a window. It is made on first touch.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, Ordering};
 
 use farside_core::{Lock, Rank};
 use farside_fabrics::endpoint::Remote;
 use parking_lot::Mutex;
 
 use crate::atomics::cpu::MappedMemory;
-use crate::atomics::slots::Slots;
+use crate::atomics::gate::Gate;
+use crate::atomics::slots::{Holder, Slots};
 use crate::control::{Control, Geometry};
 use crate::directory::WindowDescriptor;
 use crate::mapped::Mapped;
+use crate::properties::LockKind;
 use crate::regions::RecentRegion;
 use crate::rwlock::Grace;
 
@@ -54,10 +56,18 @@ pub(crate) struct Target {
     /// Held while it is being opened, which may mean waiting for its lock or its post.
     pub(crate) opening: Lock<()>,
     pub(crate) grace: Lock<Grace>,
+    /// Our address for its lock's word if the fast tier may take that, or 0. Relaxed: a lock that
+    /// misses its clearing only succeeds a moment before it would have failed.
+    fast_lock: AtomicUsize,
+    /// How many holders of its lock this rank has been told have died. Relaxed: epochs on one target
+    /// come in an order.
+    pub(crate) abandonments: AtomicU32,
+    /// The lock that this rank has just been refused for that reason.
+    pub(crate) refused: Lock<Option<LockKind>>,
 }
 
 impl Target {
-    /// `row` is this rank's row of slots in its gate.
+    /// `holder` is this rank in its gate. With `has_robust_lock`, the fast tier does not take its lock.
     ///
     /// # Safety
     /// Both pieces of memory are the descriptor's, and stay exposed while the target is used.
@@ -65,18 +75,24 @@ impl Target {
         rank: Rank,
         &WindowDescriptor { geometry, unit, .. }: &WindowDescriptor,
         [memory, control]: [Remote; 2],
-        row: usize,
+        holder: Holder,
         is_observed: bool,
+        has_robust_lock: bool,
     ) -> Self {
         // SAFETY: passed on from the caller.
-        let slots = |start| unsafe { Slots::new(Control::gate(start, geometry), row) };
-        let slots = Arc::new(control.mapped_for_atomics().map_or_else(Slots::none, slots));
+        let slots = |start| unsafe { Slots::new(Control::gate(start, geometry), holder) };
+        let slots = Arc::new(control.mapped_for_atomics().map_or(Slots::none(holder), slots));
         let fast = control.mapped_for_atomics().filter(|_| !is_observed);
         // SAFETY: passed on from the caller.
         let mapped = unsafe { Mapped::new(fast, geometry, Arc::clone(&slots)) };
         // SAFETY: likewise, and the record is new.
         unsafe { mapped.set_memory(&memory) };
+        let lock =
+            fast.filter(|_| !has_robust_lock).map(|it| it.expose_provenance() + Control::LOCK);
         Self {
+            fast_lock: lock.unwrap_or(0).into(),
+            abandonments: 0.into(),
+            refused: Lock::default(),
             mapped,
             unit: unit as isize,
             access: AtomicU8::new(Access::Closed as u8),
@@ -150,9 +166,29 @@ impl Target {
     /// `area` of this target, for the atomics that CPUs execute, if it is mapped.
     pub(crate) fn area_for_cpu(&self, area: &Remote) -> Option<MappedMemory<'_>> {
         let (base, geometry) = (area.mapped()?, self.geometry);
+        Some(MappedMemory { gate: self.gate()?, geometry, base, slots: &self.slots })
+    }
+
+    /// Its gate, if that is mapped.
+    pub(crate) fn gate(&self) -> Option<Gate<'_>> {
         // SAFETY: this is our mapping of the control block, which outlives `self`.
-        let gate = unsafe { Control::gate(self.control.mapped()?, geometry) };
-        Some(MappedMemory { gate, geometry, base, slots: &self.slots })
+        Some(unsafe { Control::gate(self.control.mapped()?, self.geometry) })
+    }
+
+    /// Its lock's word, if the fast tier may take that.
+    #[inline(always)]
+    pub(crate) fn fast_lock(&self) -> Option<&AtomicU64> {
+        let word =
+            std::ptr::with_exposed_provenance::<AtomicU64>(self.fast_lock.load(Ordering::Relaxed));
+        // SAFETY: the word is aligned, and the control block stays mapped until the free.
+        unsafe { word.as_ref() }
+    }
+
+    /// Sends the next calls on it to the general tier, which can say why they fail.
+    pub(crate) fn shut_fast_tier(&self) {
+        self.mapped.set_open(false);
+        self.fast_lock.store(0, Ordering::Relaxed);
+        self.flushes.0.store(IdleFlushes::PER_PROGRESS, Ordering::Relaxed);
     }
 
     /// Notes that an operation has been posted which may still use a buffer of the caller.
@@ -226,10 +262,19 @@ impl TargetList {
 
     /// # Safety
     /// The window is being served.
+    pub(crate) unsafe fn for_each(&self, mut visit: impl FnMut(&Target)) {
+        for &address in &*self.0.lock() {
+            // SAFETY: `add` demands that the targets are in place now.
+            visit(unsafe { &*std::ptr::with_exposed_provenance(address) });
+        }
+    }
+
+    /// # Safety
+    /// The window is being served.
     pub(crate) unsafe fn access_to(&self, rank: Rank) -> Access {
-        // SAFETY: `add` demands that the targets are in place now.
-        let at = |&address: &usize| unsafe { &*std::ptr::with_exposed_provenance(address) };
-        let found = self.0.lock().iter().map(at).find(|target: &&Target| target.rank == rank);
-        found.map_or(Access::Closed, Target::access)
+        let mut access = Access::Closed;
+        // SAFETY: passed on from the caller.
+        unsafe { self.for_each(|it| access = if it.rank == rank { it.access() } else { access }) };
+        access
     }
 }

@@ -30,7 +30,13 @@ pub(crate) enum Kind {
     /// Replies with the descriptor of the region attached at the address `subject`, or zeros.
     Resolve,
     /// The sender is detaching its region at the address `subject`.
+    Detach,
+    /// The sender revokes the window, or passes that on.
     Revoke,
+    /// The rank `subject` has completed its access epoch on us, in a job that survives deaths.
+    Completed,
+    /// Replies with a byte that says whether this rank has finished with the window.
+    IsRetired,
     /// A piece of a query to the checker. It names no window.
     Check,
     /// Flush the C library's streams, since the job is about to end. It names no window.
@@ -73,9 +79,10 @@ impl Header {
     pub(crate) fn kind(&self) -> Result<Kind> {
         use Kind::*;
         #[rustfmt::skip]
-        const ALL: [Kind; 17] = [
-            Put, Get, Update, FetchAndUpdate, UpdateOne, Describe, Posted, Recall, Resolve, Revoke,
-            Check, FlushStreams, Exit, GetList, PutList, UpdateList, FetchList,
+        const ALL: [Kind; 20] = [
+            Put, Get, Update, FetchAndUpdate, UpdateOne, Describe, Posted, Recall, Resolve, Detach,
+            Revoke, Completed, IsRetired, Check, FlushStreams, Exit, GetList, PutList, UpdateList,
+            FetchList,
         ];
         ALL.get(usize::from(self.kind)).copied().ok_or_else(|| error!(Intern, "unknown request"))
     }

@@ -2,6 +2,7 @@
 
 mod cartesian;
 mod collectives;
+mod failure;
 mod lengths;
 mod messages;
 mod request;

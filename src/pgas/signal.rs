@@ -78,10 +78,14 @@ impl Signals {
             }
             is_done
         };
-        self.raw().runtime().endpoint().waiter(Awaiting::Memory).until(is_done, || {
-            let now = self.read(index).unwrap_or_default();
-            Stall::new(format!("its signal {index} in {}: it is {now}", self.raw()))
-        })?;
+        self.raw().runtime().endpoint().waiter(Awaiting::Memory).until_checked(
+            is_done,
+            || self.raw().check_whole(),
+            || {
+                let now = self.read(index).unwrap_or_default();
+                Stall::new(format!("its signal {index} in {}: it is {now}", self.raw()))
+            },
+        )?;
         seen
     }
 

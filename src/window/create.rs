@@ -51,8 +51,13 @@ impl<T: Pod> Window<T> {
 
     /// A window over a vector, which [`into_vec`](Self::into_vec) hands back. Collective.
     pub fn from_vec(comm: &Communicator, mut elements: Vec<T>) -> Result<Self> {
-        // SAFETY: the window keeps the vector, untouched, until every rank has retired.
-        let mut window = unsafe { Self::over(comm, elements.as_mut_ptr(), elements.len()) }?;
+        // SAFETY: the window keeps the vector, untouched, until every rank has retired. Or it is leaked.
+        let window = unsafe { Self::over(comm, elements.as_mut_ptr(), elements.len()) };
+        if window.as_ref().is_err_and(|cause| others_may_have_window(comm, cause)) {
+            std::mem::forget(elements);
+            return window;
+        }
+        let mut window = window?;
         window.parts.memory.0.get_mut().insert(elements.as_ptr().addr(), elements);
         Ok(window)
     }
@@ -87,7 +92,12 @@ impl<T: Pod> Window<T> {
         body: impl FnOnce(&mut Self) -> Result<R, E>,
     ) -> Result<R, E> {
         // SAFETY: this function returns or unwinds only once every rank has retired.
-        let mut window = unsafe { Self::over(comm, elements.as_mut_ptr(), elements.len()) }?;
+        let mut window = match unsafe { Self::over(comm, elements.as_mut_ptr(), elements.len()) } {
+            Err(cause) if others_may_have_window(comm, &cause) => {
+                comm.universe.abort_while_lent(&cause)
+            }
+            window => window?,
+        };
         let own = window.shared().comm.clone();
         let outcome = catch_unwind(AssertUnwindSafe(|| body(&mut window)));
         let freed = match &outcome {
@@ -118,22 +128,15 @@ impl<T: Pod> Window<T> {
     }
 
     /// # Safety
-    /// The elements stay valid, and behind no reference, until every rank has retired the window.
+    /// The elements stay valid, and behind no reference, until every rank has retired the window. If
+    /// [`others_may_have_window`] after an error, that is for ever.
     unsafe fn over(comm: &Communicator, base: *mut T, len: usize) -> Result<Self> {
         let unit = size_of::<T>();
-        Self::new(comm, Flavour::Created, |team| {
-            // SAFETY: passed on from the caller.
-            let created =
-                unsafe { Raw::create(team, base.cast(), len * unit, unit, Hints::default()) };
-            // Any other failure is common to all ranks, so that none has a window.
-            created.inspect_err(|cause| {
-                if cause.class() == ErrorClass::ProcAborted
-                    || comm.universe.endpoint().check_health().is_err()
-                {
-                    comm.universe.abort_while_lent(cause);
-                }
-            })
-        })
+        // SAFETY: passed on from the caller.
+        let create = |team: &Comm| unsafe {
+            Raw::create(team, base.cast(), len * unit, unit, Hints::default())
+        };
+        Self::new(comm, Flavour::Created, create)
     }
 
     fn hints() -> Hints {
@@ -192,4 +195,10 @@ impl<T: Pod> Window<T> {
         self.raw().barrier()?;
         Ok(self)
     }
+}
+
+/// Any other failure to create a window is common to all ranks, so that none has one.
+fn others_may_have_window(comm: &Communicator, cause: &crate::Error) -> bool {
+    matches!(cause.class(), ErrorClass::ProcAborted | ErrorClass::ProcFailed)
+        || comm.universe.endpoint().check_health().is_err()
 }

@@ -129,9 +129,7 @@ impl<T: Pod> Window<T> {
 
     /// Opens an epoch on every rank. It shares each rank's lock from its first transfer there on.
     pub fn lock_all(&mut self) -> Result<Passive<'_, T>> {
-        self.begin()?;
-        self.raw().lock_all(false)?;
-        Ok(Passive(Epoch { window: self, kind: Kind::LockAll }))
+        self.lock_all_as(false)
     }
 
     /// Like [`lock_all`](Self::lock_all), but takes no locks, which saves a round trip per target.
@@ -140,9 +138,24 @@ impl<T: Pod> Window<T> {
     /// No rank that the epoch reaches holds a [`Local`](super::Local) of this window, or
     /// [detaches](Self::detach) from it, while the epoch is open.
     pub unsafe fn lock_all_unchecked(&mut self) -> Result<Passive<'_, T>> {
+        self.lock_all_as(true)
+    }
+
+    fn lock_all_as(&mut self, is_unchecked: bool) -> Result<Passive<'_, T>> {
         self.begin()?;
-        self.raw().lock_all(true)?;
-        Ok(Passive(Epoch { window: self, kind: Kind::LockAll }))
+        // The epoch is open even after a loss, and dropping this closes it.
+        let epoch = Passive(Epoch { window: self, kind: Kind::LockAll });
+        self.raw().lock_all(is_unchecked).map(|()| epoch)
+    }
+
+    /// After a refusal, no later operation takes the lock, as one of MPI's would.
+    #[inline(always)]
+    fn take_lock(&self, rank: usize, kind: LockKind) -> Result<()> {
+        self.raw().lock(rank, kind).inspect_err(|why| {
+            if why.class().is_recoverable() {
+                _ = self.raw().unlock(rank);
+            }
+        })
     }
 
     #[inline(always)]
@@ -150,7 +163,7 @@ impl<T: Pod> Window<T> {
         self.begin()?;
         let fast_path = self.raw().fast_path(rank).and_then(|it| it.lock(kind));
         if fast_path.is_none()
-            && let Err(refusal) = self.raw().lock(rank, kind)
+            && let Err(refusal) = self.take_lock(rank, kind)
         {
             self.shared().in_epoch.store(false, Ordering::Release);
             return Err(refusal);
@@ -191,7 +204,9 @@ impl<T: Pod> Window<T> {
             }
             Kind::LockAll => raw.unlock_all(),
             Kind::Lock(rank) => raw.unlock(rank),
-            Kind::Locks => self.locked.lock().drain(..).try_for_each(|rank| raw.unlock(rank)),
+            Kind::Locks => {
+                self.locked.lock().drain(..).map(|it| raw.unlock(it)).fold(Ok(()), Result::and)
+            }
         }
     }
 }
@@ -237,9 +252,14 @@ impl<T: Pod> Epoch<'_, T> {
             Kind::Lock(rank) => self.window.raw().fast_path(rank).and_then(FastPath::unlock),
             _ => None,
         };
-        unlocked.map_or_else(|| self.window.end_epoch(self.kind), Ok)?;
-        self.window.shared().in_epoch.store(false, Ordering::Release);
-        Ok(())
+        let ended = unlocked.map_or_else(|| self.window.end_epoch(self.kind), Ok);
+        if ended
+            .as_ref()
+            .map_or_else(|why| self.is_passive() && why.class().is_recoverable(), |()| true)
+        {
+            self.window.shared().in_epoch.store(false, Ordering::Release);
+        }
+        ended
     }
 }
 
@@ -247,7 +267,7 @@ impl<T: Pod> Drop for Epoch<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
         if self.is_passive() {
-            // A failure leaves the epoch open, which the window's next call reports.
+            // A fatal failure leaves the epoch open, which the window's next call reports.
             let _ = self.end();
         } else if !std::thread::panicking() {
             self.window.drop_active_epoch(self.kind);
@@ -293,9 +313,8 @@ impl<T: Pod> Passive<'_, T> {
     /// Completes the transfers to one rank that was locked singly, and releases its lock.
     pub fn unlock(&mut self, rank: usize) -> Result<()> {
         self.list_locks()?;
-        self.window.raw().unlock(rank)?;
         self.window.locked.lock().retain(|&other| other != rank);
-        Ok(())
+        self.window.raw().unlock(rank)
     }
 
     /// Completes all transfers and releases all locks; see [`Epoch::close`].
@@ -307,7 +326,7 @@ impl<T: Pod> Passive<'_, T> {
     fn add_lock(&mut self, rank: usize, kind: LockKind) -> Result<()> {
         self.window.universe.enter()?;
         self.list_locks()?;
-        self.window.raw().lock(rank, kind)?;
+        self.window.take_lock(rank, kind)?;
         self.window.locked.lock().push(rank);
         Ok(())
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytemuck::Pod;
 use farside_core::{Result, ensure, host};
 use farside_rma::Flavour;
-use farside_rma::wait::Stall;
+use farside_rma::wait::{Awaiting, Stall};
 
 use super::{Memory, Window};
 use crate::retired::{Parts, RetiredWindow};
@@ -42,16 +42,18 @@ impl<T: Pod> Window<T> {
     /// [`Self::free`] with a limit on its waits, since the other ranks may be waiting for this one.
     pub(super) fn free_after_failure(self) -> Result<()> {
         let (universe, deadline) = (Arc::clone(&self.universe), host::now() + GRACE);
-        let wait = |done: &dyn Fn() -> bool| -> Result<()> {
-            let describe = || Stall::new("the other ranks to let go of its slice");
-            universe.endpoint().wait(|| done() || host::now() > deadline, describe)?;
-            ensure!(done(), Other, "other ranks go on");
+        let wait = |done: &mut dyn FnMut() -> bool| -> Result<()> {
+            let mut waiter = universe.endpoint().waiter(Awaiting::Memory);
+            while !done() {
+                ensure!(host::now() <= deadline, Other, "other ranks go on");
+                waiter.pause(|| Stall::new("the other ranks to let go of its slice"))?;
+            }
             Ok(())
         };
         let parts = self.into_parts();
-        wait(&|| !parts.shared.is_closing())?;
-        let retired = universe.retired.retire(parts)?;
-        wait(&|| retired.barrier.is_complete())?;
+        wait(&mut || !parts.shared.is_closing())?;
+        let mut retired = universe.retired.retire(parts)?;
+        wait(&mut || retired.is_finished())?;
         retired.release().map(drop)
     }
 

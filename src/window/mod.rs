@@ -93,6 +93,18 @@ impl<T: Pod> Window<T> {
         self.raw().set_name(name);
     }
 
+    /// Makes every call on it that involves another rank fail with [`Revoked`](crate::ErrorClass::Revoked),
+    /// on all ranks, those that wait included. It can still be freed, and its own elements read.
+    pub fn revoke(&self) -> crate::Result<()> {
+        self.universe.enter_undeferred().map(|()| self.raw().revoke())
+    }
+
+    /// The ranks that this one knows to have died, in the order in which it learned of that.
+    pub fn failed(&self) -> Vec<usize> {
+        let raw = self.raw();
+        raw.failed().iter().filter_map(|peer| raw.group().index_of(peer)).collect()
+    }
+
     /// This rank's index in the window's communicator.
     pub fn rank(&self) -> usize {
         self.raw().rank()

@@ -68,8 +68,8 @@ impl Rig {
         let shm = Arc::new(Shm::open(&job).unwrap());
         job.launcher.fence().unwrap();
         let is_network = network.is_some();
-        let Network { fabric, capabilities } =
-            network.unwrap_or(Network { capabilities: shm.capabilities(), fabric: shm.clone() });
+        let (fabric, capabilities) = network
+            .map_or((shm.clone() as _, shm.capabilities()), |it| (it.fabric, it.capabilities));
         let (received, losses, polling, stopping, exchanges) = Default::default();
         Self {
             job,

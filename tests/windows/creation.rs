@@ -212,7 +212,7 @@ fn memory_that_cannot_be_registered_fails_the_window_on_all_ranks() {
             1,
             Hints::default(),
         ) {
-            Ok(window) => assert_eq!((window.free().ok(), job(comm).node_count()), (Some(()), 1)),
+            Ok(window) => assert_eq!((window.free().is_ok(), job(comm).node_count()), (true, 1)),
             Err(error) => assert_eq!(error.class(), ErrorClass::NoMem),
         }
     }));

@@ -151,7 +151,7 @@ fn synchronisation_out_of_turn_is_refused() {
                 bed.lock_all(false),
                 bed.start(nobody),
                 fence,
-                bed.free(),
+                bed.free().map(drop),
             ]
         };
         closers().into_iter().chain(flushes()).for_each(|result| refused(result, RmaSync));

@@ -99,7 +99,7 @@ fn a_rank_polls_its_portion_of_a_shared_window_through_a_dynamic_one() {
                 farside_core::host::yield_now();
             }
         }
-        window.unlock_all().and_then(|()| window.free()).and_then(|()| shared.free()).unwrap();
+        window.unlock_all().and_then(|()| window.free()).and_then(|_| shared.free()).unwrap();
     }));
 }
 

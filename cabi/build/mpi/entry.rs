@@ -76,9 +76,6 @@ fn handle_kind(function: &Function) -> &'static str {
 }
 
 fn call(tables: &Tables, function: &Function) -> String {
-    if function.has("+unsupported") {
-        return "unsupported()".into();
-    }
     let mut arguments = Vec::from_iter(function.parameters.iter().map(|it| argument(tables, it)));
     if let Some((variant, taken)) = function.form {
         let taken = arguments.split_off(arguments.len() - taken).join(", ");
@@ -126,6 +123,8 @@ fn argument(tables: &Tables, parameter: &Parameter) -> String {
     let required = match (base, shape, direction) {
         (_, Value, _) if base.contains("_function") => callback(tables, parameter),
         ("argv", Value, _) => format!("strings({named})"),
+        ("words", Value, _) => format!("&|at| word({name}, at)"),
+        ("words", ..) => format!("&|list, at| word(word_list({name}, list), at)"),
         (_, Value, _) => format!("{name}.decode()"),
         ("void", ..) => name.into(),
         // `MPI_Get_address` answers with a sentinel's value in the caller's ABI.
@@ -202,7 +201,7 @@ fn repr(tables: &Tables, base: &'static str) -> String {
         "T_pvar_handle" => "PvarHandle<This>",
         "Status" => "Status",
         "File" => "FileHandle",
-        "argv" | "state" => "usize",
+        "argv" | "words" | "state" => "usize",
         _ if base.contains("_function") || base.starts_with("T_") => "usize",
         _ if tables.is_kind(base) => return type_name(base),
         _ => return format!("Handle<api::MPI_{base}>"),

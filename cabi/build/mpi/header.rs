@@ -43,7 +43,16 @@ extern MPI_F08_status farside_f08_statuses_[2];
 
 "#;
 
-const CLOSING: &str = "\n#ifdef __cplusplus\n}\n#endif\n\n#endif\n";
+const CLOSING: &str = r#"
+#ifdef __cplusplus
+}
+#endif
+
+/* Programs for MPICH expect its extensions here. */
+#include "mpi-ext.h"
+
+#endif
+"#;
 
 const TOOL_HANDLES: [&str; 6] =
     ["enum", "cvar_handle", "pvar_handle", "pvar_session", "event_registration", "event_instance"];
@@ -128,7 +137,7 @@ fn type_name(tables: &Tables, base: &'static str) -> String {
         "address" | "attachment" | "attribute" | "choice" => "void ".into(),
         "logical" | "weight" | "handle_int" => "int ".into(),
         "view_start" => "MPI_Offset ".into(),
-        "argv" => "char **".into(),
+        "argv" | "words" => "char **".into(),
         _ if tables.is_kind(base) => "int ".into(),
         _ if base.contains("_function") => format!("MPI_{base} *"),
         _ => format!("MPI_{base} "),

@@ -55,8 +55,7 @@ pub fn generate() -> Vec<(String, String)> {
         ("include/mpi.h".into(), header),
         ("mpi-coverage.md".into(), coverage::generate(&tables.functions)),
     ];
-    let unsupported = tables.functions.iter().filter(|it| it.has("+unsupported"));
-    let mut refused = Vec::from_iter(unsupported.map(|it| format!("{}_{}", it.prefix(), it.name)));
+    let mut refused = Vec::new();
     for Abi { name, constants, export_prefix, modules } in ABIS {
         let (constants, lacking) = constants.split_once("[lacking]").unwrap_or((constants, ""));
         let (constants, lacking) =

@@ -206,3 +206,21 @@ pub unsafe fn strings(address: usize, name: &'static str) -> Option<Array<Option
     // SAFETY: the caller's promise.
     (address != 0).then(|| unsafe { Array::new(address as *const CString, name) })
 }
+
+/// The string at `index` of the list at `address`, which may be 0.
+///
+/// # Safety
+/// The list has that element.
+pub unsafe fn word(address: usize, index: usize) -> Option<std::ffi::CString> {
+    // SAFETY: the caller's promise.
+    unsafe { strings(address, "argv") }?.get(index).ok()?.map(Into::into)
+}
+
+/// The address of the list at `index` of `lists`, which may be null.
+///
+/// # Safety
+/// As for [`word`].
+pub unsafe fn word_list(lists: *const usize, index: usize) -> usize {
+    // SAFETY: the caller's promise.
+    unsafe { Array::new(lists, "argv") }.get(index).unwrap_or(0)
+}

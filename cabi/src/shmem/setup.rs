@@ -30,7 +30,7 @@ impl Library {
         static ON_FORK: OnceLock<Result<()>> = OnceLock::new();
         ON_FORK.get_or_init(|| runtime::on_fork(forget_library)).clone()?;
         let environment = Environment::read()?;
-        let process = runtime::acquire()?;
+        let process = runtime::acquire(farside_rma::Start::Together)?;
         // The library may be initialized again after it has been finalized.
         runtime::keep_until_exit(runtime::Finalizing::Together);
         let (job, session) = (process.endpoint().job(), process.engine.session());

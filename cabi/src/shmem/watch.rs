@@ -125,13 +125,19 @@ impl Watch {
         let mut found = find();
         if found.is_none() && mode == Mode::Test {
             endpoint.progress_or_yield();
-            self.call.check(endpoint.check_health());
+            self.call.check(endpoint.check_job());
         } else if found.is_none() {
             let is_found = || {
                 found = find();
                 found.is_some()
             };
-            self.call.check(endpoint.waiter(Awaiting::Memory).until(is_found, || self.stall()));
+            // Any PE may be the one that was to write it.
+            let waiter = endpoint.waiter(Awaiting::Memory);
+            self.call.check(waiter.until_checked(
+                is_found,
+                || endpoint.check_job(),
+                || self.stall(),
+            ));
         }
         if found.is_some() {
             let len = self.count * self.element.width();

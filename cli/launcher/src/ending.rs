@@ -27,6 +27,8 @@ pub enum Ending {
     Interrupted { signal: i32 },
     /// The job outran its time limit.
     TimedOut(Duration),
+    /// This went wrong in the spawned job of this number.
+    Spawned(usize, Box<Self>),
 }
 
 impl Ending {
@@ -44,19 +46,29 @@ impl Ending {
             Self::Killed { signal, .. } | Self::Interrupted { signal } => 128 + signal as u8,
             Self::Absent { .. } | Self::UnsupportedRequest { .. } => 1,
             Self::TimedOut(_) => 124,
+            Self::Spawned(_, ref ending) => ending.status(),
         }
     }
 
     /// Of two failures at about the same time, whether this is the likelier to have come first. A
     /// rank that loses a peer aborts, exits or at worst crashes, but does not get `SIGKILL`.
     pub(crate) fn may_have_caused(&self, other: &Self) -> bool {
-        let severity = |ending: &Self| match ending {
+        self.severity().zip(other.severity()).is_some_and(|(ours, theirs)| ours > theirs)
+    }
+
+    fn severity(&self) -> Option<u8> {
+        match self {
             Self::Aborted { .. } => Some(0),
             Self::Failed { .. } | Self::Unfinalized { .. } => Some(1),
             Self::Killed { signal, .. } => Some(2 + u8::from(*signal == libc::SIGKILL)),
+            Self::Spawned(_, ending) => ending.severity(),
             _ => None,
-        };
-        severity(self).zip(severity(other)).is_some_and(|(ours, theirs)| ours > theirs)
+        }
+    }
+
+    /// The same for a rank of this job, where 0 is the one that was not spawned.
+    pub(crate) fn in_job(self, job: usize) -> Self {
+        if job == 0 { self } else { Self::Spawned(job, self.into()) }
     }
 }
 
@@ -83,6 +95,7 @@ impl fmt::Display for Ending {
             }
             Self::Interrupted { signal } => write!(f, "the job was ended by {}", Name(*signal)),
             Self::TimedOut(limit) => write!(f, "the job outran its time limit of {limit:?}"),
+            Self::Spawned(job, ending) => write!(f, "in spawned job {job}, {ending}"),
         }
     }
 }

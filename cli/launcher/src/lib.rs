@@ -6,10 +6,12 @@ mod binding;
 mod ending;
 mod input;
 mod output;
-mod pmi;
+#[doc(hidden)]
+pub mod pmi;
 mod ranks;
 mod shards;
 mod signals;
+mod state;
 mod supervisor;
 pub mod syntax;
 mod sys;
@@ -38,6 +40,32 @@ pub struct Job {
     stdin: Stdin,
     report_exits: bool,
     timeout: Option<Duration>,
+    on_death: OnDeath,
+    universe_size: Option<usize>,
+    origin: Origin,
+}
+
+/// What follows when a rank is killed, or exits without finalizing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum OnDeath {
+    /// The job ends.
+    #[default]
+    End,
+    /// The others go on, and the job succeeds if they do.
+    Survive,
+    /// The others go on, but the job fails in the end.
+    SurviveAndFail,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Origin {
+    Launched,
+    /// The ranks' output is numbered on from `first`, after that of all earlier jobs.
+    Spawned {
+        first: usize,
+    },
+    /// Its one rank has started us.
+    Adopted,
 }
 
 struct Program {
@@ -72,7 +100,15 @@ impl Job {
             stdin: Stdin::Rank(0),
             report_exits: false,
             timeout: None,
+            on_death: OnDeath::End,
+            universe_size: None,
+            origin: Origin::Launched,
         }
+    }
+
+    /// A job of our parent process, which talks PMI-1 on our standard input and may spawn others.
+    pub fn adopt() -> Self {
+        Self { origin: Origin::Adopted, ..Self::new(1, Command::new("")) }
     }
 
     /// Adds another program, whose ranks follow those so far.
@@ -118,6 +154,19 @@ impl Job {
         Self { timeout: Some(limit), ..self }
     }
 
+    /// What the death of a rank leads to, in the programs so far.
+    pub fn on_death(mut self, on_death: OnDeath) -> Self {
+        if on_death != OnDeath::End {
+            self.programs.iter_mut().for_each(|it| _ = it.command.env("FARSIDE_SURVIVE", "1"));
+        }
+        Self { on_death, ..self }
+    }
+
+    /// How many processes a job that spawns should aim for. By default it is the number of CPUs, and more than the ranks.
+    pub fn universe_size(self, universe_size: Option<usize>) -> Self {
+        Self { universe_size, ..self }
+    }
+
     /// Runs the job with no input and collects its output. Threads may each run one at once.
     pub fn output(self) -> io::Result<Output> {
         let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
@@ -134,6 +183,23 @@ impl Job {
         let mut stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
         let reader = if stdout.is_terminal() { Reader::Terminal } else { Reader::Live };
         shards::run(&self, [&mut stdout, &mut io::stderr()], reader, Some(signals))
+    }
+
+    fn size(&self) -> usize {
+        self.programs.iter().fold(0, |size, program| program.ranks.saturating_add(size))
+    }
+
+    /// The job that `rank` asks for, which gets that rank's variables.
+    fn spawned(&self, rank: usize, request: &pmi::Spawn, first: usize) -> Self {
+        let (_, parent) = self.ranks().nth(rank).expect("the rank is of this job");
+        let programs = request.programs.iter().map(|it| {
+            let mut command = ranks::with_variables_of(parent, &it.executable);
+            command.args(&it.arguments);
+            it.folder.as_ref().map(|folder| command.current_dir(folder));
+            Program { ranks: it.ranks, command }
+        });
+        let (programs, origin) = (programs.collect(), Origin::Spawned { first });
+        Self { programs, origin, stdin: Stdin::Nobody, ..Self::new(0, Command::new("")) }
     }
 
     /// For each rank, the number and the command of its program.

@@ -3,10 +3,11 @@
 //! They share a process group of their own, so that one signal reaches their children too. None is
 //! reaped before the job is over, so no process id that we signal can have gone to another.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::ops::Range;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
@@ -21,7 +22,7 @@ use crate::binding::{self, Bind};
 use crate::input::Inputs;
 use crate::output::{Channel, Sinks, Streams};
 use crate::topology::{Cpus, Topology};
-use crate::{Job, sys};
+use crate::{Job, Origin, sys};
 
 /// The descriptor limit that this process started with, and that ranks start with.
 static DESCRIPTOR_LIMIT: LazyLock<Rlimit> = LazyLock::new(|| process::getrlimit(Resource::Nofile));
@@ -81,8 +82,8 @@ pub struct Spawner<'a> {
 }
 
 impl<'a> Spawner<'a> {
-    pub fn new(job: &'a Job, size: usize) -> io::Result<Self> {
-        let placement = &job.placement;
+    pub fn new(job: &'a Job) -> io::Result<Self> {
+        let (placement, size) = (&job.placement, job.size());
         let is_plain =
             placement.bind == Bind::None && placement.cores.is_none() && !placement.report;
         let cpus = if is_plain { Vec::new() } else { placement.plan(Topology::allowed(), size)? };
@@ -99,17 +100,30 @@ impl<'a> Spawner<'a> {
     pub fn start(&self, ranks: Range<usize>, all: &mut Ranks, sinks: &Sinks) -> io::Result<Shard> {
         let mut shard =
             Shard { connections: Vec::new(), streams: Streams::new()?, kill_on_close: None };
+        let first = match self.job.origin {
+            Origin::Launched => 0,
+            Origin::Spawned { first } => first,
+            Origin::Adopted => {
+                shard.connections.push(all.adopt_parent()?);
+                return Ok(shard);
+            }
+        };
         for (rank, (_, template)) in self.job.ranks().enumerate().take(ranks.end).skip(ranks.start)
         {
             let (socket, their_socket) = UnixStream::pair()?;
             let mut command = copy(template);
+            if first > 0 {
+                command.env("PMI_SPAWNED", "1")
+            } else {
+                command.env_remove("PMI_SPAWNED")
+            };
             command
                 .env("PMI_FD", self.pmi_slot.as_raw_fd().to_string())
                 .env("PMI_RANK", rank.to_string())
                 .env("PMI_SIZE", self.size.to_string())
                 .stdin(self.inputs.open(rank)?)
-                .stdout(shard.streams.open(rank, Channel::Stdout, sinks)?)
-                .stderr(shard.streams.open(rank, Channel::Stderr, sinks)?)
+                .stdout(shard.streams.open(first + rank, Channel::Stdout, sinks)?)
+                .stderr(shard.streams.open(first + rank, Channel::Stderr, sinks)?)
                 .process_group(all.children.first().map_or(0, |leader| leader.id() as i32));
             let setup = sys::RankSetup {
                 socket: their_socket,
@@ -134,13 +148,21 @@ impl<'a> Spawner<'a> {
 #[derive(Default)]
 pub struct Ranks {
     children: Vec<Child>,
+    /// The process that started this one, if it is the only rank.
+    adopted: Option<Pid>,
 }
 
 impl Ranks {
+    fn adopt_parent(&mut self) -> io::Result<Connection> {
+        self.adopted = process::getppid();
+        let pidfd = self.adopted.and_then(|pid| process::pidfd_open(pid, PidfdFlags::empty()).ok());
+        let socket = Some(io::stdin().as_fd().try_clone_to_owned()?.into());
+        Ok(Connection { rank: 0, socket, pidfd })
+    }
     /// Whether the rank has begun to exit. The kernel marks that before it takes anything apart.
     pub fn is_exiting(&self, rank: usize) -> bool {
         let flags = || {
-            let stat = fs::read(format!("/proc/{}/stat", self.children[rank].id())).ok()?;
+            let stat = fs::read(format!("/proc/{}/stat", self.children.get(rank)?.id())).ok()?;
             let after_name = stat.rsplit(|&byte| byte == b')').next()?;
             str::from_utf8(after_name).ok()?.split_whitespace().nth(6)?.parse::<u32>().ok()
         };
@@ -149,6 +171,10 @@ impl Ranks {
 
     /// How the rank ended, if it has.
     pub fn exit(&self, rank: usize) -> io::Result<Option<Exit>> {
+        if rank >= self.children.len() {
+            // Only its own parent learns its status.
+            return Ok((process::getppid() != self.adopted).then_some(Exit::Status(0)));
+        }
         let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
         let status = process::waitid(WaitId::Pid(Pid::from_child(&self.children[rank])), options)?;
         Ok(status.and_then(|status| {
@@ -188,15 +214,21 @@ fn cpu_set(cpus: &[usize]) -> CpuSet {
     set
 }
 
-fn copy(template: &Command) -> Command {
-    let mut command = Command::new(template.get_program());
-    command.args(template.get_args());
+/// A command for `program` that sets and removes the variables that `template` does.
+pub fn with_variables_of(template: &Command, program: &OsStr) -> Command {
+    let mut command = Command::new(program);
     for (name, value) in template.get_envs() {
         match value {
             Some(value) => command.env(name, value),
             None => command.env_remove(name),
         };
     }
+    command
+}
+
+fn copy(template: &Command) -> Command {
+    let mut command = with_variables_of(template, template.get_program());
+    command.args(template.get_args());
     if let Some(folder) = template.get_current_dir() {
         command.current_dir(folder);
     }

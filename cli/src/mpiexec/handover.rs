@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
+use farside_launcher::OnDeath;
 use farside_launcher::syntax::Host;
 
 use super::options::{self, Options, Program};
@@ -15,7 +16,8 @@ use crate::{Result, lookup};
 const APPLIED: &[&str] = &[
     "H", "N", "app", "c", "configfile", "default-hostfile", "env", "f", "genv", "host", "hostfile",
     "hostlist", "hosts", "keep-mpi", "machinefile", "n", "nooversubscribe", "np", "npernode", "path",
-    "pernode", "ppn", "prefix", "timeout", "wd", "wdir", "x",
+    "pernode", "ppn", "prefix", "timeout", "wd", "wdir", "x", "survive", "enable-recovery",
+    "disable-auto-cleanup", "with-ft",
 ];
 
 struct Launcher {
@@ -23,6 +25,8 @@ struct Launcher {
     /// Its words for `-l`, and for `--bind-to`.
     label: &'static [&'static str],
     bind: &'static str,
+    /// Its words for leaving the survivors of a death running.
+    survive: &'static [&'static str],
     /// What the options that it takes as they are begin with, and their names.
     dashes: &'static str,
     takes: &'static [&'static str],
@@ -33,6 +37,7 @@ static SLURM: Launcher = Launcher {
     program: "srun",
     label: &["--label"],
     bind: "--cpu-bind",
+    survive: &["--no-kill", "--wait=0"],
     dashes: "--",
     takes: &[],
     add_job: for_slurm,
@@ -43,11 +48,12 @@ static HYDRA: Launcher = Launcher {
     program: "mpiexec.hydra",
     label: &["-prepend-rank"],
     bind: "-bind-to",
+    survive: &["-disable-auto-cleanup"],
     dashes: "-",
     takes: &[
         "bootstrap", "bootstrap-exec", "disable-x", "enable-x", "errfile-pattern", "iface",
         "launcher", "launcher-exec", "localhost", "map-by", "membind", "outfile-pattern",
-        "prepend-pattern", "print-all-exitcodes", "rmk",
+        "prepend-pattern", "print-all-exitcodes", "rmk", "usize",
     ],
     add_job: for_hydra,
 };
@@ -57,6 +63,7 @@ static PRRTE: Launcher = Launcher {
     program: "prterun",
     label: &["--output", "tag"],
     bind: "--bind-to",
+    survive: &["--runtime-options", "recoverable"],
     dashes: "--",
     takes: &[
         "allow-run-as-root", "cpu-list", "cpu-set", "display", "launch-agent", "map-by", "mca",
@@ -103,6 +110,9 @@ impl Launcher {
     /// Its command with the user's options, unless one of them would be lost.
     fn with_options(&self, options: &Options) -> Result<(&Self, Command)> {
         let mut command = Command::new(self.program);
+        if options.on_death != OnDeath::End {
+            command.args(self.survive);
+        }
         for (name, values) in &options.given {
             match name.as_str() {
                 "l" | "prepend-rank" | "tag-output" => command.args(self.label),
@@ -144,7 +154,9 @@ impl<'a> Part<'a> {
             (host.name.as_str(), ranks / all * slots(host) + more)
         };
         let shares = hosts.iter().map(share).filter(|&(_, ranks)| ranks > 0).collect();
-        Ok(Self { ranks, shares, command: super::command(program, options)? })
+        let mut command = super::command(program, options)?;
+        command.envs((options.on_death != OnDeath::End).then_some(("FARSIDE_SURVIVE", "1")));
+        Ok(Self { ranks, shares, command })
     }
 
     fn host_list(&self) -> String {
@@ -178,7 +190,12 @@ fn for_slurm(srun: &mut Command, options: &Options, parts: &[Part]) -> Result<()
         return Err("for several programs, use `srun --multi-prog` with `farside exec`".into());
     };
     let places = part.shares.iter().flat_map(|&(host, ranks)| std::iter::repeat_n(host, ranks));
-    srun.args(["--mpi=pmi2", "--kill-on-bad-exit", "--distribution=arbitrary"]);
+    let kill = if options.on_death == OnDeath::End {
+        "--kill-on-bad-exit"
+    } else {
+        "--kill-on-bad-exit=0"
+    };
+    srun.args(["--mpi=pmi2", kill, "--distribution=arbitrary"]);
     srun.arg(format!("--nodelist={}", Vec::from_iter(places).join(",")));
     srun.args(seconds(options).map(|seconds| format!("--time=0:{seconds}")));
     part.add_to(srun, "--chdir", options)

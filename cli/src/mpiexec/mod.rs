@@ -54,6 +54,8 @@ fn on_this_host(options: Options, programs: &[Program]) -> Result {
         .place(options.placement)
         .route(options.output.into_routing(size))
         .stdin(options.stdin.unwrap_or(Stdin::Rank(0)))
+        .on_death(options.on_death)
+        .universe_size(options.universe_size)
         .report_exits(options.report_exits);
     run::launch(job, options.timeout)
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use std::{env, fs};
 
 use farside_launcher::syntax::{self, Host};
-use farside_launcher::{Placement, Stdin};
+use farside_launcher::{OnDeath, Placement, Stdin};
 
 use super::output::Output;
 use crate::{Result, run};
@@ -45,6 +45,8 @@ pub struct Options {
     pub report_exits: bool,
     pub timeout: Option<Duration>,
     pub keep_mpi: bool,
+    pub on_death: OnDeath,
+    pub universe_size: Option<usize>,
     /// The name and values of every option, for another launcher.
     pub given: Vec<(String, Vec<OsString>)>,
 }
@@ -155,6 +157,21 @@ impl Parser {
             "prefix" => self.options.prefix = Some(std::path::absolute(self.value()?)?),
             "timeout" => self.options.timeout = Some(run::parse_seconds(&self.text()?)?),
             "keep-mpi" => self.options.keep_mpi = true,
+            "survive" | "enable-recovery" => self.options.on_death = OnDeath::Survive,
+            "disable-auto-cleanup" => self.options.on_death = OnDeath::SurviveAndFail,
+            "with-ft" => {
+                self.options.on_death = match &*self.text()?.to_ascii_lowercase() {
+                    "ulfm" | "mpi" | "yes" | "true" | "1" => OnDeath::Survive,
+                    "no" | "none" | "false" | "0" => OnDeath::End,
+                    _ => return Err("expected ulfm, mpi or no".into()),
+                }
+            }
+            "usize" => {
+                self.options.universe_size = match &*self.text()?.to_ascii_lowercase() {
+                    "system" | "infinite" => None,
+                    number => Some(run::parse_ranks(number)?),
+                }
+            }
             "print-all-exitcodes" => self.options.report_exits = true,
             "N" | "ppn" | "npernode" => {
                 self.options.ranks_per_node = Some(run::parse_ranks(&self.text()?)?)

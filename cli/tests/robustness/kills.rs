@@ -6,7 +6,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use crate::support::{Shell, fabrics, is_full_matrix};
 
 /// The words after `first`, on each line that starts with it.
-fn said<'a>(output: &'a str, first: &'a str) -> impl Iterator<Item = Vec<&'a str>> {
+pub fn said<'a>(output: &'a str, first: &'a str) -> impl Iterator<Item = Vec<&'a str>> {
     output.lines().filter_map(move |line| Some(line.strip_prefix(first)?.split(' ').collect()))
 }
 

@@ -22,9 +22,10 @@ pub(crate) struct Nodes {
 
 impl Nodes {
     /// `None` if the group has one node, or one member on each, so that stages would not help.
+    /// So it is if it spans jobs, whose ranks number the nodes differently.
     pub fn of(group: &Group, endpoint: &Endpoint) -> Option<Self> {
         let job = endpoint.job();
-        if job.node_count() == 1 || job.node_count() == job.size {
+        if job.node_count() == 1 || job.node_count() == job.size || job.has_foreigners(group) {
             return None;
         }
         let (neighbours, leaders, numbers) = if group.size() == job.size {

@@ -30,7 +30,7 @@ pub(crate) enum CallMode {
     Nonblocking,
 }
 
-/// What a message says of its sender: two flags, and a hash of the arguments that all ranks must
+/// What a message says of its sender: three flags, and a hash of the arguments that all ranks must
 /// pass alike.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Digest(pub(super) u32);
@@ -38,6 +38,8 @@ pub(crate) struct Digest(pub(super) u32);
 impl Digest {
     const FAILED: u32 = 1;
     const LONG: u32 = 2;
+    /// The failure is due to a lost rank.
+    const LOST: u32 = 4;
 
     pub fn has_failed(self) -> bool {
         self.0 & Self::FAILED != 0
@@ -94,7 +96,14 @@ impl<'a> Execution<'a> {
         self.failure.get_or_init(|| error);
     }
 
-    /// Sources are job ranks, so that any subgroup can use the same context and tag.
+    /// Whether its communicator is revoked or has a failed member. Every rank's steps then fail by
+    /// themselves, and need no word from this one.
+    #[cold]
+    fn is_interrupted(&self) -> bool {
+        self.engine.messaging.interruption(self.context, None).is_some()
+    }
+
+    /// Sources are the receiver's numbers for them, so that any subgroup can use the same context and tag.
     #[inline]
     fn key(&self, source: Rank) -> Key {
         Key::new(self.context, source, self.tag)
@@ -161,7 +170,10 @@ impl<'a> Subgroup<'a> {
     #[inline]
     pub fn agreeing_on(self, value: usize) -> Self {
         let hash = mix((value as u64).wrapping_add(u64::from(self.digest.0) << 32)) >> 32;
-        Self { digest: Digest(hash as u32 & !(Digest::FAILED | Digest::LONG)), ..self }
+        Self {
+            digest: Digest(hash as u32 & !(Digest::FAILED | Digest::LONG | Digest::LOST)),
+            ..self
+        }
     }
 
     /// The same ranks, with messages that say whether the caller runs the `long` algorithm.
@@ -183,6 +195,9 @@ impl<'a> Subgroup<'a> {
 
     /// Runs `steps`, which move the library's own data, even though the collective has failed.
     pub(super) async fn despite_failure(self, steps: impl AsyncFnOnce(Subgroup)) {
+        if self.execution.is_interrupted() {
+            return;
+        }
         let execution = Execution { failure: OnceCell::new(), ..*self.execution };
         // Boxed, to keep the state of every schedule that might come here small.
         Box::pin(steps(execution.among(self.group, self.rank))).await;
@@ -323,7 +338,7 @@ impl<'a> Subgroup<'a> {
         let status = transfer.status().expect("the transfer is done");
         match (&status.error, status.source) {
             (Some(error), _) => {
-                if error.class() != ErrorClass::Truncate {
+                if error.class() != ErrorClass::Truncate && !error.class().is_recoverable() {
                     // Only a mismatch is sure to reach every rank that must change course for it.
                     self.endpoint().fail_waits(error.clone());
                 }
@@ -346,7 +361,13 @@ impl<'a> Subgroup<'a> {
 
     #[cold]
     fn refuse(self, from: Rank, len: usize, room: usize, digest: Digest) {
-        self.execution.fail(if digest.has_failed() {
+        self.execution.fail(if digest.0 & Digest::LOST != 0 {
+            let class = self.endpoint().job().loss_class();
+            Error::new(
+                class,
+                format_args!("rank {from}, whose data this rank needs, has lost a peer"),
+            )
+        } else if digest.has_failed() {
             error!(Count, "the collective has failed on rank {from}, whose data this rank needs")
         } else if len == room || digest.is_long() != self.is_long() {
             error!(
@@ -370,14 +391,21 @@ impl<'a> Subgroup<'a> {
 
     #[inline]
     pub(super) fn digest_to_send(self) -> u32 {
-        self.digest.0 | if self.has_failed() { Digest::FAILED } else { 0 }
+        let flags = |error: &Error| match error.class() {
+            ErrorClass::ProcFailed | ErrorClass::ProcAborted => Digest::FAILED | Digest::LOST,
+            _ => Digest::FAILED,
+        };
+        self.digest.0 | self.execution.failure.get().map_or(0, flags)
     }
 
     #[inline]
     fn try_send(self, to: Rank, data: Buffer) -> bool {
         let (messaging, (data, digest)) =
             (&self.execution.engine.messaging, self.unless_failed(data));
-        let (to, key) = (self.group.job_rank(to), self.execution.key(messaging.rank()));
+        if self.has_failed() && self.execution.is_interrupted() {
+            return true;
+        }
+        let (to, key) = self.route(to);
         // SAFETY: `Execution::new` demands valid buffers.
         unsafe { messaging.try_send(to, key, digest, data) }.is_some()
     }
@@ -399,9 +427,15 @@ impl<'a> Subgroup<'a> {
 
     #[inline]
     fn new_send(self, to: Rank, data: Buffer) -> Transfer {
-        let (key, (data, digest)) =
-            (self.execution.key(self.execution.engine.messaging.rank()), self.unless_failed(data));
-        Transfer::send(data, self.group.job_rank(to), key).with_digest(digest)
+        let ((to, key), (data, digest)) = (self.route(to), self.unless_failed(data));
+        Transfer::send(data, to, key).with_digest(digest)
+    }
+
+    /// The job rank of the member `to`, and the key of a message for it.
+    #[inline]
+    fn route(self, to: Rank) -> (Rank, Key) {
+        let to = self.group.job_rank(to);
+        (to, self.execution.key(self.endpoint().job().alias_at(to)))
     }
 
     #[inline]

@@ -52,6 +52,7 @@ impl Comm {
             traffic: Traffic::Collective,
             tag: self.next_tag(Traffic::Collective),
         };
+        self.check_whole()?;
         let _inside = self.check_blocking(id, Some(collective))?;
         // SAFETY: passed on from the caller.
         unsafe {
@@ -104,7 +105,7 @@ impl Comm {
     pub unsafe fn start(&self, collective: &Collective) -> Result<Request> {
         self.check_arguments(collective)?;
         let (owned, traffic) = (OwnedCollective::new(collective), Traffic::Collective);
-        let tag = self.next_tag(traffic);
+        let tag = self.next_nonblocking_tag();
         self.check_nonblocking(
             CollectiveId { name: collective.name(), traffic, tag },
             Some(collective),
@@ -138,6 +139,9 @@ impl Comm {
         let (comm, name, calls_program) =
             (self.clone(), owned.borrow().get().name(), owned.borrow().calls_program);
         let schedule = async move {
+            if let Err(why) = comm.check_whole() {
+                return Err(why).into();
+            }
             // SAFETY: the caller vouches for the buffers, and a task is polled to its end.
             let run = unsafe {
                 Execution::new(comm.engine(), comm.context(traffic), tag, CallMode::Nonblocking)

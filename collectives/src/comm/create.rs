@@ -6,8 +6,10 @@
 use farside_core::{Group, Rank, Result, ensure, error};
 use farside_rma::wait::Stall;
 
+use super::join::{Bridge, Leaders};
 use super::{Awaited, CollectiveId, Comm, check_tag};
 use crate::collective::{CallMode, Execution, Subgroup};
+use crate::engine::{Reserved, id};
 use crate::message::{Context, Traffic};
 use crate::task::poll;
 use crate::{Blocks, Buffer, Engine, Request, Tag};
@@ -20,7 +22,7 @@ fn creation(tag: Tag) -> CollectiveId {
 
 /// Runs a schedule whose buffers are its own locals. With a `parent`, it is a collective of that
 /// communicator, with that kind of traffic.
-pub(super) fn agree<T>(
+pub(super) fn run_schedule<T>(
     engine: &Engine,
     parent: Option<(&Comm, Traffic)>,
     context: Context,
@@ -48,13 +50,6 @@ pub(super) async fn first_ranks_id(engine: &Engine, subgroup: Subgroup<'_>) -> u
     let mut id = [engine.fresh_id()];
     subgroup.broadcast(Buffer::words(&mut id), 0).await;
     id[0]
-}
-
-/// The local leader, and how it reaches the remote one: their context, tag and job rank.
-pub(super) struct Leaders {
-    pub local: Rank,
-    /// `None` on other ranks than the leader. An error there is passed on to them.
-    pub bridge: Option<Result<(Context, Tag, Rank)>>,
 }
 
 /// One rank's arguments to a split, and the id that it proposes.
@@ -85,16 +80,20 @@ impl Comm {
 
     /// Begins a [`Self::duplicate`], whose result may be used once the request is complete.
     pub fn start_duplicate(&self) -> Result<(Self, Request)> {
-        let copy = self.derive(0, self.group().clone(), self.remote_group().cloned());
-        let (parent, child, tag) = (self.clone(), copy.clone(), self.next_tag(Traffic::Collective));
+        let copy = self.derive(
+            id(0, Reserved::Unsettled as u64),
+            self.group().clone(),
+            self.remote_group().cloned(),
+        );
+        let (parent, child, tag) = (self.clone(), copy.clone(), self.next_nonblocking_tag());
         self.check_nonblocking(creation(tag), None)?;
         let schedule = async move {
             let context = parent.context(Traffic::Creation);
             // SAFETY: the buffers are the schedule's own, and a task is polled to its end.
             let run =
                 unsafe { Execution::new(parent.engine(), context, tag, CallMode::Nonblocking) };
-            child.set_id(parent.common_id(&run).await);
-            run.result().into()
+            let id = parent.common_id(&run).await;
+            run.result().and(parent.check_revoked()).map(|()| child.set_id(id)).into()
         };
         // SAFETY: what the schedule captures is `Send`, and what it makes stays inside it.
         Ok((copy, unsafe {
@@ -136,7 +135,9 @@ impl Comm {
     /// A [`Self::split`] into the ranks that can share memory.
     pub fn split_by_node(&self, take_part: bool, key: i32) -> Result<Option<Self>> {
         let job = self.engine().endpoint().job();
-        self.split(take_part.then(|| job.node_of(job.rank) as u32), key)
+        // Jobs number their nodes apart, so a node goes by its first member, in both groups' order.
+        let first = self.members_in_order().iter().position(|rank| job.is_neighbour(rank));
+        self.split(first.filter(|_| take_part).map(|it| it as u32), key)
     }
 
     /// A communicator for the members of `group`. Ranks may name different groups, if these are
@@ -173,7 +174,7 @@ impl Comm {
         let bridge = (self.rank() == leader).then(|| {
             let (comm, rank) = bridge.ok_or_else(|| error!(Comm, "the leader needs a bridge"))?;
             check_tag(tag).and(comm.check_peer(rank))?;
-            Ok((comm.context(Traffic::Bridge), tag, comm.peers().job_rank(rank)))
+            Ok(Bridge::Messages(comm.context(Traffic::Bridge), tag, comm.peers().job_rank(rank)))
         });
         self.join(Leaders { local: leader, bridge })
     }
@@ -191,58 +192,17 @@ impl Comm {
             intergroup.swap(Buffer::words(&mut ours), Buffer::words(&mut theirs)).await;
             (ours, theirs)
         })?;
-        // Ids begin with job ranks, so a tie puts the group with the lower first rank first.
+        // Within one job ids begin with ranks, so a tie puts the group with the lower first rank first.
         let group = if ours < theirs { local.union(remote) } else { remote.union(local) };
         Ok(self.derive(ours.min(theirs)[1], group, None))
     }
 
-    pub(super) fn join(&self, leaders: Leaders) -> Result<Self> {
-        let exchanged = leaders.bridge.map(|bridge| self.exchange_groups(bridge?));
-        // The id, then the remote group's job ranks. Nothing, if the leader failed.
-        let mut outcome = exchanged.clone().and_then(Result::ok).unwrap_or_default();
-        self.collectively(Traffic::Creation, async |run| {
-            let all = run.among(self.group(), self.rank());
-            let mut len = [outcome.len() as u64];
-            all.broadcast(Buffer::words(&mut len), leaders.local).await;
-            outcome.resize(len[0] as usize, 0);
-            all.broadcast(Buffer::words(&mut outcome), leaders.local).await;
-        })?;
-        exchanged.transpose()?;
-        let (&id, ranks) = outcome
-            .split_first()
-            .ok_or_else(|| error!(Arg, "the leader could not reach the other"))?;
-        let remote = Group::from_ranks(ranks.iter().map(|&rank| rank as Rank).collect());
-        let shared = remote.iter().find(|&rank| self.group().contains(rank));
-        if let Some(rank) = shared {
-            return Err(error!(Comm, "rank {rank} of the job is in both groups"));
-        }
-        Ok(self.derive(id, self.group().clone(), Some(remote)))
-    }
-
-    /// The leaders' exchange: gives the common id, followed by the other group's job ranks.
-    fn exchange_groups(&self, (context, tag, other): (Context, Tag, Rank)) -> Result<Vec<u64>> {
-        let engine = self.engine();
-        ensure!(!self.group().contains(other), Rank, "the remote leader is in the local group");
-        let id = engine.fresh_id();
-        let mut ours: Vec<u64> =
-            [id].into_iter().chain(self.group().iter().map(|it| it as _)).collect();
-        let pair = Group::from_ranks(vec![engine.messaging.rank(), other]);
-        agree(engine, None, context, tag, async |run| {
-            let (leaders, mut lens) = (run.among(&pair, 0), [ours.len() as u64, 1]);
-            let words = Buffer::words(&mut lens);
-            leaders.exchange(1, words.part(0..1), 1, words.part(1..2)).await;
-            let mut theirs = vec![0; lens[1] as usize];
-            leaders.exchange(1, Buffer::words(&mut ours), 1, Buffer::words(&mut theirs)).await;
-            theirs[0] = theirs[0].min(id);
-            theirs
-        })
-    }
-
     fn create_among(&self, group: &Group, traffic: Traffic, tag: Tag) -> Result<Option<Self>> {
+        self.check_revoked()?;
         let engine = self.engine();
         let Some(rank) = group.index_of(engine.messaging.rank()) else { return Ok(None) };
         let schedule = async |run: &Execution| first_ranks_id(engine, run.among(group, rank)).await;
-        let id = agree(engine, None, self.context(traffic), tag, schedule)?;
+        let id = run_schedule(engine, None, self.context(traffic), tag, schedule)?;
         Ok(Some(self.derive(id, group.clone(), None)))
     }
 
@@ -257,14 +217,15 @@ impl Comm {
     }
 
     /// Runs a schedule in `traffic`, as this communicator's next collective.
-    fn collectively<T>(
+    pub(super) fn collectively<T>(
         &self,
         traffic: Traffic,
         schedule: impl AsyncFnOnce(&Execution) -> T,
     ) -> Result<T> {
         let tag = self.next_tag(Traffic::Collective);
+        self.check_whole()?;
         let _inside = self.check_blocking(creation(tag), None)?;
-        agree(self.engine(), Some((self, traffic)), self.context(traffic), tag, schedule)
+        run_schedule(self.engine(), Some((self, traffic)), self.context(traffic), tag, schedule)
     }
 
     fn check_subgroup(&self, group: &Group) -> Result<()> {
@@ -272,7 +233,7 @@ impl Comm {
         Ok(())
     }
 
-    fn derive(&self, id: u64, group: Group, remote: Option<Group>) -> Self {
+    pub(super) fn derive(&self, id: u64, group: Group, remote: Option<Group>) -> Self {
         Self::new(self.engine(), self.0.session.as_ref(), id, group, remote)
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use farside_core::{Group, Result, error};
+use farside_rma::say;
 use farside_rma::wait::Stall;
 
 use super::{Comm, Session, report};
@@ -39,12 +40,25 @@ impl Engine {
     /// [`Self::finish_world`], and then abandons every operation that has no match.
     pub fn finish(self: &Arc<Self>) -> Result<()> {
         self.world_finished.store(true, Ordering::Relaxed);
-        if let Some(recorder) = self.runtime().recorder() {
-            report::publish(&self.of_all_ranks(Reserved::Report), recorder)?;
+        let is_loose = self.endpoint().job().is_loose();
+        if let Some(recorder) = self.runtime().recorder().filter(|_| !is_loose) {
+            match report::publish(&self.of_all_ranks(Reserved::Report), recorder) {
+                Err(why) if why.class().is_recoverable() => {
+                    say(&format!("no statistics or trace: {why}"))
+                }
+                published => published?,
+            }
+        }
+        if self.endpoint().job().settings.survive {
+            // Slower ranks may write to its rings until this process exits.
+            self.keep_forever();
         }
         self.messaging.stop_offering_rings();
         self.endpoint().stop_background();
-        let outcome = self.drain(Reserved::Finish);
+        let describe = || Stall::new("its last messages to be received");
+        let sent = self.endpoint().wait(|| !self.messaging.awaits_independent_peer(), describe);
+        let outcome = sent
+            .and_then(|()| if is_loose { self.take_in() } else { self.drain(Reserved::Finish) });
         self.messaging.fail_all(&error!(Request, "the job ended before the operation was matched"));
         // A task keeps its communicator, and so this engine, alive. No transfer is lent any more.
         self.tasks.clear();
@@ -55,15 +69,22 @@ impl Engine {
     fn drain(self: &Arc<Self>, serial: Reserved) -> Result<()> {
         let all = self.of_all_ranks(serial);
         all.set_purpose("the end of the job (finalize)".into());
-        let take_in = || {
-            let has_arrived = self.messaging.watch_arrivals();
-            let describe = || Stall::new("its last messages to be delivered");
-            self.endpoint().wait(|| has_arrived() && self.messaging.is_idle(), describe)?;
-            self.messaging.flush()
+        let meet = || match self.endpoint().job().settings.survive {
+            false => all.barrier(),
+            // Nobody leaves an agreement before all survivors have entered it.
+            true => all.agree(0).1.or_else(|_| self.endpoint().check_health()),
         };
         // After the first barrier every envelope has landed, and after the second all data has.
-        (0..2).try_for_each(|_| take_in().and_then(|()| all.barrier()))?;
-        take_in()
+        (0..2).try_for_each(|_| self.take_in().and_then(|()| meet()))?;
+        self.take_in()
+    }
+
+    /// Handles all that has landed, and waits until all that this rank has sent has.
+    fn take_in(&self) -> Result<()> {
+        let has_arrived = self.messaging.watch_arrivals();
+        let describe = || Stall::new("its last messages to be delivered");
+        self.endpoint().wait(|| has_arrived() && self.messaging.is_idle(), describe)?;
+        self.messaging.flush()
     }
 
     fn of_all_ranks(self: &Arc<Self>, serial: Reserved) -> Comm {

@@ -62,6 +62,7 @@ impl Comm {
     /// The buffer is readable, and nothing writes it, until the send is complete.
     #[inline]
     pub unsafe fn send(&self, buffer: Buffer, to: Address, mode: Mode) -> Result<()> {
+        self.check_revoked()?;
         let Some((peer, key)) = self.route(buffer, to)? else { return Ok(()) };
         // SAFETY: the caller vouches for the buffer.
         unsafe {
@@ -116,8 +117,8 @@ impl Comm {
             let Some((peer, key)) = self.route(buffer, to)? else {
                 return Ok(Request::borrowing(self, Work::NOTHING));
             };
-            let at_once =
-                (mode == Mode::Standard).then(|| messaging.try_send(peer, key, 0, buffer));
+            let at_once = (mode == Mode::Standard && !self.is_revoked())
+                .then(|| messaging.try_send(peer, key, 0, buffer));
             let (sent, transfer) = match at_once.flatten() {
                 Some(sent) => (sent, None),
                 None => self.start_transfer(Transfer::send(buffer, peer, key), mode)?,
@@ -166,7 +167,7 @@ impl Comm {
     /// The buffer is writable, and nothing else uses it, until the receive is complete.
     #[inline]
     pub unsafe fn receive(&self, buffer: Buffer, from: Pattern) -> Result<Status> {
-        buffer.check()?;
+        buffer.check().and_then(|()| self.check_revoked())?;
         let Some(pattern) = self.pattern(from)? else { return Ok(Status::NULL) };
         if let Source::Rank(rank) = from.source
             && let peer = self.peers().job_rank(rank)
@@ -175,10 +176,19 @@ impl Comm {
         {
             return Ok(status);
         }
-        let receive = Transfer::receive(buffer, pattern);
+        let (messaging, receive) = (&self.engine().messaging, self.new_receive(buffer, pattern));
         // SAFETY: the caller vouches for the buffer, and the transfer outlasts the wait.
-        unsafe { self.engine().messaging.receive(receive.lend()) };
-        self.wait(|| receive.is_done(), Awaited::Transfer(&receive));
+        unsafe { messaging.receive(receive.lend()) };
+        let is_done = || {
+            if from.source == Source::Any
+                && !receive.is_done()
+                && let Err(why) = self.check_acknowledged()
+            {
+                messaging.withdraw(&receive, Err(why).into());
+            }
+            receive.is_done()
+        };
+        self.wait(is_done, Awaited::Transfer(&receive));
         Ok(receive.status().expect("the wait ended").clone())
     }
 
@@ -203,7 +213,10 @@ impl Comm {
         // SAFETY: the request keeps the transfer until it is done, and the caller vouches for the rest.
         unsafe {
             let work = self.pattern(from)?.map_or(Work::Done(&Status::NULL), |pattern| {
-                let receive = messaging.pool.allocate(Transfer::receive(buffer, pattern));
+                if let Err(why) = self.check_revoked() {
+                    return Work::Receive(Arc::new(Transfer::finished(Err(why).into())));
+                }
+                let receive = messaging.pool.allocate(self.new_receive(buffer, pattern));
                 messaging.receive(receive.lend());
                 Work::Receive(receive)
             });
@@ -232,7 +245,7 @@ impl Comm {
         receive: Buffer,
         from: Pattern,
     ) -> Result<Status> {
-        receive.check().and(self.pattern(from))?;
+        receive.check().and(self.pattern(from)).and(self.check_revoked())?;
         let data = send.unwrap_or(receive);
         let messaging = &self.engine().messaging;
         // SAFETY: the caller vouches for both buffers, and the transfer outlasts the wait for it.
@@ -284,7 +297,7 @@ impl Comm {
 
     /// Makes progress once, and tells of a message that a receive would take.
     pub fn try_probe(&self, from: Pattern) -> Result<Option<Status>> {
-        self.look_twice(|| self.peek(from))
+        self.look_twice(from, || self.peek(from))
     }
 
     /// Waits for a message, and takes it out of matching.
@@ -294,7 +307,7 @@ impl Comm {
 
     /// Makes progress once, and takes a message out of matching if there is one.
     pub fn try_claim(&self, from: Pattern) -> Result<Option<Message>> {
-        self.look_twice(|| self.take(from))
+        self.look_twice(from, || self.take(from))
     }
 
     pub(super) fn peek(&self, from: Pattern) -> Result<Option<Status>> {
@@ -309,12 +322,32 @@ impl Comm {
         })
     }
 
-    fn look_twice<T>(&self, look: impl Fn() -> Result<Option<T>>) -> Result<Option<T>> {
+    fn look_twice<T>(
+        &self,
+        from: Pattern,
+        look: impl Fn() -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        self.check_revoked()?;
         if let Some(found) = look()? {
             return Ok(Some(found));
         }
         self.engine().endpoint().progress_or_yield();
-        look()
+        self.look_unless_hopeless(from, look)
+    }
+
+    #[inline]
+    fn look_unless_hopeless<T>(
+        &self,
+        from: Pattern,
+        look: impl Fn() -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        if !self.engine().messaging.has_interruptions() {
+            return look();
+        }
+        self.check_revoked().and(self.pattern(from))?;
+        // Asked first, since all that a dead rank has sent is there by the time that this fails.
+        let source = self.check_source(from);
+        look()?.map_or(source.map(|()| None), |found| Ok(Some(found)))
     }
 
     fn look_until_found<T>(
@@ -324,7 +357,7 @@ impl Comm {
     ) -> Result<T> {
         let (mut found, mut watchdog) = (None, Watchdog::default());
         let is_found = || {
-            found = look().transpose();
+            found = self.look_unless_hopeless(from, &look).transpose();
             if found.is_none() && watchdog.is_due() {
                 self.check_departures(Awaited::Probe(from));
             }
@@ -357,6 +390,15 @@ impl Comm {
         Ok(Some(Key::pattern(self.context(Traffic::Messages), source, from.tag)))
     }
 
+    #[inline(always)]
+    pub(super) fn new_receive(&self, buffer: Buffer, pattern: Key) -> Transfer {
+        let receive = Transfer::receive(buffer, pattern);
+        match Pattern::from(pattern).source {
+            Source::Rank(rank) => receive.expecting(self.peers().job_rank(rank)),
+            Source::Any | Source::Null => receive,
+        }
+    }
+
     /// # Safety
     /// As for [`Self::send`].
     #[inline]
@@ -372,7 +414,7 @@ impl Comm {
     /// As for [`Self::receive`].
     #[inline]
     unsafe fn post_receive(&self, buffer: Buffer, pattern: Key) -> Arc<Transfer> {
-        let receive = Arc::new(Transfer::receive(buffer, pattern));
+        let receive = Arc::new(self.new_receive(buffer, pattern));
         // SAFETY: the transfer is new, and the caller vouches for the buffer.
         unsafe { self.engine().messaging.receive(receive.share()) };
         receive

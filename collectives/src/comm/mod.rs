@@ -4,6 +4,8 @@ mod check;
 mod collective;
 mod create;
 mod departure;
+mod failure;
+mod join;
 mod lifecycle;
 mod messages;
 mod partitioned;
@@ -14,7 +16,7 @@ mod shared;
 mod stall;
 mod team;
 
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use farside_core::{Group, Rank, Result, ensure};
@@ -29,6 +31,7 @@ pub use session::Session;
 
 use crate::collective::Nodes;
 use crate::engine::CommState;
+use crate::engine::NONBLOCKING;
 use crate::message::{Context, Traffic};
 use crate::task::Task;
 use crate::{Engine, SendBuffer, Status, Tag};
@@ -53,7 +56,10 @@ struct Inner {
     shared: shared::Setup,
     buffer: SendBuffer,
     freed: FreedRequests,
-    connected: AtomicBool,
+    /// How many agreements have begun, and how many failures the application has acknowledged. Relaxed:
+    /// it orders those calls.
+    agreements: AtomicU32,
+    acknowledged: AtomicUsize,
     session: Option<Session>,
     engine: Arc<Engine>,
 }
@@ -75,12 +81,16 @@ impl Comm {
         group: Group,
         remote_group: Option<Group>,
     ) -> Self {
+        let state = engine
+            .registry
+            .add(id, [group.clone(), remote_group.clone().unwrap_or(Group::empty())]);
+        engine.catch_up(&state);
         Self(Arc::new(Inner {
             id: AtomicU64::new(id),
             rank: group.index_of(engine.messaging.rank()).expect("the caller is a member"),
             group,
             remote_group,
-            state: engine.registry.add(id),
+            state,
             persistents: AtomicU32::new(0),
             purpose: OnceLock::new(),
             compares_types: AtomicBool::new(false),
@@ -88,7 +98,8 @@ impl Comm {
             shared: shared::Setup::default(),
             buffer: SendBuffer::new(Arc::downgrade(engine)),
             freed: FreedRequests::default(),
-            connected: AtomicBool::new(true),
+            agreements: AtomicU32::new(0),
+            acknowledged: AtomicUsize::new(0),
             session: session.cloned(),
             engine: engine.clone(),
         }))
@@ -144,7 +155,7 @@ impl Comm {
     /// no longer be started. Collective.
     pub fn disconnect(&self) -> Result<()> {
         // Relaxed, here and where it is read: the flag guards no other memory.
-        self.0.connected.store(false, Ordering::Relaxed);
+        self.0.state.is_connected.store(false, Ordering::Relaxed);
         self.0.freed.complete(self.engine())?;
         self.barrier()
     }
@@ -152,7 +163,7 @@ impl Comm {
     pub(crate) fn is_connected(&self) -> bool {
         let is_open =
             self.0.session.as_ref().map_or(self.engine().is_world_open(), Session::is_open);
-        is_open && self.0.connected.load(Ordering::Relaxed)
+        is_open && self.0.state.is_connected.load(Ordering::Relaxed)
     }
 
     /// Keeps track of work that no request waits for.
@@ -177,6 +188,7 @@ impl Comm {
         // Relaxed: see `id`.
         self.0.id.store(id, Ordering::Relaxed);
         self.0.state.id.store(id, Ordering::Relaxed);
+        self.engine().catch_up(&self.0.state);
     }
 
     #[inline]
@@ -187,15 +199,21 @@ impl Comm {
     /// The tag of the next collective in `traffic`.
     #[inline]
     pub(crate) fn next_tag(&self, traffic: Traffic) -> Tag {
-        let count = if traffic == Traffic::Persistent {
-            &self.0.persistents
-        } else {
-            &self.0.state.collectives
-        };
-        // Relaxed, and no read-modify-write: collectives on one communicator begin in an order.
-        let tag = count.load(Ordering::Relaxed);
-        count.store(tag.wrapping_add(1), Ordering::Relaxed);
-        tag as Tag & Tag::MAX
+        let is_persistent = traffic == Traffic::Persistent;
+        count_one(if is_persistent { &self.0.persistents } else { &self.0.state.collectives[0] })
+    }
+
+    /// That of the next nonblocking one. The standard wants all in one order, but MPICH and Open MPI
+    /// only each kind, and programs rely on that. Rust and the checker keep to the standard.
+    #[inline]
+    pub(crate) fn next_nonblocking_tag(&self) -> Tag {
+        // Relaxed: it is set before any collective.
+        match self.0.compares_types.load(Ordering::Relaxed)
+            || self.engine().runtime().checker().is_some()
+        {
+            true => self.next_tag(Traffic::Collective),
+            false => count_one(&self.0.state.collectives[1]) | NONBLOCKING,
+        }
     }
 
     #[inline]
@@ -240,4 +258,12 @@ impl Comm {
 fn check_tag(tag: Tag) -> Result<()> {
     ensure!(tag >= 0, Tag, "the tag {tag} is negative");
     Ok(())
+}
+
+#[inline]
+fn count_one(count: &AtomicU32) -> Tag {
+    // Relaxed, and no read-modify-write: collectives on one communicator begin in an order.
+    let earlier = count.load(Ordering::Relaxed);
+    count.store(earlier.wrapping_add(1), Ordering::Relaxed);
+    earlier as Tag & (NONBLOCKING - 1)
 }

@@ -3,7 +3,7 @@
 use std::mem::ManuallyDrop;
 use std::sync::{Arc, OnceLock};
 
-use farside_core::{Result, ensure, error};
+use farside_core::{Error, Result, ensure, error};
 use farside_rma::wait::Stall;
 use parking_lot::Mutex;
 
@@ -153,6 +153,9 @@ impl Request {
     /// [`Self::is_complete`] as one turn of a wait, which fails if it depends on a rank that has left.
     #[inline]
     pub fn is_complete_watched(&self, watchdog: &mut Watchdog) -> bool {
+        if self.engine().messaging.has_interruptions() {
+            self.fail_if_unacknowledged();
+        }
         let is_complete = self.is_complete();
         if !is_complete
             && watchdog.is_due()
@@ -161,6 +164,24 @@ impl Request {
             comm.check_departures(awaited);
         }
         is_complete
+    }
+
+    /// If it is an unmatched receive from any source, a death that has not been acknowledged.
+    #[inline]
+    pub fn unacknowledged_failure(&self) -> Option<Error> {
+        let (Work::Receive(receive), Some(comm)) = (&self.work, self.owner.comm()) else {
+            return None;
+        };
+        let why = comm.check_acknowledged().err().filter(|_| receive.sender().is_none())?;
+        (!receive.is_done() && comm.engine().messaging.is_unmatched(receive.key)).then_some(why)
+    }
+
+    /// Ends such a receive with that error, for a caller that cannot leave it pending.
+    #[inline]
+    fn fail_if_unacknowledged(&self) {
+        if let (Work::Receive(receive), Some(why)) = (&self.work, self.unacknowledged_failure()) {
+            self.engine().messaging.withdraw(receive, Err(why).into());
+        }
     }
 
     /// What a wait for it is for.
@@ -188,7 +209,9 @@ impl Request {
     pub fn cancel(&self) -> Result<()> {
         match &self.work {
             Work::Done(_) => {}
-            Work::Receive(transfer) => self.engine().messaging.withdraw(transfer),
+            Work::Receive(transfer) => {
+                self.engine().messaging.withdraw(transfer, Status::CANCELLED)
+            }
             Work::Send { sent, recall, .. } => {
                 let answer = Arc::default();
                 if recall.set(Arc::clone(&answer)).is_ok() {
@@ -221,7 +244,7 @@ impl SendBuffer {
     /// Completes when the messages that are in the buffer now have gone.
     pub fn start_flush(&self) -> Request {
         let (engine, mut sends) = self.pending();
-        // A send that failed may have left the buffer already, but has failed the endpoint too.
+        // A send that has failed for a fatal cause may have left the buffer already.
         let failure = engine.endpoint().check_health().err();
         sends.extend(failure.map(|error| Arc::new(Transfer::finished(Err(error).into()))));
         Request { work: Work::All(sends), owner: Owner::Engine(engine) }
@@ -264,7 +287,7 @@ impl FreedRequests {
         let list = std::mem::take(&mut *self.0.lock());
         let describe = || Stall::new("its freed requests and buffered sends to complete");
         list.iter().for_each(|work| engine.wait(|| work.status().is_some(), describe));
-        // A send that failed has failed the endpoint too, even if it is no longer in the list.
+        // A send that has failed for a fatal cause may no longer be in the list.
         engine.endpoint().check_health()
     }
 }

@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use farside_core::{Group, Rank, Result, ensure, error};
 
-use super::create::{Leaders, agree, first_ranks_id};
+use super::create::{first_ranks_id, run_schedule};
+use super::join::{Bridge, Leaders};
 use super::{Comm, FreedRequests};
 use crate::collective::Execution;
 use crate::engine::HASHED_ID;
@@ -46,8 +47,13 @@ impl Session {
         let rank = group.index_of(engine.messaging.rank());
         let rank = rank.ok_or_else(|| error!(Group, "the caller is not in the group"))?;
         let schedule = async |run: &Execution| first_ranks_id(engine, run.among(group, rank)).await;
-        let id =
-            agree(engine, None, Context::new(hashed_id(tag), Traffic::CreateGroup), 0, schedule)?;
+        let id = run_schedule(
+            engine,
+            None,
+            Context::new(hashed_id(tag), Traffic::CreateGroup),
+            0,
+            schedule,
+        )?;
         Ok(Comm::new(engine, Some(self), id, group.clone(), None))
     }
 
@@ -70,7 +76,11 @@ impl Session {
                 Rank,
                 "the leader {remote_leader} is not in a group of {size}"
             );
-            Ok((Context::new(hashed_id(tag), Traffic::Bridge), 0, remote.job_rank(remote_leader)))
+            Ok(Bridge::Messages(
+                Context::new(hashed_id(tag), Traffic::Bridge),
+                0,
+                remote.job_rank(remote_leader),
+            ))
         });
         comm.join(Leaders { local: local_leader, bridge })
     }

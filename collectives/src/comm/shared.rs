@@ -7,6 +7,7 @@ use bytemuck::{Zeroable, cast_slice_mut};
 use farside_core::reduce::Op;
 use farside_core::{Rank, Result};
 use farside_rma::one_sided::{Audience, Descriptor};
+use farside_rma::wait::Awaiting;
 
 use super::{Awaited, CollectiveId, Comm, Watchdog};
 use crate::collective::{Execution, Rest, Rounds, SharedBuffers, map_all};
@@ -63,7 +64,8 @@ impl Comm {
             }
             has_come
         };
-        self.engine().endpoint().wait(watched, || self.stalled(awaited))
+        let waiter = self.engine().endpoint().waiter(Awaiting::Doorbell);
+        waiter.until_checked(watched, || self.check_whole(), || self.stalled(awaited))
     }
 
     #[inline(never)]
@@ -119,7 +121,13 @@ impl Comm {
             operator: &Operator::Predefined(Op::BitAnd),
         };
         // SAFETY: the word is ours.
-        unsafe { self.run_by_messages(&self.execution(id), id, &Collective::Allreduce(data)) }?;
+        let agreed =
+            unsafe { self.run_by_messages(&self.execution(id), id, &Collective::Allreduce(data)) };
+        if let Err(why) = agreed {
+            // Other ranks may have got their buffers, and go on to read this block.
+            std::mem::forget(own);
+            return Err(why);
+        }
         drop(exposure);
         // SAFETY: every rank has mapped all blocks, and comes here too.
         Ok(own

@@ -1,6 +1,8 @@
 //! One rank's messaging state, and the progress that drives it.
 
+mod agreement;
 mod idle;
+mod recovery;
 mod registry;
 mod send_buffer;
 
@@ -15,7 +17,9 @@ use farside_rma::one_sided::Endpoint;
 use farside_rma::say;
 use farside_rma::wait::Stall;
 
-pub(crate) use registry::{COLLECTIVE, CommState, HASHED_ID, Reserved, id};
+pub(crate) use agreement::Ballot;
+use recovery::Recovery;
+pub(crate) use registry::{COLLECTIVE, CommState, HASHED_ID, NONBLOCKING, Reserved, id};
 use registry::{Registry, SERIAL_BITS};
 pub use send_buffer::{Attachment, SendBuffer};
 
@@ -36,6 +40,7 @@ pub struct Engine {
     pub(crate) registry: Arc<Registry>,
     pub(crate) shared_blocks: Arc<Quota>,
     next_serial: AtomicU64,
+    recovery: Recovery,
     buffer: SendBuffer,
     /// Relaxed throughout: the flag guards no other memory.
     pub(crate) world_finished: AtomicBool,
@@ -64,6 +69,7 @@ impl Engine {
             registry: Arc::default(),
             shared_blocks: Arc::default(),
             next_serial: AtomicU64::new(Reserved::FirstFree as u64),
+            recovery: Recovery::default(),
             buffer: SendBuffer::new(engine.clone()),
             world_finished: AtomicBool::new(false),
             watches_departures: AtomicBool::new(false),
@@ -101,10 +107,22 @@ impl Engine {
         self.messaging.endpoint()
     }
 
-    /// An id that no communicator of the job has had.
+    /// An id that no communicator of the processes known to this rank has had.
     pub(crate) fn fresh_id(&self) -> u64 {
+        match self.endpoint().job().foreigners().is_empty() {
+            true => id(self.messaging.rank(), self.next_serial()),
+            false => self.random_id(),
+        }
+    }
+
+    /// The same for processes of any job.
+    pub(crate) fn random_id(&self) -> u64 {
+        self.endpoint().job().random_id(!self.next_serial()) % HASHED_ID + HASHED_ID
+    }
+
+    pub(crate) fn next_serial(&self) -> u64 {
         // Relaxed: the number only has to be unique.
-        id(self.messaging.rank(), self.next_serial.fetch_add(1, Ordering::Relaxed))
+        self.next_serial.fetch_add(1, Ordering::Relaxed)
     }
 
     /// Makes progress until `done`, which depends only on this rank's transfers and tasks. If a
@@ -148,14 +166,17 @@ impl Engine {
 
 impl Hook for Engine {
     fn poll(&self) -> bool {
-        self.messaging.poll() | self.tasks.advance() | self.foreground_tasks.advance()
+        self.messaging.poll()
+            | self.recover_if_due()
+            | self.tasks.advance()
+            | self.foreground_tasks.advance()
     }
 
     fn poll_in_background(&self) -> bool {
         if self.runtime().checker().is_some() {
             return false;
         }
-        let active = self.messaging.poll() | self.tasks.advance();
+        let active = self.messaging.poll() | self.recover_if_due() | self.tasks.advance();
         if !active {
             self.messaging.prompt(true);
         }
@@ -163,6 +184,7 @@ impl Hook for Engine {
     }
 
     fn has_background_work(&self) -> bool {
-        self.runtime().checker().is_none() && (!self.tasks.is_empty() || self.messaging.has_work())
+        self.runtime().checker().is_none()
+            && (!self.tasks.is_empty() || self.messaging.has_work() || self.has_recovery_work())
     }
 }

@@ -1,9 +1,9 @@
 //! The ids of communicators, and what other ranks may ask about this rank's progress on them.
 
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
-use farside_core::Rank;
+use farside_core::{Group, Rank};
 use farside_rma::wait::{Question, StallHandler};
 use parking_lot::Mutex;
 
@@ -11,7 +11,8 @@ use crate::Tag;
 use crate::message::{Context, Traffic};
 
 /// A communicator's id is the job rank that made it up, followed by that rank's count of them, so
-/// no two ranks or threads ever have to agree on a free one. The top bit marks ids that are hashes.
+/// no two ranks or threads ever have to agree on a free one. The top bit marks ids that are hashes,
+/// as those are that must differ from other jobs' too.
 pub(super) const SERIAL_BITS: u32 = 35;
 pub(crate) const HASHED_ID: u64 = 1 << (Context::ID_BITS - 1);
 
@@ -22,6 +23,8 @@ pub(crate) enum Reserved {
     FinishWorld,
     Finish,
     Report,
+    /// That of a communicator whose creation is under way.
+    Unsettled,
     FirstFree,
 }
 
@@ -36,23 +39,36 @@ fn is_for_finishing(comm_id: u64) -> bool {
 /// The topic of a stall query whose subject is a communicator's id, and its detail a collective's tag.
 pub(crate) const COLLECTIVE: [u8; 8] = *b"collect ";
 
+/// The bit that sets the tags of nonblocking collectives apart, where those are counted apart.
+pub(crate) const NONBLOCKING: Tag = 1 << 30;
+
 /// Given the job rank that asks and its tag: whether a rank that has left is done with a window.
 pub(crate) type WindowQuery = Box<dyn Fn(Rank, Tag) -> bool + Send + Sync>;
 
 /// How far this rank has come on one communicator. Relaxed: a stale count only misleads a stall
 /// report, and the counts no longer change once the rank has left.
-#[derive(Default)]
 pub(crate) struct CommState {
     pub id: AtomicU64,
-    /// How many collectives have begun.
-    pub collectives: AtomicU32,
+    /// Its groups, of which the second may be empty.
+    pub groups: [Group; 2],
+    pub is_connected: AtomicBool,
+    /// Whether it is revoked, and whether it is that or has a failed member. They spare a look at
+    /// [`crate::message::Messaging::interruption_of`].
+    pub is_revoked: AtomicBool,
+    pub is_interrupted: AtomicBool,
+    /// How many collectives have begun, without and with [`NONBLOCKING`] in their tags.
+    pub collectives: [AtomicU32; 2],
     pub window: OnceLock<WindowQuery>,
 }
 
 impl CommState {
+    pub fn has_member(&self, rank: Rank) -> bool {
+        self.groups.iter().any(|group| group.contains(rank))
+    }
     fn has_begun(&self, tag: Tag) -> bool {
-        // Tags are the count's low 31 bits, and wrap.
-        ((tag as u32).wrapping_sub(self.collectives.load(Ordering::Relaxed)) << 1).cast_signed() < 0
+        // Tags have the count's low 30 bits, and wrap.
+        let count = self.collectives[usize::from(tag & NONBLOCKING != 0)].load(Ordering::Relaxed);
+        ((tag as u32).wrapping_sub(count) << 2).cast_signed() < 0
     }
 }
 
@@ -61,8 +77,17 @@ impl CommState {
 pub(crate) struct Registry(Mutex<Vec<Weak<CommState>>>);
 
 impl Registry {
-    pub fn add(&self, id: u64) -> Arc<CommState> {
-        let state = Arc::new(CommState { id: id.into(), ..CommState::default() });
+    pub fn add(&self, id: u64, groups: [Group; 2]) -> Arc<CommState> {
+        let (collectives, window, is_revoked, is_interrupted) = Default::default();
+        let state = Arc::new(CommState {
+            id: id.into(),
+            groups,
+            is_connected: true.into(),
+            is_revoked,
+            is_interrupted,
+            collectives,
+            window,
+        });
         let mut list = self.0.lock();
         if list.len() == list.capacity() {
             list.retain(|entry| entry.strong_count() != 0);
@@ -85,7 +110,11 @@ impl Registry {
         is(Traffic::Messages) || !state.has_begun(tag)
     }
 
-    fn find(&self, id: u64) -> Option<Arc<CommState>> {
+    pub(super) fn all(&self) -> Vec<Arc<CommState>> {
+        self.0.lock().iter().filter_map(Weak::upgrade).collect()
+    }
+
+    pub(super) fn find(&self, id: u64) -> Option<Arc<CommState>> {
         let is_it = |state: &Arc<CommState>| state.id.load(Ordering::Relaxed) == id;
         self.0.lock().iter().filter_map(Weak::upgrade).find(is_it)
     }

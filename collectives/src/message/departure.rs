@@ -54,12 +54,16 @@ impl Messaging {
 
     /// The job ranks with which a collective of this context and tag has an unmatched transfer.
     pub fn unmatched_peers(&self, context: Context, tag: Tag) -> Vec<Rank> {
-        let key = Key::new(context, self.rank(), tag);
+        let key = Key::new(context, 0, tag);
         let senders = self.matcher(key).find_posted(|it| {
-            ((it.key.context, it.key.tag) == (context, tag)).then_some(it.expected_sender as Rank)
+            ((it.key.context, it.key.tag) == (context, tag)).then(|| it.sender())?
         });
         let receivers = self.peers.iter().filter_map(|(rank, peer)| {
-            peer.outgoing.lock().unmatched_keys().any(|it| it == key).then_some(rank)
+            peer.outgoing
+                .lock()
+                .unmatched_keys()
+                .any(|it| (it.context, it.tag) == (context, tag))
+                .then_some(rank)
         });
         senders.into_iter().chain(receivers).collect()
     }

@@ -124,6 +124,13 @@ impl Context {
         self.0 >> (u64::BITS - Self::ID_BITS)
     }
 
+    /// Whether every member of the communicator has a part in this kind of traffic.
+    pub(super) fn involves_all(self) -> bool {
+        use Traffic::*;
+        let kinds = [Collective, Creation, PrivateCreation, Persistent, Buffers];
+        kinds.into_iter().any(|traffic| self == Self::new(self.id(), traffic))
+    }
+
     /// Spreads contexts evenly over `0..count`.
     #[inline]
     pub(super) fn bucket(self, count: usize) -> usize {

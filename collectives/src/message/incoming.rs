@@ -184,8 +184,13 @@ impl Messaging {
     pub unsafe fn receive(&self, receive: Active) {
         let matched = self.matcher(receive.key).with(|queues| {
             let Some(message) = queues.unexpected.take(receive.key) else {
-                receive.set_serial(queues.posted.next_serial());
-                queues.posted.push(receive.key, receive);
+                match self.interruption(receive.key.context, receive.sender()) {
+                    Some(why) => receive.fail(&why),
+                    None => {
+                        receive.set_serial(queues.posted.next_serial());
+                        queues.posted.push(receive.key, receive);
+                    }
+                }
                 return None;
             };
             self.release(queues, &message.1);
@@ -223,11 +228,11 @@ impl Messaging {
         self.deliver(receive, key, message);
     }
 
-    /// Cancels a receive, unless it has been matched.
-    pub fn withdraw(&self, receive: &Transfer) {
+    /// Ends a receive with this status, unless it has been matched.
+    pub fn withdraw(&self, receive: &Transfer, status: Status) {
         let found = self.matcher(receive.key).with(|it| it.posted.withdraw(receive.serial()));
         if let Some(receive) = found {
-            receive.finish(Status::CANCELLED);
+            receive.finish(status);
         }
         self.wake();
     }
@@ -363,7 +368,12 @@ impl Messaging {
             return receive.finish(status);
         }
         let Some((source, to)) = source.zip(receive.buffer().contiguous()) else {
-            self.peer(from).incoming.lock().streams.insert(id, (receive, status, 0));
+            let mut incoming = self.peer(from).incoming.lock();
+            if let Some(why) = self.settled_end(from) {
+                return receive.fail(&why);
+            }
+            incoming.streams.insert(id, (receive, status, 0));
+            drop(incoming);
             return self.send_control(from, Kind::Request, id, &[bytes_of(&(len as u64))]);
         };
         let receive = Some((receive, status));
@@ -426,6 +436,12 @@ impl Matcher {
     /// What `pick` makes of the posted receives.
     pub fn find_posted<T>(&self, pick: impl Fn(&Transfer) -> Option<T>) -> Vec<T> {
         self.with(|queues| queues.posted.values().filter_map(|it| pick(it)).collect())
+    }
+
+    /// Fails the posted receives for which `judge` has an error.
+    pub fn fail_posted(&self, judge: impl Fn(&Transfer) -> Option<Error>) {
+        let doomed = self.with(|queues| queues.posted.withdraw_all(|receive| judge(receive)));
+        doomed.into_iter().for_each(|(receive, why)| receive.fail(&why));
     }
 
     #[cold]

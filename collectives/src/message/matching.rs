@@ -101,6 +101,17 @@ impl<T, const WILD: bool> Queue<T, WILD> {
         self.older.values().map(|entry| &entry.1).chain(self.recent.iter().map(|entry| &entry.2))
     }
 
+    /// Removes the entries for which `judge` has a verdict.
+    pub fn withdraw_all<V>(&mut self, judge: impl Fn(&T) -> Option<V>) -> Vec<(T, V)> {
+        self.index_all();
+        let judged =
+            Vec::from_iter(self.older.iter().filter_map(|(&at, it)| Some((at, judge(&it.1)?))));
+        judged
+            .into_iter()
+            .filter_map(|(serial, verdict)| Some((self.withdraw(serial)?, verdict)))
+            .collect()
+    }
+
     pub fn drain(&mut self) -> impl Iterator<Item = T> {
         self.index.clear();
         let older = std::mem::take(&mut self.older).into_values().map(|entry| entry.1);

@@ -10,7 +10,9 @@
 mod departure;
 mod envelope;
 mod incoming;
+mod interruption;
 mod matching;
+mod notice;
 mod outgoing;
 mod prompt;
 mod reader;
@@ -34,6 +36,9 @@ pub use envelope::{Address, Pattern, Source, Status, Tag};
 pub(crate) use envelope::{Context, Key, Traffic};
 pub(crate) use incoming::Claimed;
 use incoming::{Fetch, Incoming, Matcher, Origin};
+use interruption::Interruptions;
+pub(crate) use notice::Notice;
+use notice::Notices;
 use outgoing::Outgoing;
 pub(crate) use outgoing::Sent;
 use prompt::{Awaited, PromptTimer};
@@ -64,6 +69,8 @@ pub(crate) struct Messaging {
     prompt_timer: PromptTimer,
     pub pool: TransferPool,
     departures: Departures,
+    interruptions: Interruptions,
+    notices: Notices,
     /// The memory that unexpected messages take, and how much they may.
     stored: AtomicUsize,
     budget: usize,
@@ -103,6 +110,8 @@ impl Messaging {
             prompt_timer: PromptTimer::default(),
             pool: TransferPool::default(),
             departures: Departures::new(),
+            interruptions: Interruptions::default(),
+            notices: Notices::default(),
             stored: AtomicUsize::new(0),
             budget: endpoint.job().settings.unexpected_budget.0,
             runtime,
@@ -164,7 +173,21 @@ impl Messaging {
 
     /// Waits until all that was written has landed.
     pub fn flush(&self) -> Result<()> {
-        self.peers.iter().try_for_each(|(peer, _)| self.endpoint().flush(peer))
+        let endpoint = self.endpoint();
+        let flush = |peer| {
+            endpoint.flush(peer).or_else(|lost| {
+                if endpoint.has_ended(peer) { endpoint.check_health() } else { Err(lost) }
+            })
+        };
+        self.peers.iter().try_for_each(|(peer, _)| flush(peer))
+    }
+
+    /// Whether a send waits for a process of another job, or of a loose one, to receive it. No barrier
+    /// covers those.
+    pub fn awaits_independent_peer(&self) -> bool {
+        let job = self.endpoint().job();
+        let is_independent = |rank| job.is_foreign(rank) || job.is_loose() && rank != job.rank;
+        self.peers.iter().any(|(rank, peer)| is_independent(rank) && peer.awaited.is_set())
     }
 
     /// A test of whether all that has landed by now has been handled.
@@ -239,7 +262,7 @@ impl Messaging {
     fn read_inbox(&self, inbox: &Reader) -> bool {
         let read = inbox.read(|header, payload| {
             let from = header.from();
-            if from < self.endpoint().job().size {
+            if from < self.endpoint().job().known() {
                 self.handle(from, header, payload);
                 // Relaxed: the inbox's lock orders the counts of one peer.
                 let count = &self.peer(from).records_by_inbox;
@@ -306,6 +329,7 @@ impl Messaging {
             }
             Kind::Query => self.on_query(from, key),
             Kind::Left | Kind::NotLeft => self.on_query_answered(from, key, kind == Kind::Left),
+            Kind::Revoke | Kind::Agreement => self.on_notice(from, kind, key, id, payload),
             Kind::OfferRing => self.on_ring_offered(from, &take(payload)?),
             Kind::MoveToRing => self.peer(from).ring.set(self.rings.open(from)?).ok()?,
         }

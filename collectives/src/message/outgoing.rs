@@ -34,6 +34,8 @@ pub(super) struct Outgoing {
     unmatched: BTreeMap<u64, (Active, Option<Exposure>)>,
     /// Where to tell whether each recalled send was cancelled.
     recalls: BTreeMap<u64, Arc<OnceLock<Status>>>,
+    /// The sends that the library has recalled, and why.
+    interrupted: BTreeMap<u64, Error>,
 }
 
 /// What it takes to recall a message.
@@ -90,6 +92,7 @@ impl Outgoing {
             listed: false,
             unmatched: BTreeMap::new(),
             recalls: BTreeMap::new(),
+            interrupted: BTreeMap::new(),
         }
     }
 
@@ -102,15 +105,14 @@ impl Outgoing {
     fn drain(&mut self, endpoint: &Endpoint) -> bool {
         let mut advanced = false;
         while let Some(mut item) = self.backlog.pop_front() {
-            match endpoint.check_health().and_then(|()| self.write(endpoint, &mut item)) {
-                Ok(Some(kind)) => self.follow_up(item, kind),
+            match endpoint.check_peer(self.peer).and_then(|()| self.write(endpoint, &mut item)) {
+                Ok(Some(kind)) => self.follow_up(endpoint, item, kind),
                 Ok(None) => {
                     self.backlog.push_front(item);
                     break;
                 }
                 Err(error) => {
                     item.fail(&error);
-                    self.fail_all(&error);
                     // The peer will never answer what it has not got, so other waits must end too.
                     endpoint.fail_waits(error);
                 }
@@ -160,7 +162,7 @@ impl Outgoing {
         Ok(unsafe { self.writer.write(endpoint, record) }?.then_some(record.kind))
     }
 
-    fn follow_up(&mut self, item: Item, written: Kind) {
+    fn follow_up(&mut self, endpoint: &Endpoint, item: Item, written: Kind) {
         match item {
             Item::Envelope(send, exposure) if written == Kind::Eager => {
                 drop(exposure);
@@ -172,7 +174,7 @@ impl Outgoing {
             Item::Stream(send, rest) if rest.is_empty() => send.finish(Status::EMPTY),
             Item::Stream(..) => self.backlog.push_front(item),
             Item::Control { .. } => {}
-            Item::MoveTo(ring) => self.writer = Writer::to_ring(*ring),
+            Item::MoveTo(ring) => self.writer = Writer::to_ring(endpoint, *ring),
         }
     }
 
@@ -192,6 +194,24 @@ impl Outgoing {
     /// The keys of the sends that wait for a match.
     pub fn unmatched_keys(&self) -> impl Iterator<Item = Key> {
         self.unmatched.values().map(|(send, _)| send.key)
+    }
+
+    /// Ends the sends for which `judge` has an error. The receiver may be fetching one that has been
+    /// announced, so that is recalled first.
+    fn interrupt(&mut self, judge: impl Fn(&Transfer) -> Option<Error>) {
+        for item in std::mem::take(&mut self.backlog) {
+            match if let Item::Envelope(send, _) = &item { judge(send) } else { None } {
+                Some(why) => item.fail(&why),
+                None => self.backlog.push_back(item),
+            }
+        }
+        let new = self.unmatched.iter().filter(|(id, _)| !self.interrupted.contains_key(id));
+        let doomed =
+            Vec::from_iter(new.filter_map(|(&id, (send, _))| Some((id, send.key, judge(send)?))));
+        for (id, key, why) in doomed {
+            self.interrupted.insert(id, why);
+            self.send_control(Kind::Recall, key, id, &[]);
+        }
     }
 
     /// Removes a send from those that wait, and hides its data again.
@@ -238,7 +258,7 @@ impl Messaging {
             endpoint.fail_waits(error);
             false
         };
-        let sent = outgoing.backlog.is_empty()
+        let sent = outgoing.backlog.is_empty() && !endpoint.has_ended(to)
             && outgoing.writer.takes_whole(endpoint, record.len).unwrap_or_else(fail)
             // SAFETY: the caller vouches for the data, which fits.
             && unsafe { outgoing.writer.write(endpoint, record) }.unwrap_or_else(fail);
@@ -260,7 +280,10 @@ impl Messaging {
     pub unsafe fn send(&self, send: Active) {
         self.with_outgoing(send.to.expect("a send has a receiver"), |outgoing| {
             send.set_serial(self.number_next(outgoing));
-            outgoing.backlog.push_back(Item::Envelope(send, None));
+            match self.interruption(send.key.context, None) {
+                Some(why) => send.fail(&why),
+                None => outgoing.backlog.push_back(Item::Envelope(send, None)),
+            }
         });
     }
 
@@ -290,7 +313,18 @@ impl Messaging {
 
     /// Sends a record that holds only a key.
     pub(super) fn send_key(&self, to: Rank, kind: Kind, key: Key) {
-        self.with_outgoing(to, |outgoing| outgoing.send_control(kind, key, 0, &[]));
+        self.send_record(to, kind, key, 0, &[]);
+    }
+
+    pub(super) fn send_record(&self, to: Rank, kind: Kind, key: Key, id: u64, payload: &[u8]) {
+        self.with_outgoing(to, |outgoing| outgoing.send_control(kind, key, id, &[payload]));
+    }
+
+    /// Ends the sends to `peer` that have an [`Self::interruption`].
+    pub(super) fn interrupt_sends(&self, peer: Rank) {
+        self.with_outgoing(peer, |it| {
+            it.interrupt(|send| self.interruption(send.key.context, None))
+        });
     }
 
     pub(super) fn on_received(&self, from: Rank, id: u64) {
@@ -313,8 +347,9 @@ impl Messaging {
 
     pub(super) fn on_recall_answered(&self, from: Rank, id: u64, cancelled: bool) {
         let mut outgoing = self.peer(from).outgoing.lock();
+        let interruption = outgoing.interrupted.remove(&id);
         if cancelled && let Some(send) = outgoing.take_unmatched(id) {
-            send.finish(Status::CANCELLED);
+            send.finish(interruption.map_or(Status::CANCELLED, |why| Err(why).into()));
         }
         if let Some(answer) = outgoing.recalls.remove(&id) {
             answer.get_or_init(|| Status { cancelled, ..Status::EMPTY });
@@ -355,6 +390,7 @@ impl Messaging {
         let mut outgoing = peer.outgoing.lock();
         change(&mut outgoing);
         let has_written = outgoing.drain(self.endpoint());
+        self.settled_end(rank).inspect(|why| outgoing.fail_all(why));
         let advanced = outgoing.listed && has_written;
         let stuck = !outgoing.backlog.is_empty() && !std::mem::replace(&mut outgoing.listed, true);
         self.review(peer, &outgoing, has_written || stuck);

@@ -41,14 +41,35 @@ impl Reader {
     }
 
     /// Whether every record that had a place when `mark` was taken has been handled.
+    pub fn has_reached(&self, mark: u64) -> bool {
+        self.position() >= mark
+    }
+
+    /// The same, and no other waits.
     pub fn has_passed(&self, mark: u64) -> bool {
-        self.position() >= mark && !self.has_record()
+        self.has_reached(mark) && !self.has_record()
     }
 
     /// How far the writers of a shared channel have got.
     pub fn mark(&self) -> u64 {
         // Relaxed: the caller has ordered the writes that it cares about.
         self.word(self.shape.start + wire::TAIL).load(Ordering::Relaxed)
+            + wire::position_of_turn(self.turn())
+    }
+
+    /// The word that says whose turn it is to write.
+    pub fn turn(&self) -> u64 {
+        // Acquire: its holder may have published a record since.
+        self.word(self.shape.start + wire::TURN).load(Ordering::Acquire)
+    }
+
+    /// Wipes what a dead writer has left of a record, and returns where the next goes. `None` if a whole
+    /// record is yet to be handled.
+    pub fn wipe_unfinished(&self) -> Option<u64> {
+        let _reading = self.reading.try_lock().filter(|_| !self.has_record())?;
+        let offset = self.shape.offset_of(self.position());
+        self.clear_false_stamps(offset..offset + wire::record_len(self.shape.max_payload));
+        Some(self.position())
     }
 
     /// Gives `handle` the records that have landed, up to one lap, unless another thread is doing

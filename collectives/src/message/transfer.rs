@@ -13,6 +13,8 @@ use crate::Buffer;
 use crate::biased_lock::BiasedLock;
 use crate::buffer::OwnedBuffer;
 
+const ANYBODY: u32 = u32::MAX;
+
 /// One send or receive. Its starter watches it, and hands the [`super::Messaging`] one [`Active`] for it.
 pub(crate) struct Transfer {
     items: OwnedBuffer,
@@ -20,8 +22,9 @@ pub(crate) struct Transfer {
     pub key: Key,
     /// The job rank that a send goes to.
     pub(super) to: Option<Rank>,
-    /// The job rank that a collective's receive expects its message from, even if it takes any.
-    pub(super) expected_sender: u32,
+    /// The job rank that a receive expects its message from, or [`ANYBODY`]. That of a collective names
+    /// one even if it takes any.
+    expected_sender: u32,
     /// Whether a send must wait for its match.
     pub(super) synchronous: bool,
     /// A send's number among those to its peer, or a receive's among those that were posted. It is
@@ -45,7 +48,7 @@ impl Transfer {
             items: OwnedBuffer::new(room),
             key: pattern,
             to: None,
-            expected_sender: 0,
+            expected_sender: ANYBODY,
             synchronous: false,
             serial: AtomicU64::new(u64::MAX),
             digest: AtomicU32::new(0),
@@ -116,6 +119,11 @@ impl Transfer {
     /// The job rank that a send goes to.
     pub fn receiver(&self) -> Option<Rank> {
         self.to
+    }
+
+    /// The job rank that a receive expects its message from.
+    pub fn sender(&self) -> Option<Rank> {
+        (self.expected_sender != ANYBODY).then_some(self.expected_sender as Rank)
     }
 
     /// What a receive takes, or a send's own source and tag.

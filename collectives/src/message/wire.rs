@@ -7,6 +7,7 @@
 //! | [`HEAD`] | Bytes consumed so far, and the [`CONGESTED`] bit | The reader |
 //! | [`ADMITTED`] | Bytes that writers have been promised, or are asking for | Writers' atomics |
 //! | [`TAIL`] | Bytes that writers have been given a place for | Writers' atomics |
+//! | [`TURN`] | In place of those two if the job survives deaths: who writes now, and where | Writers' atomics |
 //! | [`CELLS`] | Records, each a stamp, a [`Header`] and a payload | Writers; the stamp lands last |
 //!
 //! A record starts on a cell and never wraps: it runs on into slack after the last cell. All zeros
@@ -23,10 +24,20 @@ pub(super) const CELL: usize = 64;
 pub(super) const HEAD: usize = 0;
 pub(super) const ADMITTED: usize = 2 * CELL;
 pub(super) const TAIL: usize = ADMITTED + 8;
+pub(super) const TURN: usize = TAIL + 8;
 const CELLS: usize = 4 * CELL;
 
 /// Set in the head while the reader stores more unexpected data than its budget allows.
 pub(super) const CONGESTED: u64 = 1;
+
+/// The turn's word counts cells in its low bits. Above them is 0, or its holder's job rank plus 1.
+pub(super) const HOLDER_SHIFT: u32 = 40;
+
+/// The position in a turn's word.
+#[inline]
+pub(super) fn position_of_turn(word: u64) -> u64 {
+    word % (1 << HOLDER_SHIFT) * CELL as u64
+}
 
 pub(super) const STAMP_LEN: usize = 8;
 const STAMP_MARK: u64 = 0xfa51 << 48;
@@ -114,6 +125,10 @@ pub(super) enum Kind {
     Left,
     /// The answer no.
     NotLeft,
+    /// The communicator of the key's context is revoked.
+    Revoke,
+    /// A piece of a step in the agreement that the key names. `id` counts the pieces that follow.
+    Agreement,
 }
 
 /// Message numbers wrap at this.
@@ -150,7 +165,7 @@ impl Header {
         usize::from(self.id_and_len as u16)
     }
 
-    /// The writer's job rank.
+    /// The reader's number for the writer.
     #[inline]
     pub fn from(&self) -> Rank {
         (self.from_and_kind >> 8) as Rank
@@ -160,9 +175,10 @@ impl Header {
     pub fn kind(&self) -> Option<Kind> {
         use Kind::*;
         #[rustfmt::skip]
-        const ALL: [Kind; 14] = [
+        const ALL: [Kind; 16] = [
             Eager, EagerSynchronous, Announce, Request, Data, Received,
             Recall, Recalled, NotRecalled, OfferRing, MoveToRing, Query, Left, NotLeft,
+            Revoke, Agreement,
         ];
         ALL.get(usize::from(self.from_and_kind as u8)).copied()
     }

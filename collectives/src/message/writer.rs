@@ -37,12 +37,16 @@ impl<'a> Record<'a> {
 /// The way to one peer: its shared inbox at first, and a ring once it has offered one.
 pub(super) struct Writer {
     peer: Rank,
+    /// What the peer calls this rank.
+    alias: Rank,
+    /// Whether the channel is an inbox whose writers take turns.
+    takes_turns: bool,
     ring: Option<Remote>,
     shape: Shape,
     /// The head and its flag when they were last read.
     head: u64,
     congested: bool,
-    /// Where the next record goes in the ring.
+    /// Where the next record goes in the ring, or is likely to in an inbox with turns.
     tail: u64,
     /// Whether the inbox had no room at the last try.
     refused: bool,
@@ -53,16 +57,28 @@ pub(super) struct Writer {
 impl Writer {
     pub fn to_inbox(endpoint: &Endpoint, peer: Rank) -> Self {
         let near = endpoint.job().is_neighbour(peer);
-        Self::new(peer, None, if near { Shape::NEAR_INBOX } else { Shape::FAR_INBOX })
+        Self::new(endpoint, peer, None, if near { Shape::NEAR_INBOX } else { Shape::FAR_INBOX })
     }
 
-    pub fn to_ring(ring: Remote) -> Self {
-        Self::new(ring.peer(), Some(ring), Shape::RING)
+    pub fn to_ring(endpoint: &Endpoint, ring: Remote) -> Self {
+        Self::new(endpoint, ring.peer(), Some(ring), Shape::RING)
     }
 
-    fn new(peer: Rank, ring: Option<Remote>, shape: Shape) -> Self {
-        let staging = Vec::new();
-        Self { peer, ring, shape, head: 0, congested: false, tail: 0, refused: false, staging }
+    fn new(endpoint: &Endpoint, peer: Rank, ring: Option<Remote>, shape: Shape) -> Self {
+        let (job, staging) = (endpoint.job(), Vec::new());
+        let (alias, takes_turns) = (job.alias_at(peer), job.settings.survive && ring.is_none());
+        Self {
+            peer,
+            alias,
+            takes_turns,
+            ring,
+            shape,
+            head: 0,
+            congested: false,
+            tail: 0,
+            refused: false,
+            staging,
+        }
     }
 
     #[inline]
@@ -89,10 +105,11 @@ impl Writer {
         let Some(position) = self.reserve(endpoint, wire::record_len(len) as u64)? else {
             return Ok(false);
         };
-        let header = Header::new(kind, key, digest, endpoint.job().rank, id, len);
+        let header = Header::new(kind, key, digest, self.alias, id, len);
         let Some(memory) = self.remote(endpoint)?.mapped() else {
             // SAFETY: passed on from the caller.
-            return unsafe { self.put(endpoint, position, &header, record) }.map(|()| true);
+            unsafe { self.put(endpoint, position, &header, record) }?;
+            return self.finish(endpoint, len);
         };
         // SAFETY: the cells are reserved, and the caller vouches for the payload.
         unsafe {
@@ -106,7 +123,20 @@ impl Writer {
             // Release: publishes the record.
             AtomicU64::from_ptr(cells.cast()).store(wire::stamp(position), Ordering::Release);
         }
-        endpoint.nudge(self.peer).map(|()| true)
+        endpoint.nudge(self.peer)?;
+        self.finish(endpoint, len)
+    }
+
+    /// Follows a record with a payload of `len` bytes.
+    #[inline(always)]
+    fn finish(&mut self, endpoint: &Endpoint, len: usize) -> Result<bool> {
+        if self.takes_turns {
+            let ended = self.end_turn(endpoint, wire::record_len(len) as u64);
+            // The record has left, whatever became of its reader.
+            ended
+                .or_else(|error| if endpoint.has_ended(self.peer) { Ok(()) } else { Err(error) })?;
+        }
+        Ok(true)
     }
 
     /// # Safety
@@ -141,7 +171,11 @@ impl Writer {
     #[inline]
     fn reserve(&mut self, endpoint: &Endpoint, len: u64) -> Result<Option<u64>> {
         if self.ring.is_none() {
-            return self.reserve_in_inbox(endpoint, len);
+            return if self.takes_turns {
+                self.take_turn(endpoint, len)
+            } else {
+                self.reserve_in_inbox(endpoint, len)
+            };
         }
         let position = self.tail;
         let fits = self.reaches(endpoint, position + len)?;
@@ -167,6 +201,46 @@ impl Writer {
             true => fetch(wire::ADMITTED, Atomic::add(len.wrapping_neg())).map(|_| None),
             false => fetch(wire::TAIL, Atomic::add(len)).map(Some),
         }
+    }
+
+    /// A writer may die before it has filled its place. So in a job that survives that, one writes at a
+    /// time, under its name, and the reader can take the turn back.
+    #[inline(never)]
+    fn take_turn(&mut self, endpoint: &Endpoint, len: u64) -> Result<Option<u64>> {
+        const TRIES: usize = 8;
+        for _ in 0..TRIES {
+            if !self.reaches(endpoint, self.tail + len)? {
+                break;
+            }
+            let free = self.tail / CELL as u64;
+            let found =
+                self.update_turn(endpoint, Atomic::compare_swap(free, free | self.as_holder()))?;
+            if found == free {
+                return Ok(Some(self.tail));
+            }
+            self.tail = wire::position_of_turn(found);
+        }
+        Ok(None)
+    }
+
+    #[inline(never)]
+    fn end_turn(&mut self, endpoint: &Endpoint, len: u64) -> Result<()> {
+        // The next writer's place must not be taken while ours could still stay empty.
+        if self.remote(endpoint)?.mapped().is_none() {
+            endpoint.flush(self.peer)?;
+        }
+        self.tail += len;
+        self.update_turn(endpoint, Atomic::add((len / CELL as u64).wrapping_sub(self.as_holder())))
+            .map(drop)
+    }
+
+    fn as_holder(&self) -> u64 {
+        (self.alias as u64 + 1) << wire::HOLDER_SHIFT
+    }
+
+    fn update_turn(&self, endpoint: &Endpoint, atomic: Atomic) -> Result<u64> {
+        // SAFETY: a bootstrap segment is exposed for as long as the job runs.
+        unsafe { endpoint.at(self.remote(endpoint)?).fetch(self.shape.start + wire::TURN, atomic) }
     }
 
     /// Whether the channel has room up to position `end`.

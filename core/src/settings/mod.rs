@@ -38,6 +38,18 @@ choices! {
     }
 }
 
+choices! {
+    /// Where the other jobs may be that a job spawns or connects to.
+    Reach {
+        /// Wherever the fabrics that its own ranks need will do.
+        Job = "job",
+        /// On this machine, also through the network's fabric.
+        Machine = "machine",
+        /// On any machine.
+        Network = "network",
+    }
+}
+
 /// A row of the table, for `farside info` and the manual.
 #[derive(Clone, Copy, Debug)]
 pub struct Setting {
@@ -108,7 +120,11 @@ settings! {
         "Keeps long buffers that come back registered, if the card has on-demand paging.";
     verbs_connections: std::num::NonZeroUsize, "FARSIDE_VERBS_CONNECTIONS", "480",
         "How many verbs connections a rank keeps open. Beyond that it closes the least recently used.";
-    algorithms: Option<String>, "FARSIDE_ALGORITHMS", "",
+    survive: bool, "FARSIDE_SURVIVE", "off",
+        "Lets ranks go on after another has died. The launcher must leave them running.";
+    reach: Reach, "FARSIDE_REACH", "job",
+        "`network` lets a job on one machine spawn or connect to ranks on others.";
+algorithms: Option<String>, "FARSIDE_ALGORITHMS", "",
         "Forces collective algorithms, as in `bcast=tree,allreduce=ring`.";
     unexpected_budget: Bytes, "FARSIDE_UNEXPECTED_BUDGET", "64M",
         "How much data a rank stores for messages that no receive has matched yet.";
@@ -152,7 +168,11 @@ impl Settings {
 
     /// The settings in this process's environment.
     pub fn from_env() -> Result<Self> {
-        Self::from_vars(environment())
+        // With these, Open MPI's launcher and MPICH's users ask for the same.
+        let is_on = |name: &&str| std::env::var(name).is_ok_and(|it| it == "1" || it == "true");
+        let survive = ["OMPI_MCA_mpi_ft_enable", "MPIR_CVAR_ENABLE_FT"].iter().find(|it| is_on(it));
+        let survive = survive.map(|_| ("FARSIDE_SURVIVE".into(), "1".into()));
+        Self::from_vars(survive.into_iter().chain(environment()))
     }
 }
 

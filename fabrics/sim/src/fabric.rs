@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use farside_core::{Rank, Result, ensure, host};
+use farside_core::{Error, Rank, Result, ensure, host};
 
 use crate::Device;
 use crate::scheduler::{self, chance};
@@ -297,6 +297,10 @@ impl Fabric for SimFabric {
         scheduler::maybe_preempt();
         set_poller(None);
         happened
+    }
+
+    fn disconnect(&self, peer: Rank, _: &Error) {
+        self.call(|wire| wire.cut_after(self.rank, peer, 0));
     }
 
     fn sleep(&self, limit: Duration) {

@@ -76,11 +76,13 @@ impl Simulation {
             let network = (job.node_count() > 1).then(|| Network {
                 fabric: Arc::new(SimFabric::new(rank, self.device)),
                 capabilities: self.device.capabilities,
+                protocol: self.device.name.into(),
+                must_connect_early: false,
             });
             let result = body(job, network);
             results.borrow_mut()[rank] = Some(result);
         };
-        let outcome = wire::install(self.device, self.ranks, || {
+        let outcome = wire::install(self.device, self.ranks, self.settings.survive, || {
             scheduler::run(self.seed, self.time_limit, self.ranks, &main)
         });
         if let Err(failure) = outcome {
@@ -122,6 +124,22 @@ pub fn running_rank() -> Option<Rank> {
 /// fail, and touch no more memory at either end.
 pub fn cut_after(origin: Rank, peer: Rank, operations: u64) {
     wire::with(|wire| wire.cut_after(origin, peer, operations));
+}
+
+/// Stops every thread of the calling rank for good, wherever it is after `delay`. Its connections break
+/// a little later. All that it holds is leaked, and it returns nothing from [`Simulation::run`].
+pub fn die_after(delay: Duration) {
+    let rank = scheduler::running_rank().expect("only a rank can die");
+    wire::at(scheduler::now() + delay.as_nanos() as u64, move |wire| {
+        scheduler::kill(rank);
+        wire::at(wire::one_trip_from_now(), move |wire| wire.close_port(rank));
+        wire.ports[rank].is_dead = true;
+    });
+}
+
+/// Whether `rank` of the running simulation has died.
+pub fn is_dead(rank: Rank) -> bool {
+    wire::with(|wire| wire.ports[rank].is_dead)
 }
 
 /// Sets how many bytes `rank` of the running simulation may have registered, as a limit on locked

@@ -43,6 +43,8 @@ struct Scheduler {
     /// The number of events at which cancelled wake-ups are next removed.
     prune_at: usize,
     threads: Vec<Thread>,
+    /// How many ranks have neither returned nor died.
+    running: usize,
     current: Option<usize>,
     /// The threads that sleep on each address.
     sleepers: BTreeMap<usize, Vec<usize>>,
@@ -58,6 +60,7 @@ struct Thread {
     wakeup: u64,
     /// Pauses since it last did anything. They lengthen, so that long waits take few turns.
     idle_turns: u64,
+    is_dead: bool,
 }
 
 enum Order {
@@ -92,6 +95,7 @@ pub fn run(seed: u64, limit: Duration, ranks: usize, main: &dyn Fn(Rank)) -> Res
         entries_made: 0,
         prune_at: 0,
         threads: Vec::new(),
+        running: ranks,
         current: None,
         sleepers: BTreeMap::new(),
     }));
@@ -115,13 +119,12 @@ pub fn run(seed: u64, limit: Duration, ranks: usize, main: &dyn Fn(Rank)) -> Res
 
 /// The first `ranks` threads are the ranks' own.
 fn take_turns(ranks: usize) -> Result<(), String> {
-    let mut running = ranks;
-    while running > 0 {
+    while with(|scheduler| scheduler.running) > 0 {
         match with(Scheduler::next_event) {
             Some(Event::Call(action)) => action(),
             Some(Event::Resume(id)) => {
                 let ended = matches!(resume(id, Order::Run), CoroutineResult::Return(()));
-                running -= usize::from(ended && id < ranks);
+                with(|scheduler| scheduler.running -= usize::from(ended && id < ranks));
             }
             None => return Err(describe_hang()),
         }
@@ -148,7 +151,9 @@ fn resume(id: usize, order: Order) -> CoroutineResult<Option<Backtrace>, ()> {
 
 fn describe_hang() -> String {
     let (now, waiting) = with(|scheduler| {
-        let waits = |thread: &Thread| thread.coroutine.as_ref().is_some_and(Coroutine::started);
+        let waits = |thread: &Thread| {
+            !thread.is_dead && thread.coroutine.as_ref().is_some_and(Coroutine::started)
+        };
         let threads = scheduler.threads.iter().enumerate().filter(|(_, thread)| waits(thread));
         (scheduler.now, Vec::from_iter(threads.map(|(id, thread)| (id, thread.title()))))
     });
@@ -196,6 +201,7 @@ impl Scheduler {
             yielder: std::ptr::null(),
             wakeup: 0,
             idle_turns: 0,
+            is_dead: false,
         });
         let delay = self.delay(WAKE_UP);
         self.schedule(id, delay);
@@ -254,7 +260,7 @@ impl Thread {
 
 impl Entry {
     fn is_wanted(&self, threads: &[Thread]) -> bool {
-        !matches!(self.event, Event::Resume(id) if threads[id].wakeup != self.number)
+        !matches!(self.event, Event::Resume(id) if threads[id].wakeup != self.number || threads[id].is_dead)
     }
 }
 
@@ -330,6 +336,14 @@ pub fn chance(percent: u32) -> bool {
 /// Calls `action`, which must not wait, at `time`. Equal times keep the order of these calls.
 pub fn at(time: Time, action: impl FnOnce() + 'static) {
     with(|scheduler| scheduler.add(time, Event::Call(Box::new(action))));
+}
+
+/// Never resumes a thread of `rank` again. No thread is running.
+pub fn kill(rank: Rank) {
+    with(|scheduler| {
+        scheduler.running -= usize::from(scheduler.threads[rank].coroutine.is_some());
+        scheduler.threads.iter_mut().filter(|it| it.rank == rank).for_each(|it| it.is_dead = true);
+    });
 }
 
 /// Tells the running thread from all others.

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use farside_core::{Rank, Result, ensure, host};
+use farside_core::{Error, ErrorClass, Rank, Result, host};
 
 use crate::Device;
 use crate::scheduler::{self, Time};
@@ -48,6 +48,8 @@ pub struct Wire {
     pub ports: Vec<Port>,
     /// Numbers registrations and imported keys, so that a stale one never passes for a new one.
     pub serial: u64,
+    /// Whether the job outlives a death.
+    survives: bool,
 }
 
 /// One rank's end of the network.
@@ -74,6 +76,9 @@ pub struct Port {
     pub poller: Option<usize>,
     /// When its NIC can begin another atomic.
     pub atomics_free_at: Time,
+    pub is_dead: bool,
+    /// Whether it is dead and has no connection left, so that what waits for its poll just fails.
+    is_closed: bool,
 }
 
 type Work = Box<dyn FnOnce(&mut Wire)>;
@@ -89,6 +94,7 @@ pub enum Arrival {
 pub struct Link {
     pub up_at: Option<Time>,
     pub broken: bool,
+    is_survivable: bool,
     /// How many more postings it takes before `cut_after` breaks it.
     postings_until_cut: Option<u64>,
     /// The number of the oldest operation that is not complete.
@@ -119,10 +125,10 @@ pub struct Operation {
 }
 
 /// Gives this thread a network while `simulate` runs.
-pub fn install<T>(device: Device, ranks: usize, simulate: impl FnOnce() -> T) -> T {
+pub fn install<T>(device: Device, ranks: usize, survives: bool, simulate: impl FnOnce() -> T) -> T {
     assert!(WIRE.with_borrow(Option::is_none), "simulations do not nest");
     let ports = (0..ranks).map(|_| Port { registration_limit: usize::MAX, ..Port::default() });
-    WIRE.set(Some(Wire { device, ports: ports.collect(), serial: 0 }));
+    WIRE.set(Some(Wire { device, ports: ports.collect(), serial: 0, survives }));
     let result = simulate();
     WIRE.take();
     result
@@ -149,6 +155,12 @@ pub fn one_trip_from_now() -> Time {
 
 impl Port {
     pub fn receive(&mut self, arrival: Arrival, urgent: bool) {
+        if self.is_closed {
+            if let Arrival::Work(work) = arrival {
+                at(scheduler::now(), work);
+            }
+            return;
+        }
         self.inbox.push_back((arrival, urgent));
         if urgent {
             self.urgent_arrivals += 1;
@@ -193,15 +205,19 @@ impl Link {
     }
 
     pub fn health(&self, peer: Rank) -> Result<()> {
-        ensure!(!self.broken, ProcAborted, "the connection to rank {peer} was lost");
-        Ok(())
+        let class =
+            if self.is_survivable { ErrorClass::ProcFailed } else { ErrorClass::ProcAborted };
+        let lost =
+            || Error::lost(class, peer, format_args!("the connection to rank {peer} was lost"));
+        if self.broken { Err(lost()) } else { Ok(()) }
     }
 }
 
 impl Wire {
     pub fn link(&mut self, origin: Rank, peer: Rank) -> &mut Link {
         assert!(peer < self.ports.len(), "there is no rank {peer}");
-        self.ports[origin].links.entry(peer).or_default()
+        let new = || Link { is_survivable: self.survives, ..Link::default() };
+        self.ports[origin].links.entry(peer).or_insert_with(new)
     }
 
     /// Whether the connection is up. The first call begins to make it.
@@ -227,6 +243,20 @@ impl Wire {
                 }
             }
         }
+    }
+
+    /// Breaks the connections of a rank that has died. Peers that have none find out when they try.
+    pub fn close_port(&mut self, dead: Rank) {
+        for peer in 0..self.ports.len() {
+            if self.link(peer, dead).up_at.is_some() {
+                self.cut_after(peer, dead, 0);
+            }
+            self.link(peer, dead).broken = true;
+            self.link(dead, peer).broken = true;
+        }
+        let port = &mut self.ports[dead];
+        port.is_closed = true;
+        std::mem::take(&mut port.inbox).into_iter().for_each(|(it, _)| port.receive(it, false));
     }
 
     pub fn note_posting(&mut self, origin: Rank, peer: Rank) {

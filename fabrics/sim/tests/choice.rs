@@ -23,6 +23,7 @@ fn find(job: &Job, backend: FabricChoice, need: Need) -> Result<Opened> {
     let (machines, fabric) = MACHINES.with_borrow(Clone::clone).unwrap();
     let protocol = machines(job.rank, backend, need).ok_or_else(|| error!(Other, "no device"))?;
     Ok(Opened {
+        must_connect_early: false,
         fabric,
         address: backend.word().into(),
         contact: Default::default(),

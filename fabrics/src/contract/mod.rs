@@ -19,7 +19,7 @@ mod completion;
 use std::time::Duration;
 
 use bytemuck::{Pod, Zeroable};
-use farside_core::{Rank, Result};
+use farside_core::{Error, Rank, Result};
 
 pub use atomic::{Atomic, AtomicOp, AtomicSet, Domain};
 pub use completion::{Completion, Ticket};
@@ -244,8 +244,12 @@ pub trait Fabric: Send + Sync {
 
     /// Finishes tickets, advances connections and hands over requests that have arrived. Says
     /// whether anything happened. One thread calls it at a time, and `deliver` does not call the
-    /// fabric. An error tells of a lost connection, once.
+    /// fabric. An error tells of a lost connection, once, and names the peer in [`Error::lost_rank`].
     fn poll(&self, deliver: &mut dyn FnMut(&[u8])) -> Result<bool>;
+
+    /// Gives up on `peer`, which has died: what is in flight to it ends with this error, and touches no
+    /// more memory.
+    fn disconnect(&self, peer: Rank, why: &Error);
 
     /// Blocks, using no CPU, until [`Self::poll`] may have work, [`Self::wake`] is called or
     /// `limit` passes. One thread calls it at a time, while others may post and poll.

@@ -49,6 +49,7 @@ impl Agents {
     pub(super) fn start(&self, endpoint: &Arc<Endpoint>) -> Result<()> {
         // So that the application's handlers run on the application's threads.
         let _signals = SignalsBlocked::new();
+        self.stopping.store(false, Ordering::Relaxed);
         let start = |name, run: fn(&Self, &Endpoint)| {
             let endpoint = Arc::clone(endpoint);
             let work =

@@ -46,6 +46,12 @@ impl Background {
         }
     }
 
+    /// Undoes [`Endpoint::stop_background`].
+    pub(super) fn allow(&self) {
+        self.is_stopping.store(false, Ordering::Relaxed);
+        self.is_wanted.store(false, Ordering::Relaxed);
+    }
+
     fn is_stopping(&self) -> bool {
         self.is_stopping.load(Ordering::Relaxed)
     }
@@ -140,7 +146,7 @@ impl Endpoint {
         unsafe { self.send(peer, Kind::Progress, &[], mode) }.map(|()| true)
     }
 
-    /// Ends [`Self::progress_in_background`] for good.
+    /// Ends [`Self::progress_in_background`], unless the endpoint is resumed.
     pub fn stop_background(&self) {
         let background = &self.background;
         background.is_stopping.store(true, Ordering::Relaxed);

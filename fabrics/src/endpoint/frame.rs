@@ -12,6 +12,7 @@ pub(super) const MAX_PACKET: usize = 1 << 16;
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Header {
+    /// The receiver's number for the sender.
     pub(super) from: u32,
     /// Counts the packets from this sender to this receiver, or the sender's synchronous requests,
     /// wrapping.
@@ -126,6 +127,10 @@ pub(super) enum Kind {
     StallQuery,
     /// The answer to one.
     StallReply,
+    /// The names of processes that have died.
+    Deaths,
+    /// The sender, of another job, is about to end in good order.
+    Goodbye,
 }
 
 impl Kind {
@@ -133,7 +138,7 @@ impl Kind {
         use Kind::*;
         let all = [
             Reply, Refusal, Nothing, Put, Get, Atomic, PutSignal, SharedCopy, Remap, Progress,
-            Service, StallQuery, StallReply,
+            Service, StallQuery, StallReply, Deaths, Goodbye,
         ];
         all.get(usize::from(code)).copied()
     }

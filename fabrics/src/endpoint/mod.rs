@@ -8,7 +8,10 @@
 mod agent;
 mod background;
 mod frame;
+mod health;
 mod in_flight;
+mod introduction;
+mod linger;
 mod long_waits;
 mod memory;
 mod outbox;
@@ -25,12 +28,13 @@ mod sync_request;
 mod transfer;
 mod transport;
 mod wait;
+mod watch;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use farside_core::progress::{BackoffPolicy, Registry};
-use farside_core::{Error, PeerTable, Rank, Result, ensure, error};
+use farside_core::progress::Registry;
+use farside_core::{PeerTable, Rank, Result, ensure, error};
 use parking_lot::Mutex;
 
 use crate::Job;
@@ -58,14 +62,17 @@ use sync_request::SyncRequests;
 pub use transfer::{Signal, SignalOp, Transfers};
 use transport::Transport;
 pub use wait::{Awaiting, Waiter};
+use watch::Watch;
 
 /// The key under which a rank publishes the descriptor of its bootstrap segment.
 const BOOTSTRAP_KEY: &str = "bootstrap";
 
 /// One rank's access to the job's memory and agents.
 pub struct Endpoint {
-    backoff: BackoffPolicy,
     far_domain: Domain,
+    /// What another job's network must have in common with ours. Empty if there is none.
+    network_terms: String,
+    must_connect_early: bool,
     hooks: Registry,
     server: Server,
     node_poller: Poller,
@@ -73,6 +80,7 @@ pub struct Endpoint {
     agents: Agents,
     background: Background,
     monitor: Mutex<Option<Monitor>>,
+    watch: Watch,
     stalls: Stalls,
     long_waits: Arc<LongWaits>,
     sync_requests: SyncRequests,
@@ -99,10 +107,14 @@ impl Endpoint {
         let bootstrap = shm.reserve(bootstrap_len)?;
         bootstrap.commit(0..bootstrap_len)?;
         let far_domain = network.as_ref().map_or(Ok(Domain::Cpu), |it| it.domain(&job.settings))?;
+        let describe = |it: &Network| {
+            format!("{}, {far_domain:?} atomics and {:?}", it.protocol, it.capabilities)
+        };
+        let network_terms = network.as_ref().map(describe).unwrap_or_default();
+        let must_connect_early = network.as_ref().is_some_and(|it| it.must_connect_early);
         let node = Transport::new(shm.clone(), shm.capabilities(), false);
         let network = network.map(|it| Transport::new(it.fabric, it.capabilities, true));
         let endpoint = Arc::new(Self {
-            backoff: BackoffPolicy::for_machine(job.is_oversubscribed()),
             far_domain,
             hooks: Registry::default(),
             server: Server::default(),
@@ -111,6 +123,9 @@ impl Endpoint {
             agents: Agents::default(),
             background: Background::default(),
             monitor: Mutex::default(),
+            watch: Watch::default(),
+            network_terms,
+            must_connect_early,
             stalls: Stalls::default(),
             long_waits: Arc::default(),
             sync_requests: SyncRequests::default(),
@@ -125,42 +140,85 @@ impl Endpoint {
         // SAFETY: the block outlives the exposure, and is only ever used through raw pointers.
         let exposure =
             unsafe { endpoint.expose(endpoint.bootstrap(), bootstrap_len, Audience::Job) }?;
-        endpoint.job().launcher.put(BOOTSTRAP_KEY, bytemuck::bytes_of(exposure.descriptor()))?;
+        endpoint.job().publish(BOOTSTRAP_KEY, bytemuck::bytes_of(exposure.descriptor()))?;
         endpoint.bootstrap_exposure.get_or_init(|| exposure);
-        endpoint.job().launcher.fence()?;
+        endpoint.job().fence()?;
         endpoint.connect_neighbours()?;
         endpoint.agents.start(&endpoint).inspect_err(|_| endpoint.stop_agents())?;
         Ok(endpoint)
     }
 
     fn connect_neighbours(self: &Arc<Self>) -> Result<()> {
-        let start_monitor = || {
-            let _signals = SignalsBlocked::new();
-            Monitor::start(&self.shm)
-        };
-        let Some(monitor) = self.shm.connect(start_monitor)? else { return Ok(()) };
+        if !self.shm.connect(|| self.start_monitor())? || self.job().settings.survive {
+            return Ok(());
+        }
         let endpoint = Arc::downgrade(self);
         let on_death = move |death| _ = endpoint.upgrade().map(|it| it.fail_waits(death));
-        self.monitor.lock().insert(monitor).watch(on_death)
+        self.monitor.lock().as_ref().expect("connecting has started it").watch(on_death)
+    }
+
+    fn start_monitor(&self) -> Result<()> {
+        let (_signals, mut monitor) = (SignalsBlocked::new(), self.monitor.lock());
+        if monitor.is_none() {
+            *monitor = Some(Monitor::start(&self.shm)?);
+        }
+        Ok(())
+    }
+
+    /// Begins to look for the deaths that the job survives. Every rank's service is set by now, and no
+    /// rank needs another for its start any more. Collective.
+    pub fn watch_job(self: &Arc<Self>) -> Result<()> {
+        let job = self.job();
+        job.launcher.outlive_deaths();
+        job.fence()?;
+        if self.must_connect_early {
+            for peer in self.living_from(1).filter(|&peer| !job.is_neighbour(peer)) {
+                // SAFETY: the segment is exposed for as long as the job runs.
+                unsafe { self.at(self.bootstrap_of(peer)?).read(0, &mut [0]) }?;
+                self.flush(peer)?;
+            }
+            job.fence()?;
+        }
+        if self.is_real() { self.watch.start(self) } else { Ok(()) }
+    }
+
+    /// A simulated rank can be neither probed nor monitored. The simulator says which have died.
+    fn is_real(&self) -> bool {
+        self.monitor.lock().is_some() || crate::net::address_of(self.job(), self.job().rank).is_ok()
     }
 
     /// Leaves the job, serving the others until they have too. Collective.
     ///
     /// Pass a barrier first: while this rank is in the launcher's fence it cannot look up a peer
     /// that turns to it for the first time.
-    pub fn finish(&self) -> Result<()> {
+    pub fn finish(self: &Arc<Self>) -> Result<()> {
         let describe = || Stall::new("room in the queues to its peers");
         let drained = self.waiter(Awaiting::Fabric).until(|| self.peers.is_drained(), describe);
-        let met = drained.and_then(|()| self.job().launcher.fence());
+        let job = self.job();
+        let met = drained.map(|()| self.say_goodbye());
+        if job.settings.survive && met.is_ok() {
+            self.serve_until_exit();
+            return job.launcher.finalize();
+        }
+        let met = met.and_then(|()| job.fence());
         self.stop_agents();
         self.shm.finish();
         met?;
         self.monitor.lock().take().into_iter().for_each(Monitor::leave);
-        self.job().launcher.finalize()
+        job.launcher.finalize()
+    }
+
+    /// Undoes [`Self::finish`] on this rank alone. The job is loose from now on.
+    pub fn resume(self: &Arc<Self>) -> Result<()> {
+        self.job().launcher.resume()?;
+        self.job().loosen();
+        self.background.allow();
+        if self.is_lingering() { self.watch.start(self) } else { self.agents.start(self) }
     }
 
     /// Stops the agents without leaving the job. They keep the endpoint alive until then.
     pub fn stop_agents(&self) {
+        self.watch.stop();
         self.stop_background();
         self.agents.stop(&self.peers);
     }
@@ -175,19 +233,6 @@ impl Endpoint {
     #[inline]
     pub fn is_oversubscribed(&self) -> bool {
         self.job().is_oversubscribed()
-    }
-
-    /// The first loss of a peer, as an error.
-    #[inline]
-    pub fn check_health(&self) -> Result<()> {
-        self.peers.check_health()
-    }
-
-    /// Ends this rank's waits with `error` from now on, as the loss of a peer does. It is for a
-    /// failure after which some wait could never end, such as a message that was not sent.
-    pub fn fail_waits(&self, error: Error) {
-        self.peers.fail(error);
-        self.wake_waiters_if(true);
     }
 
     /// The hooks that [`Self::progress`] and the waits drive.
@@ -263,11 +308,17 @@ impl Endpoint {
             crate::log!(job, Debug, Connection, "first contact with rank {peer}, over {fabric}");
             let descriptor = match self.bootstrap_exposure.get() {
                 Some(own) if peer == job.rank => *own.descriptor(),
-                _ => bytemuck::try_pod_read_unaligned(&job.launcher.get(peer, BOOTSTRAP_KEY)?)
+                _ => bytemuck::try_pod_read_unaligned(&job.fetch(peer, BOOTSTRAP_KEY)?)
                     .map_err(|_| error!(Other, "rank {peer} published a malformed address"))?,
             };
             self.open(peer, &descriptor, self.domain_with(peer))
         })
+    }
+
+    /// This rank's bootstrap segment in `domain`.
+    pub fn open_own_bootstrap(&self, domain: Domain) -> Result<Remote> {
+        let exposure = self.bootstrap_exposure.get().expect("the start has exposed it");
+        self.open(self.job().rank, exposure.descriptor(), domain)
     }
 
     /// Addresses that neighbours can map, with no memory behind them until [`Block::commit`].
@@ -326,7 +377,9 @@ impl Endpoint {
         let imported = network.zip(descriptor.network_key()).map(|(network, packed)| {
             let mut waiter = self.waiter(Awaiting::Fabric);
             loop {
-                if let Some(key) = network.fabric.import(peer, packed)? {
+                let imported =
+                    self.check_peer(peer).and_then(|()| network.fabric.import(peer, packed));
+                if let Some(key) = imported.map_err(|error| self.after_loss(error))? {
                     break Result::Ok((key, Arc::clone(&network.fabric)));
                 }
                 waiter.pause(|| Stall::new(format!("a connection to rank {peer}")))?;

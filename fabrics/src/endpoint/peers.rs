@@ -4,7 +4,7 @@
 //! needs no name and confirms everything before it.
 
 use std::collections::VecDeque;
-use std::sync::OnceLock;
+
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use farside_core::arch::copy_racy;
@@ -12,6 +12,7 @@ use farside_core::{Error, Lock, PeerTable, Rank, Result, error};
 use smallvec::SmallVec;
 
 use super::frame::{Awaits, Frame, Kind};
+use super::health::Health;
 use super::in_flight::InFlight;
 use super::outbox::{Departure, Outbox, Sender};
 use super::transport::Transport;
@@ -67,8 +68,7 @@ pub(super) enum Pace {
 pub(super) struct Peers {
     pub(super) job: Job,
     table: PeerTable<Peer>,
-    /// The first loss of a peer. It ends every wait from then on.
-    failure: OnceLock<Error>,
+    pub(super) health: Health,
     /// Counts the user's fences. Relaxed: it only concerns operations that the user has ordered with
     /// the fence, and their records are under a lock.
     fences: AtomicU64,
@@ -119,8 +119,8 @@ impl Awaited {
 
 impl Peers {
     pub(super) fn new(job: Job, node: Transport, network: Option<Transport>) -> Self {
-        let (table, failure, fences, deferred, has_deferred) = Default::default();
-        Self { job, table, failure, fences, deferred, has_deferred, network, node }
+        let (table, health, fences, deferred, has_deferred) = Default::default();
+        Self { job, table, health, fences, deferred, has_deferred, network, node }
     }
 
     #[inline]
@@ -150,7 +150,7 @@ impl Peers {
 
     /// Becomes the one thread that sends to `peer`.
     pub(super) fn sender_to(&self, peer: Rank) -> Sender<'_> {
-        self.get_or_add(peer).outbox.lock(self.transport_to(peer), self.job.rank, peer)
+        self.get_or_add(peer).outbox.lock(self.transport_to(peer), self.job.alias_at(peer), peer)
     }
 
     /// Sends a request whose body is the joined parts.
@@ -189,7 +189,7 @@ impl Peers {
         if matches!(mode, ByReply(_) | ByPromptFlush) {
             // Queued before the send, since another thread may poll the reply at once.
             let awaited = &mut replies.lock().awaited;
-            self.check_health()?;
+            self.health.check_peer(peer)?;
             is_deferred =
                 pace == Pace::UntilPoll && sender.is_over_sockets() && !awaited.is_empty();
             match mode {
@@ -326,24 +326,19 @@ impl Peers {
 
     /// Whether every frame has left this rank.
     pub(super) fn is_drained(&self) -> bool {
-        self.table.iter().all(|(_, it)| !it.outbox.holds_frames())
+        self.table.iter().all(|(peer, it)| !it.outbox.holds_frames() || self.health.has_ended(peer))
     }
 
-    /// Records the loss of a peer, and fails every request that awaits a reply.
+    /// Fails the requests that await a reply from `peer`.
     #[cold]
-    pub(super) fn fail(&self, error: Error) {
-        if self.failure.get().is_none() {
-            crate::log!(self.job, Error, Connection, "{error}");
-        }
-        let failure = Err(self.failure.get_or_init(|| error).clone());
-        for (_, peer) in self.table.iter() {
-            peer.replies.lock().awaited.drain(..).for_each(|awaited| awaited.finish(&failure));
-        }
+    pub(super) fn fail_replies(&self, peer: Rank, error: &Error) {
+        let (Some(peer), failure) = (self.get(peer), Err(error.clone())) else { return };
+        peer.replies.lock().awaited.drain(..).for_each(|awaited| awaited.finish(&failure));
     }
 
-    /// The first loss of a peer, as an error.
-    #[inline]
-    pub(super) fn check_health(&self) -> Result<()> {
-        self.failure.get().cloned().map_or(Ok(()), Err)
+    /// The same for every peer.
+    #[cold]
+    pub(super) fn fail_all_replies(&self, error: &Error) {
+        self.table.iter().for_each(|(peer, _)| self.fail_replies(peer, error));
     }
 }

@@ -1,9 +1,9 @@
 //! Polling one transport: putting its packets in order, and sending the replies to them.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use farside_core::{Error, ErrorClass, Lock, Rank, Result, error};
+use farside_core::{Error, Lock, Rank, Result, error};
 use smallvec::SmallVec;
 
 use super::Endpoint;
@@ -22,6 +22,17 @@ pub(super) struct Poller {
     state: Lock<State>,
     /// Whether it has something to send that waits for room. Relaxed: it is a hint.
     backlog: AtomicBool,
+    chores: Lock<Vec<Chore>>,
+    /// Whether there are any. Relaxed: it changes under their lock, and a wake follows.
+    has_chores: AtomicBool,
+    /// How many failed peers it has done with. Release and Acquire: it serves nothing of theirs after that.
+    pub(super) disconnects: AtomicUsize,
+}
+
+/// What a thread that may not call the fabric leaves to the next poll.
+pub(super) enum Chore {
+    Send(Rank, Kind, Vec<u8>),
+    Disconnect(Rank, Error),
 }
 
 #[derive(Default)]
@@ -58,7 +69,35 @@ struct Reply {
 impl Poller {
     #[inline]
     pub(super) fn has_backlog(&self) -> bool {
-        self.backlog.load(Ordering::Relaxed)
+        self.backlog.load(Ordering::Relaxed) | self.has_chores.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn add_chore(&self, transport: &Transport, chore: Chore) {
+        let mut chores = self.chores.lock();
+        chores.push(chore);
+        self.has_chores.store(true, Ordering::Relaxed);
+        drop(chores);
+        transport.fabric.wake();
+    }
+
+    #[cold]
+    fn do_chores(&self, state: &mut State, transport: &Transport) {
+        let mut chores = self.chores.lock();
+        self.has_chores.store(false, Ordering::Relaxed);
+        let due = std::mem::take(&mut *chores);
+        drop(chores);
+        for chore in due {
+            match chore {
+                Chore::Send(to, kind, bytes) => {
+                    state.replies.queue.push_back(Reply { to, kind, bytes })
+                }
+                Chore::Disconnect(peer, why) => {
+                    state.streams.remove(&peer);
+                    transport.fabric.disconnect(peer, &why);
+                    self.disconnects.fetch_add(1, Ordering::Release);
+                }
+            }
+        }
     }
 
     /// Whether some thread is polling.
@@ -72,20 +111,25 @@ impl Poller {
         let peers = &endpoint.peers;
         let polled = transport.fabric.poll(&mut |it| state.receive(endpoint, transport, it));
         let mut active = polled.unwrap_or_else(|lost| {
-            peers.fail(lost);
+            endpoint.fail_waits(lost);
             true
         });
+        if self.has_chores.load(Ordering::Relaxed) {
+            self.do_chores(&mut state, transport);
+            active = true;
+        }
         if transport.is_network {
             peers.take_deferred(|peer| state.heard.push((peer, false)));
         }
         if state.has_work() {
-            active |= state.replies.send(peers);
+            active |= state.replies.send(endpoint);
             state.heard.retain(|&(peer, acknowledge)| {
                 let posted = exchange_credits(peers, peer, acknowledge);
-                posted.map_err(|lost| peers.fail(lost)) == Ok(Posted::Again)
+                posted.map_err(|lost| endpoint.fail_waits(lost)) == Ok(Posted::Again)
+                    && !endpoint.has_ended(peer)
             });
             let stuck = state.has_work();
-            if stuck != self.has_backlog() {
+            if stuck != self.backlog.load(Ordering::Relaxed) {
                 self.backlog.store(stuck, Ordering::Relaxed);
                 if stuck {
                     // This thread may be about to leave the library.
@@ -108,11 +152,11 @@ fn exchange_credits(peers: &Peers, peer: Rank, acknowledge: bool) -> Result<Post
 
 /// A peer that is alive would wait for ever for its reply, and no call here could return the error.
 #[cold]
-fn cannot_reply(peers: &Peers, cause: Error) {
-    if cause.class() == ErrorClass::ProcAborted {
-        peers.fail(cause)
+fn cannot_reply(endpoint: &Endpoint, cause: Error) {
+    if cause.class() == endpoint.job().loss_class() {
+        endpoint.fail_waits(cause)
     } else {
-        peers.job.abort(&cause)
+        endpoint.job().abort(&cause)
     }
 }
 
@@ -126,7 +170,12 @@ impl State {
         let (peers, mut body) = (&endpoint.peers, packet);
         let Ok(header) = take::<Header>(&mut body) else { return };
         let from = header.from as Rank;
-        if from >= peers.job.size || !std::ptr::eq(transport, peers.transport_to(from)) {
+        let is_known = from < peers.job.size || from < peers.job.known();
+        // What the dead have left on its way must not land after others have taken over their locks.
+        if !is_known
+            || !std::ptr::eq(transport, peers.transport_to(from))
+            || endpoint.has_failed(from)
+        {
             return;
         }
         if !header.is(Purpose::Synchronous) {
@@ -141,7 +190,7 @@ impl State {
                     theirs.reply_slot.fill(header.sequence, served.map(|()| &reply[..]));
                     theirs.application.ring();
                 }
-                Err(cause) => cannot_reply(peers, cause),
+                Err(cause) => cannot_reply(endpoint, cause),
             }
         }
     }
@@ -181,8 +230,8 @@ impl State {
 
 impl Replies {
     /// Sends what the fabric will take, keeping each peer's replies in order.
-    fn send(&mut self, peers: &Peers) -> bool {
-        let before = self.queue.len();
+    fn send(&mut self, endpoint: &Endpoint) -> bool {
+        let (peers, before) = (&endpoint.peers, self.queue.len());
         let mut busy = SmallVec::<[Rank; 8]>::new();
         for left in (0..before).rev() {
             let Some(reply) = self.queue.pop_front() else { break };
@@ -190,7 +239,9 @@ impl Replies {
                 true => Departure::WithNext,
                 false => Departure::Soon(Urgency::WhenPolled),
             };
-            if busy.contains(&reply.to) {
+            if endpoint.has_failed(reply.to) {
+                continue;
+            } else if busy.contains(&reply.to) {
                 self.queue.push_back(reply);
                 continue;
             }
@@ -205,7 +256,7 @@ impl Replies {
                     busy.push(reply.to);
                     self.queue.push_back(reply);
                 }
-                Err(cause) => cannot_reply(peers, cause),
+                Err(cause) => cannot_reply(endpoint, cause),
             }
         }
         self.queue.len() < before

@@ -7,6 +7,7 @@ use farside_core::{Rank, Result};
 use super::frame::Kind;
 use super::in_flight::FlushMark;
 use super::peers::{Answer, CompletionMode, Pace};
+use super::poller::Chore;
 use super::stall::Stall;
 use super::wait::Awaiting;
 use super::{Domain, Endpoint};
@@ -49,6 +50,17 @@ impl Endpoint {
         unsafe { self.send(peer, Kind::Service, parts, CompletionMode::Untracked(urgency)) }
     }
 
+    /// [`Self::notify`] for a handler, or any caller that may not wait. It may overtake other requests.
+    pub fn notify_later(&self, peer: Rank, request: &[u8]) {
+        self.send_later(peer, Kind::Service, request.into());
+    }
+
+    pub(super) fn send_later(&self, peer: Rank, kind: Kind, body: Vec<u8>) {
+        let transport = self.peers.transport_to(peer);
+        let poller = if transport.is_network { &self.network_poller } else { &self.node_poller };
+        poller.add_chore(transport, Chore::Send(peer, kind, body));
+    }
+
     /// Wakes the sleeping threads of `peer`. Across a network it may overtake a signal; the woken
     /// thread spins for a while, and no sleep is unbounded.
     #[inline]
@@ -80,7 +92,7 @@ impl Endpoint {
         let (describe, mark) = (|| Stall::new(format!("a flush of rank {peer}")), self.mark(peer));
         // SAFETY: the completion outlives the wait.
         self.completing_as(describe, |done| unsafe { self.start_flush(peer, done) })?;
-        self.check_health().map(|()| mark.into_iter().for_each(FlushMark::retire))
+        self.check_peer(peer).map(|()| mark.into_iter().for_each(FlushMark::retire))
     }
 
     /// Makes this rank's ordered writes and atomics so far take effect before its later ordered
@@ -170,9 +182,10 @@ impl Endpoint {
         peer: Rank,
         mut post: impl FnMut() -> Result<Posted>,
     ) -> Result<Posted> {
-        match post()? {
-            Posted::Again => self.await_room(peer, &mut post),
-            taken => Ok(taken),
+        match post() {
+            Ok(Posted::Again) => self.await_room(peer, &mut post).map_err(|it| self.after_loss(it)),
+            Ok(taken) => Ok(taken),
+            Err(error) => Err(self.after_loss(error)),
         }
     }
 
@@ -181,6 +194,7 @@ impl Endpoint {
         let mut waiter = self.waiter(Awaiting::Fabric);
         loop {
             waiter.pause(|| Stall::new(format!("room in the queue to rank {peer}")))?;
+            self.check_peer(peer)?;
             match post()? {
                 Posted::Again => {}
                 taken => return Ok(taken),

@@ -28,6 +28,10 @@ pub trait Service: Send + Sync {
 
     /// Advances parked work, and says whether any is left.
     fn resume(&self, endpoint: &Endpoint) -> bool;
+
+    /// Frees whatever `peer`, which has died, holds in shared memory. Any thread may be the caller, and
+    /// like `serve` it posts nothing to the fabric.
+    fn on_failure(&self, _endpoint: &Endpoint, _peer: Rank) {}
 }
 
 #[derive(Default)]
@@ -101,6 +105,14 @@ impl Server {
             }
             Kind::Progress => {
                 endpoint.progress_in_background();
+                Ok(())
+            }
+            Kind::Deaths => {
+                endpoint.hear_of_deaths(origin, request);
+                Ok(())
+            }
+            Kind::Goodbye => {
+                endpoint.hear_goodbye(origin);
                 Ok(())
             }
             Kind::Service => match self.service.get() {

@@ -117,7 +117,7 @@ unsafe fn copy_portion(
             }
         }
     }
-    let helped = split.end(it.chunks());
+    let helped = split.end(it.chunks(), || shm.has_died(peer));
     Ok(copied? && helped)
 }
 

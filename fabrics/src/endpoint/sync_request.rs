@@ -63,17 +63,19 @@ impl SyncRequests {
             return Ok(false);
         }
         let Some(mut last) = self.serial.try_lock() else { return Ok(false) };
-        // A wait that a lost peer cut short may yet get its reply, over this one's.
-        endpoint.check_health()?;
+        // A wait that a fatal failure cut short may yet get its reply, over this one's.
+        endpoint.check_peer(peer)?;
         let (shm, serial) = (&endpoint.shm, last.wrapping_add(1));
-        let header = Header::synchronous(endpoint.job().rank, serial, kind);
+        let header = Header::synchronous(endpoint.job().alias_at(peer), serial, kind);
         if shm.send(peer, &[bytes_of(&header), front, back], Urgency::Now)? != Posted::Accepted {
             return Ok(false);
         }
         *last = serial;
         let slot = &shm.header().reply_slot;
         let describe = || Stall::new(format!("an operation on the memory of rank {peer}"));
-        endpoint.waiter(Awaiting::Fabric).until(|| slot.holds(serial), describe)?;
+        endpoint
+            .waiter(Awaiting::Fabric)
+            .until(|| slot.holds(serial) || endpoint.has_ended(peer), describe)?;
         let (to, len) = answer.map_or((std::ptr::null_mut(), 0), |it| (it.to, it.len));
         // SAFETY: passed on from the caller.
         Ok(unsafe { slot.take(serial, to, len) })

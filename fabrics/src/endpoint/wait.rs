@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{Ordering, fence};
 
-use farside_core::progress::{Backoff, Hooks};
+use farside_core::progress::{Backoff, BackoffPolicy, Hooks};
 use farside_core::words::Ranks;
 use farside_core::{Result, host};
 
@@ -46,7 +46,7 @@ impl Waiter<'_> {
     /// A wait that is too busy to sleep looks at the clock once in this many turns.
     const TURNS_PER_CLOCK_CHECK: u32 = 1 << 14;
 
-    /// Makes progress, or else spins, yields or sleeps. Fails once a peer has been lost.
+    /// Makes progress, or else spins, yields or sleeps. Fails after a fatal failure.
     pub fn pause(&mut self, describe: impl Fn() -> Stall) -> Result<()> {
         self.pause_unless(|| false, &describe);
         self.endpoint.check_health()
@@ -104,7 +104,25 @@ impl Waiter<'_> {
             | endpoint.run_hooks(|| self.hooks.get_or_insert_with(|| endpoint.hooks.hold()).poll())
     }
 
-    /// Pauses until `done`, or until a peer is lost.
+    /// [`Self::until`], which also ends once `check` fails.
+    #[inline]
+    pub fn until_checked(
+        self,
+        mut done: impl FnMut() -> bool,
+        check: impl Fn() -> Result<()>,
+        describe: impl Fn() -> Stall,
+    ) -> Result<()> {
+        let mut outcome = Ok(());
+        let is_over = || {
+            done() || {
+                outcome = check();
+                outcome.is_err()
+            }
+        };
+        self.until(is_over, describe).and(outcome)
+    }
+
+    /// Pauses until `done`, or until a fatal failure.
     #[inline]
     pub fn until(
         mut self,
@@ -150,9 +168,10 @@ impl Endpoint {
     /// Starts a wait.
     #[inline]
     pub fn waiter(&self, awaiting: Awaiting) -> Waiter<'_> {
+        let policy = BackoffPolicy::for_machine(self.is_oversubscribed());
         let policy = match awaiting {
-            Awaiting::Doorbell => self.backoff,
-            Awaiting::Fabric | Awaiting::Memory => self.backoff.with_short_sleeps(),
+            Awaiting::Doorbell => policy,
+            Awaiting::Fabric | Awaiting::Memory => policy.with_short_sleeps(),
         };
         // A neighbour's reply mostly comes within the first spins, which need no announcement.
         let quiet_turns = if awaiting == Awaiting::Fabric { policy.tight_spins } else { 0 };
@@ -189,7 +208,7 @@ impl Endpoint {
         while !completion.is_done() {
             waiter.pause_unless(|| completion.is_done(), &describe);
         }
-        completion.result()
+        completion.result().map_err(|error| self.after_loss(error))
     }
 
     /// Lets `post` start operations on a completion, and waits for them even if it fails.

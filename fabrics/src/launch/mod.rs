@@ -1,9 +1,11 @@
 //! The launcher's services: who we are, where the others run, and a store for start-up data.
 
+mod adopter;
 mod claim;
 mod placement;
 mod pmi;
 mod pmix;
+mod services;
 mod singleton;
 mod stall;
 
@@ -14,6 +16,7 @@ use rustix::process::Pid;
 
 pub use placement::Placement;
 pub use pmi::wire as pmi_wire;
+pub use services::{Parent, Program, Services};
 pub use singleton::Singleton;
 pub use stall::watch_start;
 
@@ -37,8 +40,42 @@ pub trait Launcher: Send + Sync {
     }
     /// Fetches what `rank` published under `key` before an earlier fence.
     fn get(&self, rank: Rank, key: &str) -> Result<Vec<u8>>;
+    /// The value of the job's first rank to call this, if the launcher can tell. Such a launcher lets
+    /// [`Self::get`] read what has been published without a fence.
+    fn propose(&self, _value: &[u8]) -> Result<Option<Vec<u8>>> {
+        Ok(None)
+    }
+
+    /// Whether `rank` is known not to have exited.
+    fn is_running(&self, _rank: Rank) -> bool {
+        false
+    }
+
+    /// How many processes could usefully run, this job's included, if the launcher says.
+    fn universe_size(&self) -> Option<usize> {
+        None
+    }
+
+    /// What the job that spawned this one has left for it.
+    fn parent(&self) -> Option<Parent> {
+        None
+    }
+
+    /// Who starts further jobs and keeps names for this one.
+    fn services(&self) -> Result<&dyn Services> {
+        adopter::services()
+    }
+
+    /// Prepares this rank for the way in which the launcher announces a death.
+    fn outlive_deaths(&self) {}
+
     /// Tells the launcher that this rank ends in good order.
     fn finalize(&self) -> Result<()>;
+
+    /// Undoes [`Self::finalize`].
+    fn resume(&self) -> Result<()> {
+        Ok(())
+    }
     /// Whether [`Self::abort`] loses the status, because the job's is that of the ranks that it kills.
     fn loses_status(&self) -> bool {
         false

@@ -44,8 +44,16 @@ impl Launcher for Singleton {
         value.ok_or_else(|| error!(Other, "rank {rank} has not published `{key}`"))
     }
 
+    fn universe_size(&self) -> Option<usize> {
+        Some(super::cores())
+    }
+
     fn finalize(&self) -> Result<()> {
-        Ok(())
+        super::adopter::set_finalized(true)
+    }
+
+    fn resume(&self) -> Result<()> {
+        super::adopter::set_finalized(false)
     }
 
     fn abort(&self, status: i32) -> ! {

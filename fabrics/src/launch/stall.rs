@@ -8,6 +8,7 @@ use std::time::Duration;
 use farside_core::words::{self, Ranks};
 
 use super::Launcher;
+use crate::signals::SignalsBlocked;
 
 /// Runs `start`, and speaks up if it takes longer than `limit`.
 pub fn watch_start<T>(
@@ -18,6 +19,7 @@ pub fn watch_start<T>(
     let Some(mut due) = limit.filter(|_| launcher.size() > 1) else { return start() };
     let (starting, started) = mpsc::channel::<()>();
     // Not a scoped thread, which would leave a handle of the caller's for memcheck to report.
+    let signals = SignalsBlocked::new();
     let watcher = thread::Builder::new().name("farside-start".into()).spawn(move || {
         let mut waited = Duration::ZERO;
         while started.recv_timeout(due - waited) == Err(RecvTimeoutError::Timeout) {
@@ -25,6 +27,7 @@ pub fn watch_start<T>(
             report(&*launcher, waited);
         }
     });
+    drop(signals);
     let outcome = start();
     drop(starting);
     // Without the thread, only the message is lost.

@@ -6,7 +6,8 @@ use std::ptr;
 
 /// Runs a library's start-up, and then puts back every signal handler and this thread's signal
 /// stack. Threads that the library starts meanwhile inherit a mask that leaves the application's
-/// signals to the application's threads.
+/// signals to the application's threads. One that is sent meanwhile waits for the application's
+/// handler, even a `SIGSEGV`.
 pub(crate) fn preserving_signals<T>(start: impl FnOnce() -> T) -> T {
     // Reentrant, so that calls may nest; one at a time, so that none saves another's changes.
     static LOCK: parking_lot::ReentrantMutex<()> = parking_lot::ReentrantMutex::new(());
@@ -22,10 +23,6 @@ struct Signals {
 }
 
 impl Signals {
-    /// Raised by the faulting thread itself, so blocking them would only make them fatal.
-    const FAULTS: [c_int; 6] =
-        [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP, libc::SIGSYS];
-
     fn save() -> Self {
         let actions = (1..=libc::SIGRTMAX()).filter_map(|it| Some((it, action_of(it)?))).collect();
         let (mut blocked, mut mask) = (MaybeUninit::zeroed(), MaybeUninit::zeroed());
@@ -33,9 +30,7 @@ impl Signals {
         // SAFETY: all three are valid when zeroed, and the calls write only to them.
         unsafe {
             libc::sigfillset(blocked.as_mut_ptr());
-            for fault in Self::FAULTS {
-                libc::sigdelset(blocked.as_mut_ptr(), fault);
-            }
+
             libc::pthread_sigmask(libc::SIG_BLOCK, blocked.as_ptr(), mask.as_mut_ptr());
             libc::sigaltstack(ptr::null(), stack.as_mut_ptr());
             Self { actions, mask: mask.assume_init(), stack: stack.assume_init() }

@@ -21,8 +21,7 @@ type Candidate<'a> = (&'a Backend, Need);
 
 /// Starts the best of `backends` that every rank has, if the job needs one. Collective.
 pub fn open(job: &Job, backends: &[Backend]) -> Result<Option<Network>> {
-    let is_optional = matches!(job.settings.fabric, FabricChoice::Auto | FabricChoice::Shm);
-    if is_optional && job.node_count() == 1 { Ok(None) } else { start(job, backends).map(Some) }
+    job.needs_network().then(|| start(job, backends)).transpose()
 }
 
 pub(super) fn start(job: &Job, backends: &[Backend]) -> Result<Network> {
@@ -44,7 +43,8 @@ pub(super) fn start(job: &Job, backends: &[Backend]) -> Result<Network> {
     let (opened, capabilities) = agree(job, &candidates)?;
     super::publish_address(job, &opened)?;
     job.launcher.fence()?;
-    Ok(Network { fabric: opened.fabric, capabilities })
+    let Opened { fabric, protocol, must_connect_early, .. } = opened;
+    Ok(Network { fabric, capabilities, protocol, must_connect_early })
 }
 
 /// Starts a backend, unless it is unsafe as a default or leaves no descriptors for peers.

@@ -51,6 +51,11 @@ pub(super) fn ranked(job: &Job) -> Result<Vec<Interface>> {
     Ok(ours)
 }
 
+/// Where other jobs can best reach this rank.
+pub(crate) fn port_address(job: &Job) -> Result<IpAddr> {
+    Ok(ranked(job)?.first().map_or(Ipv4Addr::LOCALHOST.into(), |it| it.ip))
+}
+
 /// The addresses of the next machine, less those that this one has too, as docker0's usually is.
 fn of_another_machine(job: &Job, ours: &[Interface]) -> Result<Vec<IpAddr>> {
     // FARSIDE_RANKS_PER_NODE may put several nodes on this machine.

@@ -15,7 +15,7 @@ use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
 use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
-use farside_core::{Error, Rank, Result, error};
+use farside_core::{Error, ErrorClass, Rank, Result, error};
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SendFlags, SocketFlags, SocketType, sockopt};
@@ -58,6 +58,8 @@ pub(super) struct Monitor {
     pub contact: Contact,
     /// The fabric's traffic takes the same path as probes, so it fails when they do.
     pub is_over_tcp: bool,
+    /// That of the errors for lost peers.
+    pub class: ErrorClass,
     /// The variable that chooses another network.
     setting: &'static str,
     listener: Option<TcpListener>,
@@ -72,7 +74,15 @@ impl Monitor {
         let name =
             format!("{address} of host {}", rustix::system::uname().nodename().to_string_lossy());
         let (contact, last_tick) = (Contact { probe: None, name }, Instant::now());
-        Self { contact, is_over_tcp: false, setting, listener: None, reserve: None, last_tick }
+        Self {
+            contact,
+            is_over_tcp: false,
+            class: ErrorClass::ProcAborted,
+            setting,
+            listener: None,
+            reserve: None,
+            last_tick,
+        }
     }
 
     /// Answers probes at `ip`, on one of the `ports` that a firewall leaves open if one is free.
@@ -133,15 +143,15 @@ impl Monitor {
             )
         });
         let what = if was_connected { "lost the connection to" } else { "cannot connect to" };
-        error!(
-            ProcAborted,
+        let message = format!(
             "{what} rank {peer} at {} from {}: {why}. If that rank is alive, check the link, the \
              route and any firewall, or choose a network that both are on with {}{}",
             theirs.name,
             self.contact.name,
             self.setting,
             descriptors.unwrap_or_default(),
-        )
+        );
+        Error::lost(self.class, peer, message)
     }
 }
 
@@ -198,7 +208,7 @@ impl Liveness {
         }
         self.probe_age += elapsed;
         match contact.and_then(|contact| contact.probe) {
-            Some(address) => self.advance_probe(address),
+            Some(address) => self.advance_probe(address, PROBE_INTERVAL),
             None => (self.status, self.probe) = (Status::Unknown, None),
         }
         match self.fault(monitor.is_over_tcp, awaited) {
@@ -234,10 +244,11 @@ impl Liveness {
         }
     }
 
-    fn advance_probe(&mut self, address: SocketAddr) {
+    /// `pause` is the time from the end of one probe to the next.
+    fn advance_probe(&mut self, address: SocketAddr, pause: Duration) {
         let (is_late, mut answer) = (self.probe_age >= PROBE_INTERVAL, [0]);
         let outcome = match &mut self.probe {
-            None if !is_late => return,
+            None if self.probe_age < pause => return,
             None => start_connecting(address).map(|probe| self.probe = Some(probe)),
             Some(probe) => match probe.read(&mut answer) {
                 Err(cause) if cause.kind() != io::ErrorKind::WouldBlock => Err(cause),
@@ -265,6 +276,48 @@ impl Liveness {
     }
 }
 
+/// Probes of one peer for their own sake, to find out whether it lives.
+pub(crate) struct Probe {
+    address: SocketAddr,
+    liveness: Liveness,
+}
+
+/// What a [`Probe`] has shown.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    /// Nothing yet.
+    Open,
+    /// Its kernel has taken the connection, and it has not answered.
+    Silent,
+    Alive,
+    /// Its kernel refuses the connection, or its machine has been silent for long.
+    Gone,
+}
+
+impl Probe {
+    /// `None` if the peer answers no probes.
+    pub(crate) fn new(contact: &Contact) -> Option<Self> {
+        Some(Self { address: contact.probe?, liveness: Liveness::default() })
+    }
+
+    /// Lets `elapsed` pass.
+    pub(crate) fn advance(&mut self, elapsed: Duration) -> Verdict {
+        let liveness = &mut self.liveness;
+        liveness.probe_age += elapsed;
+        liveness.advance_probe(self.address, Duration::ZERO);
+        let is_unreachable = matches!(liveness.status, Status::Unreachable(_));
+        liveness.fault_age =
+            if is_unreachable { liveness.fault_age + elapsed } else { Duration::ZERO };
+        match liveness.status {
+            Status::Ended => Verdict::Gone,
+            _ if liveness.fault_age >= TIMEOUT => Verdict::Gone,
+            Status::Running => Verdict::Alive,
+            Status::Stopped => Verdict::Silent,
+            _ => Verdict::Open,
+        }
+    }
+}
+
 /// Whether this process could open `count` more files.
 pub(super) fn has_descriptors(count: usize) -> bool {
     (0..count).map(|_| eventfd(0, EventfdFlags::CLOEXEC)).collect::<Result<Vec<_>, _>>().is_ok()
@@ -275,7 +328,7 @@ fn is_lack_of_descriptors(cause: &io::Error) -> bool {
 }
 
 /// Begins a connection without waiting. Once made, it fails within 5 s of the other machine's silence.
-pub(super) fn start_connecting(to: SocketAddr) -> io::Result<TcpStream> {
+pub(crate) fn start_connecting(to: SocketAddr) -> io::Result<TcpStream> {
     let family = if to.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
     let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
     let socket = net::socket_with(family, SocketType::STREAM, flags, None)?;

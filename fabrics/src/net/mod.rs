@@ -24,7 +24,9 @@ use farside_core::{Rank, Result, Settings, error};
 use crate::Job;
 use crate::contract::{AtomicSet, Capabilities, Domain, Fabric};
 use crate::launch::Singleton;
+pub(crate) use interfaces::port_address;
 pub use liveness::Contact;
+pub(crate) use liveness::{Probe, Verdict, start_connecting};
 #[cfg(fuzzing)]
 pub use verbs::admit_hello;
 
@@ -43,6 +45,10 @@ pub struct Network {
     pub fabric: Arc<dyn Fabric>,
     /// What every rank's device can do.
     pub capabilities: Capabilities,
+    /// As [`Opened::protocol`].
+    pub protocol: String,
+    /// As [`Opened::must_connect_early`].
+    pub must_connect_early: bool,
 }
 
 impl Network {
@@ -136,16 +142,18 @@ pub struct Opened {
     pub contact: Contact,
     /// What must be equal on two ranks for them to talk, such as the provider or the link layer.
     pub protocol: String,
+    /// Whether a first connection to a peer that is dying may crash the process.
+    pub must_connect_early: bool,
 }
 
 /// Publishes what [`address_of`] fetches.
 fn publish_address(job: &Job, Opened { address, contact, .. }: &Opened) -> Result<()> {
-    job.launcher.put(ADDRESS_KEY, &[format!("{contact}\n").as_bytes(), address].concat())
+    job.publish(ADDRESS_KEY, &[format!("{contact}\n").as_bytes(), address].concat())
 }
 
 /// Fetches the address and the contact of `peer` from the launcher. Callers keep the answer.
 pub fn address_of(job: &Job, peer: Rank) -> Result<(Vec<u8>, Contact)> {
-    let published = job.launcher.get(peer, ADDRESS_KEY)?;
+    let published = job.fetch(peer, ADDRESS_KEY)?;
     let mut parts = published.splitn(2, |&byte| byte == b'\n');
     let contact = parts.next().and_then(|line| Contact::parse(&String::from_utf8_lossy(line)));
     (parts.next().map(Vec::from).zip(contact))

@@ -33,6 +33,17 @@ impl Accessors {
         outcome
     }
 
+    /// [`Self::inside`] for a neighbour, which gives up if the rank `has_died` while keeping it out.
+    pub(super) fn inside_unless<T>(
+        &self,
+        has_died: impl Fn() -> bool,
+        work: impl FnOnce() -> T,
+    ) -> Option<T> {
+        let outcome = self.enter_unless(has_died).then(work)?;
+        self.leave();
+        Some(outcome)
+    }
+
     /// Runs the whole of a thread of the library as an accessor.
     pub(crate) fn run_thread(&self, body: impl FnOnce()) {
         self.inside(|| {
@@ -73,11 +84,19 @@ impl Accessors {
     }
 
     fn enter(&self) {
+        self.enter_unless(|| false);
+    }
+
+    fn enter_unless(&self, give_up: impl Fn() -> bool) -> bool {
         let mut backoff = Backoff::brief();
         let admitted = |state| (state & EXCLUDED == 0).then_some(state + 1);
         while self.state.fetch_update(Acquire, Relaxed, admitted).is_err() {
+            if give_up() {
+                return false;
+            }
             backoff.pause();
         }
+        true
     }
 
     fn leave(&self) {

@@ -15,7 +15,7 @@ use rustix::process::{Resource, getrlimit};
 
 use super::Shm;
 use super::fd_socket::{self, FdSocket};
-use super::monitor::Monitor;
+
 use super::neighbour::{Address, Neighbour};
 use crate::log;
 
@@ -24,18 +24,16 @@ const PROBE_INTERVAL: Duration = Duration::from_millis(500);
 
 impl Shm {
     /// Makes sure that all ranks of this node can reach each other, and starts this rank's monitor
-    /// if it has neighbours in other processes. It follows a fence of the launcher. Collective.
-    pub(crate) fn connect(
-        &self,
-        start_monitor: impl FnOnce() -> Result<Monitor>,
-    ) -> Result<Option<Monitor>> {
+    /// if it has neighbours in other processes. Says whether it has. It follows a fence of the launcher.
+    /// Collective.
+    pub(crate) fn connect(&self, start_monitor: impl FnOnce() -> Result<()>) -> Result<bool> {
         let (job, mut socket) = (&self.job, self.socket.lock().take());
-        if job.node_count() == job.size {
-            return Ok(None);
+        if job.node_count() == job.size || job.is_loose() {
+            return Ok(false);
         }
         let reached = [self.next_rank(), job.neighbours().job_rank(0)].map(|it| self.neighbour(it));
         if reached[0].as_ref().is_ok_and(|next| next.is_in_this_process) {
-            return job.launcher.fence().map(|()| None);
+            return job.launcher.fence().map(|()| false);
         }
         if let [Ok(_), Ok(first)] = &reached {
             // Relaxed, here and below: the launcher's fence orders them.
@@ -46,7 +44,7 @@ impl Shm {
             // If this fails and the socket is needed, the sender says so.
             _ = socket.move_to_file_system();
         }
-        let monitor = start_monitor()?;
+        start_monitor()?;
         job.launcher.fence()?;
 
         let count = |first: &&Neighbour| first.header().ranks_using_proc.load(Ordering::Relaxed);
@@ -56,11 +54,11 @@ impl Shm {
             self.cross_memory.deny();
             let socket = socket.expect("a rank with neighbours has tried to bind a socket");
             self.pass_descriptors(&socket.map_err(|cause| unreachable(self.next_rank(), cause))?)?;
-        } else if getrlimit(Resource::As).current.is_some() {
-            // The program may use up its addresses later.
+        } else if getrlimit(Resource::As).current.is_some() || job.settings.survive {
+            // The program may use up its addresses later, and a dead rank cannot be opened.
             job.neighbours().iter().try_for_each(|rank| self.neighbour(rank).map(drop))?;
         }
-        Ok(Some(monitor))
+        Ok(true)
     }
 
     /// Sends each arena round the ring of neighbours, so that a rank holds one at a time.

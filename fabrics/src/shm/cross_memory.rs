@@ -69,7 +69,7 @@ impl CrossMemory {
         };
         let RemoteAddress { peer, address, .. } = remote;
         match cause.raw_os_error() {
-            Some(libc::ESRCH) => Err(error!(ProcAborted, "rank {peer} has died")),
+            Some(libc::ESRCH) => Err(job.death_of(peer)),
             Some(libc::EFAULT) => Err(error!(
                 Buffer,
                 "cannot copy {len} bytes at {address:#x} of rank {peer}: one side is not mapped \

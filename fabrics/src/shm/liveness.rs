@@ -5,7 +5,7 @@
 //! of a node form a ring: each waits on the next rank's futex, and passes a death on by marking its
 //! own.
 
-use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 use std::time::Duration;
 
@@ -50,6 +50,16 @@ impl Liveness {
         body();
         self.futex.fetch_and(!FUTEX_TID_MASK, AcqRel);
         set_list(std::ptr::null());
+    }
+
+    /// Whether the rank has joined, and has neither left nor died.
+    pub(crate) fn is_present(&self) -> bool {
+        self.futex.load(Acquire) & FUTEX_TID_MASK != 0
+    }
+
+    /// Whether the rank has died, or has passed on a death.
+    pub(crate) fn has_died(&self) -> bool {
+        self.futex.load(Acquire) & FUTEX_OWNER_DIED != 0
     }
 
     /// Sleeps until `owner` dies or passes on a death, and returns the rank that died. Returns

@@ -2,11 +2,15 @@
 //!
 //! Each request takes one cell of a ring. A small one fits in its cell; a larger one lies in a
 //! second ring of payloads. One compare-and-swap reserves room in both.
+//!
+//! A sender that dies between reserving and writing would hold up the queue for ever. So in a job that
+//! survives deaths, senders take turns, and say whose turn it is.
 
 use std::cell::UnsafeCell;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use crossbeam_utils::CachePadded;
+use farside_core::Rank;
 use farside_core::arch::copy_racy;
 
 /// The most bytes in one request.
@@ -60,6 +64,8 @@ struct Contents {
 #[repr(C)]
 pub(crate) struct Mailbox {
     tail: CachePadded<AtomicU64>,
+    /// 0, or the sender whose turn it is, plus 1. Acquire and Release, as for a lock.
+    sender: CachePadded<AtomicUsize>,
     head: CachePadded<AtomicU64>,
     cells: [Cell; CELLS as usize],
     payloads: UnsafeCell<[u8; PAYLOAD_BYTES]>,
@@ -99,6 +105,41 @@ impl Mailbox {
         // Release: publishes the contents to `pop`.
         cell.turn.store(end.cells, Ordering::Release);
         Some(end.cells)
+    }
+
+    /// [`Self::push`] in the turn of `sender`, unless another keeps its own for long.
+    pub(super) fn push_as(
+        &self,
+        sender: Rank,
+        parts: &[&[u8]],
+        seen_head: &AtomicU64,
+    ) -> Option<u64> {
+        const TRIES: usize = 64;
+        let take =
+            || self.sender.compare_exchange(0, sender + 1, Ordering::Acquire, Ordering::Relaxed);
+        (0..TRIES).find(|_| take().inspect_err(|_| std::hint::spin_loop()).is_ok())?;
+        let queued = self.push(parts, seen_head);
+        self.sender.store(0, Ordering::Release);
+        queued
+    }
+
+    /// Ends the turn of a sender that has died, and frees any room that it left unwritten. It is for the
+    /// receiver, between two calls of [`Self::pop`].
+    pub(super) fn recover_from(&self, sender: Rank) {
+        if self.sender.load(Ordering::Acquire) != sender + 1 {
+            return;
+        }
+        // Relaxed, for head and tail: the one is the receiver's own, and the turn guards the other.
+        let mut end = Position::unpack(self.head.load(Ordering::Relaxed));
+        while let cell = &self.cells[(end.cells % CELLS) as usize]
+            && cell.turn.load(Ordering::Acquire) == end.cells + 1
+        {
+            // SAFETY: the cell is written, and stays so until the head passes it.
+            let lines = unsafe { (*cell.contents.get()).end_line };
+            end = Position { cells: end.cells + 1, lines };
+        }
+        self.tail.store(end.pack(), Ordering::Relaxed);
+        self.sender.store(0, Ordering::Release);
     }
 
     /// Whether the request with this number, and every earlier one, has been served.

@@ -28,7 +28,7 @@ use std::sync::atomic::{Ordering, fence};
 use std::time::Duration;
 
 use farside_core::arch::copy_racy;
-use farside_core::{PeerTable, Rank, Result, error};
+use farside_core::{Error, PeerTable, Rank, Result, error};
 use parking_lot::Mutex;
 
 use crate::Job;
@@ -75,10 +75,10 @@ impl Shm {
         // A rank alone on its node has no use for the payload ring.
         let alone = job.node_count() == job.size;
         header.commit(0..header.size() - if alone { mailbox::PAYLOAD_BYTES } else { 0 })?;
-        let socket = (!alone).then(FdSocket::bind);
+        let socket = (!alone && !job.is_loose()).then(FdSocket::bind);
         let name = socket.iter().flatten().next().map(|it| it.name).unwrap_or_default();
         let address = Address::new(&arena, header.start(), name)?;
-        job.launcher.put(ADDRESS_KEY, bytemuck::bytes_of(&address))?;
+        job.publish(ADDRESS_KEY, bytemuck::bytes_of(&address))?;
         Ok(Self {
             job: job.clone(),
             arena,
@@ -162,7 +162,34 @@ impl Shm {
         let copy = || unsafe {
             self.cross_memory.copy(&self.job, direction, neighbour.address.pid, at, local)
         };
-        if direction == Direction::Put { neighbour.header().accessors.inside(copy) } else { copy() }
+        let Header { accessors, liveness, .. } = neighbour.header();
+        match direction {
+            Direction::Get => copy(),
+            Direction::Put => (accessors.inside_unless(|| liveness.has_died(), copy))
+                .unwrap_or_else(|| Err(self.job.death_of(at.peer))),
+        }
+    }
+
+    /// Makes sure of the memory that neighbours' requests need, which a rank alone on its node has not.
+    pub(crate) fn expect_neighbours(&self) -> Result<()> {
+        self.header.commit(0..self.header.size())
+    }
+
+    /// Whether the neighbour `peer` has died, and none of its threads runs any more.
+    pub(crate) fn has_died(&self, peer: Rank) -> bool {
+        let neighbour = self.neighbours.get(peer).filter(|it| it.header().liveness.has_died());
+        // Between PID namespaces, its process id would name some other process.
+        neighbour.inspect(|it| _ = self.has_cross_memory().then(|| it.await_exit())).is_some()
+    }
+
+    /// Lets the system free the memory of a neighbour that has finished, and says whether it has.
+    pub(crate) fn forget_if_finished(&self, peer: Rank) -> bool {
+        let Some(neighbour) = self.neighbours.get(peer) else { return true };
+        let has_finished = !neighbour.header().liveness.is_present();
+        if has_finished {
+            neighbour.segments.blank();
+        }
+        has_finished
     }
 
     /// Who may write to this process's private memory, besides its application.
@@ -187,7 +214,7 @@ impl Shm {
 
     #[cold]
     fn add_neighbour(&self, peer: Rank) -> Result<&Neighbour> {
-        let open = || Neighbour::open(peer, self.address_of(peer)?, &self.address);
+        let open = || Neighbour::open(&self.job, peer, self.address_of(peer)?, &self.address);
         self.neighbours.get_or_try_insert(peer, open)
     }
 
@@ -195,7 +222,7 @@ impl Shm {
         match self.neighbours.get(peer) {
             _ if peer == self.job.rank => Ok(self.address),
             Some(known) => Ok(known.address),
-            None => bytemuck::try_pod_read_unaligned(&self.job.launcher.get(peer, ADDRESS_KEY)?)
+            None => bytemuck::try_pod_read_unaligned(&self.job.fetch(peer, ADDRESS_KEY)?)
                 .map_err(|_| error!(Other, "rank {peer} published a malformed address")),
         }
     }
@@ -304,7 +331,10 @@ impl Fabric for Shm {
     fn send(&self, peer: Rank, parts: &[&[u8]], urgency: Urgency) -> Result<Posted> {
         let neighbour = self.neighbour(peer)?;
         let header = neighbour.header();
-        let queued = header.mailbox.push(parts, &neighbour.seen_head);
+        let queued = match self.job.settings.survive {
+            false => header.mailbox.push(parts, &neighbour.seen_head),
+            true => header.mailbox.push_as(self.job.alias_at(peer), parts, &neighbour.seen_head),
+        };
         // The ring's fence orders the look at the waiters; see `Header::stop_polling`.
         if !header.application.ring() && (urgency == Urgency::Now || queued.is_none()) {
             header.wake_server(queued);
@@ -316,6 +346,11 @@ impl Fabric for Shm {
         // SAFETY: the contract has one thread poll at a time.
         let served = (0..BATCH).take_while(|_| unsafe { self.header().mailbox.pop(deliver) });
         Ok(served.count() != 0)
+    }
+
+    /// It must not run beside a poll.
+    fn disconnect(&self, peer: Rank, _: &Error) {
+        self.header().mailbox.recover_from(peer);
     }
 
     fn sleep(&self, limit: Duration) {

@@ -7,7 +7,7 @@ use std::sync::{Arc, Barrier};
 use std::time::Duration;
 
 use farside_core::host::{self, Thread};
-use farside_core::{Error, Result, error};
+use farside_core::{Error, Result};
 
 use super::Shm;
 
@@ -51,7 +51,7 @@ impl Monitor {
                 let stays =
                     || matches!(received.recv_timeout(GRACE), Err(RecvTimeoutError::Timeout));
                 if stays() {
-                    let death = error!(ProcAborted, "rank {dead} has died");
+                    let death = job.death_of(dead);
                     on_death(death.clone());
                     if stays() {
                         job.abort(&death);
@@ -75,8 +75,8 @@ impl Monitor {
     pub(crate) fn leave(self) {
         self.is_leaving.store(true, Ordering::Relaxed);
         _ = self.commands.send(None);
-        if let Ok(next) = self.shm.header_of(self.shm.next_rank()) {
-            next.liveness.interrupt();
+        if let Some(next) = self.shm.neighbours.get(self.shm.next_rank()) {
+            next.header().liveness.interrupt();
         }
         self.thread.join();
     }

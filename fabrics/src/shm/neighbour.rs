@@ -7,13 +7,16 @@ use std::sync::atomic::AtomicU64;
 
 use bytemuck::{Pod, Zeroable};
 use farside_core::{Rank, Result, error};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::Stat;
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use super::arena::Arena;
 use super::fd_socket::SocketName;
 use super::header::Header;
 use super::segments::{self, Segments};
 use super::spare;
+use crate::Job;
 
 /// What a rank publishes so that its neighbours can find it.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -79,7 +82,7 @@ pub(super) struct Neighbour {
 
 impl Neighbour {
     /// Reaches it through `/proc`.
-    pub(super) fn open(rank: Rank, address: Address, own: &Address) -> Result<Self> {
+    pub(super) fn open(job: &Job, rank: Rank, address: Address, own: &Address) -> Result<Self> {
         let in_own_table = rustix::fs::stat(format!("/proc/self/fd/{}", address.descriptor));
         let is_ours =
             address.file == own.file || in_own_table.is_ok_and(|it| address.is_arena(&it));
@@ -103,6 +106,9 @@ impl Neighbour {
                         "cannot map the memory of rank {rank}: {cause}; raise `ulimit -n`"
                     )
                 }
+                false if cause.kind() == io::ErrorKind::NotFound && job.is_loose() => {
+                    job.lost(rank, format_args!("rank {rank} has ended"))
+                }
                 false => error!(
                     Other,
                     "cannot open the memory of rank {rank} in /proc: {cause}. Either it has died, \
@@ -125,6 +131,16 @@ impl Neighbour {
         // SAFETY: a header starts the arena. Our mapping of it lives as long as `self`; ranks in
         // this process keep theirs until all have left the job.
         unsafe { &*std::ptr::with_exposed_provenance(self.header) }
+    }
+
+    /// Waits until the last thread of its process, which is dying, has ended. That takes a moment, but a
+    /// core dump or a debugger can draw it out, and then none of them runs either.
+    pub(super) fn await_exit(&self) {
+        let process = Pid::from_raw(self.address.pid).map(|it| pidfd_open(it, PidfdFlags::empty()));
+        if let Some(Ok(process)) = process {
+            let limit = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
+            _ = poll(&mut [PollFd::new(&process, PollFlags::IN)], Some(&limit));
+        }
     }
 
     /// Our address for the byte at `offset` of its arena, which it knows as `address`.

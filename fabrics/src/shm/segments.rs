@@ -11,7 +11,9 @@ use std::ptr::null_mut;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
 use farside_core::memcheck;
-use rustix::mm::{Advice, MapFlags, MremapFlags, ProtFlags, madvise, mmap, mremap, munmap};
+use rustix::mm::{
+    Advice, MapFlags, MremapFlags, ProtFlags, madvise, mmap, mmap_anonymous, mremap, munmap,
+};
 
 /// The offset and the size of the first segment.
 pub(super) const FIRST: usize = 4 << 20;
@@ -65,6 +67,15 @@ impl Segments {
     pub(super) fn stop_skipping(&self) {
         let skipped = self.mapped().filter(|(segment, _)| segment.len() >= TOO_LARGE_TO_READ);
         skipped.for_each(|(segment, base)| memcheck::stop_skipping(base, segment.len()));
+    }
+
+    /// Replaces the mappings with zeros. They no longer keep the file, and a late access does no harm.
+    pub(super) fn blank(&self) {
+        let flags = MapFlags::PRIVATE | MapFlags::FIXED | MapFlags::NORESERVE;
+        for (segment, base) in self.mapped() {
+            // SAFETY: `map` made this mapping, and the addresses stay valid. A failure leaves it as it is.
+            _ = unsafe { mmap_anonymous(base.cast(), segment.len(), ACCESS, flags) };
+        }
     }
 
     /// Maps the segment around `offset`, and returns the address of `offset`.

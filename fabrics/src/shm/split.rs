@@ -51,14 +51,16 @@ impl Split {
     }
 
     /// Withdraws what is left of `chunks`, waits for those that the target is copying, and says
-    /// whether it succeeded with all of them.
-    pub(crate) fn end(&self, chunks: u16) -> bool {
+    /// whether it succeeded with all of them before it died.
+    pub(crate) fn end(&self, chunks: u16, has_died: impl Fn() -> bool) -> bool {
         let left: Left = bytemuck::cast(self.left.swap(0, Acquire));
         let mut backoff = Backoff::brief();
         loop {
             let helped = self.helped.load(Acquire);
             if helped % FAILED == u32::from(chunks - left.back) {
                 return helped < FAILED;
+            } else if has_died() {
+                return false;
             }
             backoff.pause();
         }
@@ -88,11 +90,11 @@ mod tests {
             true
         });
         assert_eq!(taken.into_inner(), [Some(3), Some(1), Some(2), None]);
-        assert!(split.end(4));
+        assert!(split.end(4, || false));
 
         split.begin(2, 2);
         split.help(1, |_| unreachable!("that copy has ended"));
         split.help(2, |chunk| chunk == 0);
-        assert!(!split.end(2));
+        assert!(!split.end(2, || false));
     }
 }

@@ -98,7 +98,10 @@ impl HasAttributes for Comm {
             MPI_LASTUSEDCODE => {
                 return Some(Some(Attribute::Variable(error_codes::last_class(abi))));
             }
-            MPI_UNIVERSE_SIZE => None,
+            MPI_UNIVERSE_SIZE => {
+                runtime::get().ok()?.endpoint().job().launcher.universe_size().map(|it| it as i32)
+            }
+            MPIX_FT => Some(runtime::get().ok()?.settings().survive.into()),
             _ => return None,
         };
         Some(value.map(Attribute::Constant))
@@ -185,12 +188,6 @@ pub fn MPI_Comm_get_info(comm: MPI_Comm, info: Out<MPI_Info>) -> Result<()> {
     Ok(())
 }
 
-/// No process is ever spawned, so none has a parent.
-pub fn MPI_Comm_get_parent(parent: Out<MPI_Comm>) -> Result<()> {
-    parent.set(MPI_COMM_NULL);
-    Ok(())
-}
-
 fn release(comm: MPI_Comm) -> Result<Arc<Comm>> {
     let object = comm.share()?;
     ensure!(!comm.is_predefined(), MPI_ERR_COMM, "a predefined communicator cannot be freed");
@@ -211,7 +208,7 @@ pub fn MPI_Comm_disconnect(comm: Out<MPI_Comm>) -> Result<()> {
     if runtime::is_forked() {
         return comm.abandon();
     }
-    release(comm.get())?.core.disconnect()?;
+    farside_rma::ignoring_loss(release(comm.get())?.core.disconnect())?;
     comm.get().drop_spares();
     comm.free().map(drop)
 }

@@ -37,6 +37,8 @@ impl Control {
         // No hook may run, since one that queued behind this ticket would wait for ever.
         let mut waiter = self.0.endpoint().waiter(Awaiting::Fabric);
         while self.0.fetch_add(0, NOW_SERVING, 0)? != ticket {
+            // A dead rank may hold an earlier ticket.
+            self.0.check_whole()?;
             waiter.pause(|| Stall::new("its turn at a file in atomic mode"))?;
         }
         drop(waiter);

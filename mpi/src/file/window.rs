@@ -18,6 +18,7 @@ pub struct Window {
     own: Option<(usize, Exposure, Block)>,
     domain: Domain,
     endpoint: Arc<Endpoint>,
+    comm: Comm,
 }
 
 struct Owner {
@@ -69,11 +70,17 @@ impl Window {
             own,
             domain,
             endpoint,
+            comm: comm.clone(),
         })
     }
 
     pub fn endpoint(&self) -> &Endpoint {
         &self.endpoint
+    }
+
+    /// Fails if one of the file's ranks has died.
+    pub fn check_whole(&self) -> Result<()> {
+        Ok(self.comm.check_whole()?)
     }
 
     /// This rank's place among the owners, and the start of its memory.
@@ -101,5 +108,14 @@ impl Window {
     /// be coherent with a NIC's atomics.
     pub fn replace(&self, index: usize, word: usize, value: u64) -> Result<u64> {
         self.fetch_add(index, word, value.wrapping_sub(self.fetch_add(index, word, 0)?))
+    }
+}
+
+impl Drop for Window {
+    fn drop(&mut self) {
+        if self.check_whole().is_err() {
+            // No collective step can tell any more when the survivors are done with it.
+            std::mem::forget(self.own.take());
+        }
     }
 }

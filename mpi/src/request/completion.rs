@@ -49,6 +49,10 @@ impl<'a> Batch<'a> {
         }
     }
 
+    fn is_hindered(&self, index: usize) -> bool {
+        self.handles[index].find().is_some_and(|it| it.hindrance().is_some())
+    }
+
     fn indices_in(&self, phase: Phase) -> impl Iterator<Item = usize> {
         (0..self.handles.len()).filter(move |&index| self.phase(index) == phase)
     }
@@ -87,6 +91,9 @@ impl<'a> Batch<'a> {
 
     #[inline(always)]
     fn conclude(&self, index: usize, request: &Request) -> Outcome {
+        if let Some(why) = request.hindrance() {
+            return (MPI_Status::EMPTY, Err(why));
+        }
         let ((status, result), mut handle) = (request.outcome(), self.handles[index]);
         let Some(stored) = self.stored else { return (status, result) };
         let result = result.and(Request::retire(&mut handle));
@@ -143,7 +150,10 @@ impl<'a> Batch<'a> {
     fn any(self, status: StatusOut, answer: impl FnOnce(bool, i32)) -> Result<()> {
         let has_answer = self.advance(|| self.has_answer())?;
         let complete = has_answer.then(|| self.indices_in(Phase::Complete).next()).flatten();
-        answer(has_answer, complete.map_or(MPI_UNDEFINED, |index| index as i32));
+        answer(
+            has_answer && !complete.is_some_and(|it| self.is_hindered(it)),
+            complete.map_or(MPI_UNDEFINED, |index| index as i32),
+        );
         match (complete, status) {
             (Some(index), _) => {
                 let (handle, stored) =
@@ -164,7 +174,9 @@ impl<'a> Batch<'a> {
             done += (done..count).take_while(|&index| self.phase(index) != Phase::Pending).count();
             done == count
         })?;
-        flag.into_iter().for_each(|flag| flag.set(are_done.into()));
+        flag.inspect(|flag| {
+            flag.set((are_done && !(0..count).any(|it| self.is_hindered(it))).into())
+        });
         if are_done { self.conclude_each(0..count, statuses) } else { Ok(()) }
     }
 

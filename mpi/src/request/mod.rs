@@ -112,6 +112,7 @@ impl From<Persistent> for Work {
 enum Phase {
     Inactive,
     Pending,
+    /// Or else it has a [`Request::hindrance`] to report.
     Complete,
 }
 
@@ -155,7 +156,7 @@ impl Request {
     #[inline(always)]
     fn phase(&self) -> Phase {
         match &self.work {
-            Work::Once(request) if request.is_complete() => Phase::Complete,
+            Work::Once(request) if has_answer(request) => Phase::Complete,
             Work::Once(_) => Phase::Pending,
             _ => self.phase_of_any(),
         }
@@ -165,9 +166,9 @@ impl Request {
     fn phase_of_any(&self) -> Phase {
         let is_complete = match &self.work {
             Work::Done(_) => true,
-            Work::Once(request) => request.is_complete(),
+            Work::Once(request) => has_answer(request),
             Work::Persistent(run, _) => match &*run.request.lock() {
-                Some(request) => request.is_complete(),
+                Some(request) => has_answer(request),
                 None => return Phase::Inactive,
             },
             Work::File(outcome) => outcome.get().is_some(),
@@ -175,6 +176,16 @@ impl Request {
             Work::Generalized(request) => request.is_complete(),
         };
         if is_complete { Phase::Complete } else { Phase::Pending }
+    }
+
+    /// Why a wait ends though the request stays active: it receives from any source, and one has died.
+    fn hindrance(&self) -> Option<Error> {
+        let why = match &self.work {
+            Work::Once(request) => request.unacknowledged_failure(),
+            Work::Persistent(run, _) => run.request.lock().as_ref()?.unacknowledged_failure(),
+            _ => None,
+        };
+        Some(self.owner.route(Error::new(MPIX_ERR_PROC_FAILED_PENDING, why?)))
     }
 
     /// What a wait for it is for, if it is active.
@@ -302,6 +313,11 @@ impl Request {
             Work::Generalized(request) => request.cancel(),
         }
     }
+}
+
+#[inline(always)]
+fn has_answer(request: &collectives::Request) -> bool {
+    request.is_complete() || request.unacknowledged_failure().is_some()
 }
 
 /// Runs `action` on a request, whose owner hears if it fails.

@@ -8,7 +8,8 @@ pub mod signal;
 use std::sync::atomic::AtomicUsize;
 
 use farside_collectives::Comm;
-use farside_rma::{self as rma, Flavour, Portion, Window};
+use farside_rma::{self as rma, Flavour, Freed, Portion, Window};
+use parking_lot::Mutex;
 
 use crate::attribute::{self, Attribute, Attributes, HasAttributes};
 use crate::comm::MPI_Comm;
@@ -54,6 +55,9 @@ const SHAPING: &[Hint] = &[
         },
     },
 ];
+
+/// Windows that were freed after a death or a revocation, and that other ranks have yet to free.
+static STILL_IN_USE: Mutex<Vec<Arc<Win>>> = Mutex::new(Vec::new());
 
 pub struct Win {
     core: Window,
@@ -206,12 +210,33 @@ pub fn MPI_Win_free(win: Out<MPI_Win>) -> Result<()> {
     }
     let object = win.get().share()?;
     // The callbacks may free the window's memory, so they wait until no rank uses it.
-    object.core.free()?;
+    if object.core.free()? == Freed::HereOnly {
+        STILL_IN_USE.lock().push(object.clone());
+    }
+    release_unused();
     let deleted = attribute::delete_all(win.get());
     let recipient = object.handler.recipient(win.get().raw());
 
     win.free()?;
     deleted.map_err(|error| error.to(recipient))
+}
+
+/// Lets go of the windows that every survivor has freed by now.
+fn release_unused() {
+    let mut windows = std::mem::take(&mut *STILL_IN_USE.lock());
+    windows.retain(|it| !it.core.release_if_unused().unwrap_or(false));
+    STILL_IN_USE.lock().append(&mut windows);
+}
+
+pub fn MPIX_Win_revoke(win: MPI_Win) -> Result<()> {
+    win.get().map(|win| win.core.revoke())
+}
+
+pub fn MPIX_Win_get_failed(win: MPI_Win, failed: Out<MPI_Group>) -> Result<()> {
+    let Win { core, session, .. } = win.get()?;
+    runtime::get()?.endpoint().progress_or_yield();
+    failed.set(ProcessGroup::handle(core.failed(), *session)?);
+    Ok(())
 }
 
 pub fn MPI_Win_shared_query(

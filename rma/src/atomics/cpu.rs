@@ -120,10 +120,15 @@ impl MappedMemory<'_> {
             }
             let mut first = Some(run);
             while let step @ 1.. = most.min(len - done) {
-                self.gate.locked_all(stripes.iter(), update.on_word.is_some(), || {
-                    first.take().inspect(|&run| update.apply(base, run, operands));
-                    update.apply_ahead(base, cursor, step, operands.after(done));
-                });
+                self.gate.locked_all(
+                    stripes.iter(),
+                    self.slots.holder,
+                    update.on_word.is_some(),
+                    || {
+                        first.take().inspect(|&run| update.apply(base, run, operands));
+                        update.apply_ahead(base, cursor, step, operands.after(done));
+                    },
+                );
                 done += step;
             }
         }
@@ -160,13 +165,13 @@ impl MappedMemory<'_> {
         let Some(on_word) = update.on_word.filter(|_| route != Route::Locked) else {
             // SAFETY: the caller vouches for the run, and the gate keeps other updates out.
             let apply = || unsafe { update.apply(self.base, run, operands) };
-            return self.gate.locked(stripe, has_words, apply);
+            return self.gate.locked(stripe, self.slots.holder, has_words, apply);
         };
         let (first, count) =
             (self.base.wrapping_offset(run.offset), run.len >> update.width.ilog2());
         // SAFETY: the caller vouches for the words, and for the operands.
         let atomics = || unsafe { each_word(on_word, update.width, first, count, operands) };
-        self.gate.word(stripe, self.slots.find_or_take(), atomics);
+        self.gate.word(stripe, self.slots.holder, self.slots.find_or_take(), atomics);
     }
 
     #[inline(always)]

@@ -14,6 +14,7 @@ use super::sync::{AtomicU32, Backoff, OPEN_AFTER, heavy_fence, light_fence};
 #[derive(Default)]
 #[repr(C, align(64))]
 pub(crate) struct Stripe {
+    /// 0, or the name of its holder, so that a dead one can be told.
     locked: AtomicU32,
     /// The small updates since the last bulk one, up to [`OPEN_AFTER`], at which the gate is open.
     /// Only the lock's holder writes it.
@@ -24,6 +25,14 @@ pub(crate) struct Stripe {
 #[derive(Default)]
 #[repr(C, align(64))]
 pub(crate) struct Slot(AtomicU32);
+
+impl Slot {
+    /// Withdraws the announcement of a thread that has died.
+    pub(crate) fn clear(&self) {
+        // Relaxed: the kernel has ordered that thread's last atomic before the news of its death.
+        self.0.store(0, Relaxed);
+    }
+}
 
 #[derive(Clone, Copy)]
 pub(crate) struct Gate<'a> {
@@ -36,9 +45,15 @@ impl Gate<'_> {
     /// Runs one atomic on a word of `stripe`, while no bulk update runs there. `slot` is one of
     /// the gate's that is the calling thread's alone, if it has one.
     #[inline(always)]
-    pub(crate) fn word<T>(self, stripe: usize, slot: Option<&Slot>, atomic: impl Fn() -> T) -> T {
+    pub(crate) fn word<T>(
+        self,
+        stripe: usize,
+        holder: u32,
+        slot: Option<&Slot>,
+        atomic: impl Fn() -> T,
+    ) -> T {
         let outcome = slot.and_then(|slot| self.word_if_open(stripe, slot, &atomic));
-        outcome.unwrap_or_else(|| self.word_locked(stripe, atomic))
+        outcome.unwrap_or_else(|| self.word_locked(stripe, holder, atomic))
     }
 
     /// [`Self::word`], unless it would have to take the lock.
@@ -61,8 +76,8 @@ impl Gate<'_> {
     }
 
     #[inline(never)]
-    fn word_locked<T>(self, stripe: usize, atomic: impl FnOnce() -> T) -> T {
-        self.locked(stripe, false, || {
+    fn word_locked<T>(self, stripe: usize, holder: u32, atomic: impl FnOnce() -> T) -> T {
+        self.locked(stripe, holder, false, || {
             let (outcome, small_updates) = (atomic(), &self.stripes[stripe].small_updates);
             // Release: whoever sees the gate open sees what was written while it was closed.
             small_updates.store(OPEN_AFTER.min(small_updates.load(Relaxed) + 1), Release);
@@ -70,10 +85,17 @@ impl Gate<'_> {
         })
     }
 
-    /// Runs `work` under the lock of `stripe`. With `words`, it keeps atomics out too.
+    /// Runs `work` under the lock of `stripe`, as the `holder` of that name, which is not 0. With `words`,
+    /// it keeps atomics out too.
     #[inline]
-    pub(crate) fn locked<T>(self, stripe: usize, words: bool, work: impl FnOnce() -> T) -> T {
-        self.locked_all(std::iter::once(stripe), words, work)
+    pub(crate) fn locked<T>(
+        self,
+        stripe: usize,
+        holder: u32,
+        words: bool,
+        work: impl FnOnce() -> T,
+    ) -> T {
+        self.locked_all(std::iter::once(stripe), holder, words, work)
     }
 
     /// [`Self::locked`] for several stripes, which are in ascending order so that no deadlock arises.
@@ -81,6 +103,7 @@ impl Gate<'_> {
     pub(crate) fn locked_all<T>(
         self,
         stripes: impl Iterator<Item = usize> + Clone,
+        holder: u32,
         words: bool,
         work: impl FnOnce() -> T,
     ) -> T {
@@ -88,7 +111,7 @@ impl Gate<'_> {
             let locked = &self.stripes[stripe].locked;
             let mut backoff = Backoff::brief();
             // Acquire here, and Release below: the usual order of a lock.
-            while locked.compare_exchange(0, 1, Acquire, Relaxed).is_err() {
+            while locked.compare_exchange(0, holder, Acquire, Relaxed).is_err() {
                 while locked.load(Relaxed) != 0 {
                     backoff.pause();
                 }
@@ -100,6 +123,18 @@ impl Gate<'_> {
         let outcome = work();
         stripes.for_each(|stripe| self.stripes[stripe].locked.store(0, Release));
         outcome
+    }
+
+    /// Has `holder` release the locks of the `dead` one.
+    pub(crate) fn take_over(self, dead: u32, holder: u32) {
+        for Stripe { locked, small_updates } in self.stripes {
+            // As in `locked_all`. Other survivors may be trying the same.
+            if locked.compare_exchange(dead, holder, Acquire, Relaxed).is_ok() {
+                // It may have shut the gate and not yet waited for those inside. Release: see `word_locked`.
+                small_updates.store(OPEN_AFTER, Release);
+                locked.store(0, Release);
+            }
+        }
     }
 
     fn close(self, stripe: usize) {

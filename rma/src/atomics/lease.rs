@@ -6,6 +6,9 @@
 //! agents give them back, so it never waits for an application.
 //!
 //! A lease goes back only after a flush, so that no atomic lands behind a bulk update's get.
+//!
+//! In a job that survives deaths the count is a bitmap, by each origin's place among the target's
+//! holders. Origins beyond its width take the lock.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -23,9 +26,9 @@ use crate::control::{Control, NAMED_HOLDERS, STRIPES};
 /// The fields of a stripe's word.
 pub(crate) const LOCKED: u64 = 1 << 63;
 pub(crate) const CLOSED: u64 = 1 << 62;
-pub(crate) const LEASES: u64 = CLOSED - 1;
-
-const GIVE_BACK: Atomic = Atomic::add(1u64.wrapping_neg());
+/// Above the leases lies the rank that holds the lock, plus 1.
+pub(crate) const OWNER_SHIFT: u32 = 42;
+pub(crate) const LEASES: u64 = (1 << OWNER_SHIFT) - 1;
 
 /// This rank's leases on one target.
 pub(crate) struct Leases {
@@ -34,6 +37,8 @@ pub(crate) struct Leases {
     control: Arc<Remote>,
     stripes: [LeaseState; STRIPES],
     is_registered: Lock<bool>,
+    /// What a lease adds to the word, or 0 if this rank gets none. Relaxed: that lock publishes it.
+    unit: AtomicU64,
     pub(crate) guesses: Guesses,
 }
 
@@ -62,8 +67,8 @@ impl Guesses {
 
 impl Leases {
     pub(crate) fn new(control: Arc<Remote>) -> Self {
-        let (stripes, is_registered, guesses) = Default::default();
-        Self { control, stripes, is_registered, guesses }
+        let (stripes, is_registered, unit, guesses) = Default::default();
+        Self { control, stripes, is_registered, unit, guesses }
     }
 
     /// Begins to use the lease on `stripe`, taking it if need be. False if it cannot be had now.
@@ -75,9 +80,10 @@ impl Leases {
             Entry::Vacant => {}
         }
         let taken = self.register(endpoint, own_rank).and_then(|()| {
+            let unit @ 1.. = self.unit.load(Relaxed) else { return Ok(false) };
             // SAFETY: the control block is exposed; see the field.
             let found = unsafe {
-                endpoint.at(&self.control).fetch(Control::nic_stripe(stripe), Atomic::add(1))
+                endpoint.at(&self.control).fetch(Control::nic_stripe(stripe), Atomic::add(unit))
             }?;
             if found & CLOSED != 0 {
                 self.uncount(endpoint, stripe)?;
@@ -115,7 +121,10 @@ impl Leases {
     /// Gives back every lease, and waits for those that the agent is giving back.
     pub(crate) fn release_all(&self, endpoint: &Endpoint) -> Result<()> {
         self.release(endpoint, Stripes::ALL)?;
-        let are_vacant = || self.stripes.iter().all(LeaseState::is_vacant);
+        let are_vacant = || {
+            self.stripes.iter().all(LeaseState::is_vacant)
+                || endpoint.has_ended(self.control.peer())
+        };
         endpoint.waiter(Awaiting::Fabric).until(are_vacant, || Stall::new("its atomics to land"))
     }
 
@@ -130,7 +139,15 @@ impl Leases {
 
     fn uncount(&self, endpoint: &Endpoint, stripe: usize) -> Result<()> {
         // SAFETY: the control block is exposed; see the field.
-        unsafe { endpoint.at(&self.control).add(Control::nic_stripe(stripe), GIVE_BACK.operand) }
+        unsafe {
+            endpoint
+                .at(&self.control)
+                .add(Control::nic_stripe(stripe), self.return_of_one().operand)
+        }
+    }
+
+    fn return_of_one(&self) -> Atomic {
+        Atomic::add(self.unit.load(Relaxed).wrapping_neg())
     }
 
     /// Leaves our name with the target before our first lease, so that recalls find us.
@@ -143,6 +160,8 @@ impl Leases {
         unsafe {
             let index =
                 endpoint.at(&self.control).fetch(Control::HOLDERS, Atomic::add(1))? as usize;
+            let bit = if index < OWNER_SHIFT as usize { 1 << index } else { 0 };
+            self.unit.store(if endpoint.job().settings.survive { bit } else { 1 }, Relaxed);
             if index < NAMED_HOLDERS {
                 let (name, offset) = (own_rank as u64 + 1, Control::HOLDERS + 8 * (1 + index));
                 endpoint.at(&self.control).put(offset, &[bytes_of(&name).into()], None)?;
@@ -187,6 +206,9 @@ impl Returns {
 impl Return {
     fn advance(&mut self, endpoint: &Endpoint) -> Result<bool> {
         let control = &self.leases.control;
+        if self.flush.as_ref().is_none_or(|flush| flush.is_done()) {
+            endpoint.check_peer(control.peer())?;
+        }
         if self.flush.is_none() {
             let flush = Box::new(Completion::new());
             // SAFETY: the completion is boxed, and kept until it has finished.
@@ -198,8 +220,9 @@ impl Return {
         }
         let (offset, no_result) = (Control::nic_stripe(self.stripe), std::ptr::null_mut());
         // SAFETY: there is no result, and the control block is exposed while the lease is out.
-        let posted =
-            unsafe { endpoint.at(control).try_atomic(offset, GIVE_BACK, no_result, None) }?;
+        let posted = unsafe {
+            endpoint.at(control).try_atomic(offset, self.leases.return_of_one(), no_result, None)
+        }?;
         if posted == Posted::Accepted {
             self.leases.stripes[self.stripe].vacate();
         }

@@ -11,26 +11,52 @@ pub(crate) const ROW: usize = 4;
 /// Marks a slot that does not exist. No thread has this token.
 const BLOCKED: usize = usize::MAX;
 
+/// Who uses a gate: its name in a stripe's lock, and its row of slots.
+#[derive(Clone, Copy)]
+pub(crate) struct Holder {
+    name: u32,
+    row: usize,
+}
+
+impl Holder {
+    /// The threads that serve the target's requests.
+    pub(crate) const SERVICE: Self = Self { name: 1, row: 0 };
+
+    /// The window's rank `rank`, before which it has so many ranks of the same node.
+    pub(crate) fn origin(rank: usize, neighbours_before: usize) -> Self {
+        Self { name: rank as u32 + 2, row: 1 + neighbours_before }
+    }
+
+    /// Frees what it has in `gate`, now that it has died. `own` are the caller's slots there.
+    pub(crate) fn evict(self, gate: Gate, own: &Slots) {
+        gate.slots.chunks_exact(ROW).nth(self.row).into_iter().flatten().for_each(Slot::clear);
+        gate.take_over(self.name, own.holder);
+    }
+}
+
 /// The first threads to ask keep a row's slots, and any others take the stripe's lock.
 pub(crate) struct Slots {
     /// The address of the row.
     row: usize,
+    /// Their [`Holder`]'s name.
+    pub(crate) holder: u32,
     /// Relaxed: a thread finds only its own token, which it stored itself.
     threads: [AtomicUsize; ROW],
 }
 
 impl Slots {
     /// Slots that no thread ever gets.
-    pub(crate) fn none() -> Self {
-        Self { row: 0, threads: [BLOCKED; ROW].map(AtomicUsize::new) }
+    pub(crate) fn none(holder: Holder) -> Self {
+        Self { row: 0, holder: holder.name, threads: [BLOCKED; ROW].map(AtomicUsize::new) }
     }
 
-    /// Those of this row, if the gate has it. Nobody else may use the row.
+    /// Those of the holder's row, if the gate has it. Nobody else may use the row.
     ///
     /// # Safety
     /// The gate stays mapped for as long as the slots are used.
-    pub(crate) unsafe fn new(gate: Gate, row: usize) -> Self {
-        gate.slots.chunks_exact(ROW).nth(row).map_or_else(Self::none, |slots| Self {
+    pub(crate) unsafe fn new(gate: Gate, holder: Holder) -> Self {
+        gate.slots.chunks_exact(ROW).nth(holder.row).map_or(Self::none(holder), |slots| Self {
+            holder: holder.name,
             row: slots.as_ptr().expose_provenance(),
             threads: Default::default(),
         })

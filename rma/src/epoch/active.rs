@@ -5,15 +5,20 @@
 
 use std::sync::atomic::Ordering;
 
+use bytemuck::bytes_of;
 use farside_core::{Group, Rank, Result, ensure, error};
+use farside_fabrics::contract::Urgency;
 use farside_fabrics::endpoint::{Signal, SignalOp, Stall};
 
 use super::barrier::FenceProgress;
 use super::{Epochs, Mode};
 use crate::check::Channel;
 use crate::control::Control;
+use crate::failure::{despite_loss, each_despite_loss, ignoring_loss};
+use crate::members::Members;
 use crate::stall;
 use crate::target::{Access, Target};
+use crate::wire::{Header, Kind};
 
 /// What the caller of a fence promises.
 #[derive(Clone, Copy, Debug, Default)]
@@ -44,13 +49,16 @@ impl Epochs {
                 self.check_no_access_epoch("fence")?;
             }
             self.check_no_exposure_epoch("fence")?;
-            self.close_opened(|_| Ok(()))?;
+            // The barrier fails for the same reason.
+            ignoring_loss(self.close_opened(|_| Ok(())))?;
         }
-        let ended = at.advance(&self.members, "a fence", |peer| interrupt(Awaited::Rank(peer)))?;
-        if ended && !hints.no_succeed {
+        let ended = at.advance(&self.members, "a fence", |peer| interrupt(Awaited::Rank(peer)));
+        let has_ended =
+            ended.as_ref().map_or_else(|error| error.class().is_recoverable(), |&it| it);
+        if has_ended && !hints.no_succeed {
             self.set_mode(Mode::Fence);
         }
-        Ok(ended)
+        ended
     }
 
     pub(crate) fn post(&self, origins: &Group) -> Result<()> {
@@ -66,7 +74,8 @@ impl Epochs {
         state.completions += origins.size() as u64;
         drop(state);
         let endpoint = members.endpoint();
-        origins.iter().try_for_each(|origin| {
+        // The wait tells of an origin that has died.
+        let posted = each_despite_loss(origins.iter(), |origin| {
             members.checked(|check| check.release(origin, Channel::Post))?;
             let index =
                 members.group.index_of(origin).filter(|_| endpoint.job().is_neighbour(origin));
@@ -75,7 +84,8 @@ impl Epochs {
             unsafe {
                 crate::posts::send(endpoint, (members.name.id, members.rank), origin, control)
             }
-        })
+        });
+        ignoring_loss(posted).and(members.check_revoked())
     }
 
     pub(crate) fn start(&self, targets: &Group) -> Result<()> {
@@ -95,21 +105,36 @@ impl Epochs {
         let (members, _timer) = (&self.members, self.members.time("complete", None));
         let targets = self.state.lock().started.clone();
         let targets = targets.ok_or_else(|| error!(RmaSync, "complete needs a start before it"))?;
-        for rank in targets.iter().filter_map(|peer| members.group.index_of(peer)) {
-            if !self.await_post(members.target(rank)?, &mut interrupt)? {
-                return Ok(false);
-            }
-            self.accessible(rank)?;
+        let mut has_all = true;
+        let ranks = targets.iter().filter_map(|peer| members.group.index_of(peer));
+        let opened = each_despite_loss(ranks, |rank| {
+            has_all = has_all && self.await_post(members.target(rank)?, &mut interrupt)?;
+            if has_all { self.accessible(rank).map(drop) } else { Ok(()) }
+        });
+        if !has_all {
+            return Ok(false);
         }
-        self.close_opened(|target| {
-            members.checked(|check| check.release(target.peer(), Channel::Complete))?;
-            let (at, offset) = (&*target.control, Control::COMPLETIONS);
-            let signal = Signal { at, offset, op: SignalOp::Add, value: 1, ring: true };
-            // SAFETY: the target cannot free the window before its wait has seen this signal.
-            unsafe { signal.send(members.endpoint()) }
+        let closed =
+            despite_loss(opened, || self.close_opened(|target| self.signal_completion(target)));
+        despite_loss(closed, || {
+            self.state.lock().started = None;
+            Ok(())
         })?;
-        self.state.lock().started = None;
         Ok(true)
+    }
+
+    /// A count does not tell whether an origin completed before it died, so survivors give their names.
+    fn signal_completion(&self, target: &Target) -> Result<()> {
+        let (members, endpoint) = (&self.members, self.members.endpoint());
+        members.checked(|check| check.release(target.peer(), Channel::Complete))?;
+        if members.survives {
+            let header = Header::new(Kind::Completed, members.name.id, members.rank as u64);
+            return endpoint.notify(target.peer(), &[bytes_of(&header)], Urgency::WhenPolled);
+        }
+        let (at, offset) = (&*target.control, Control::COMPLETIONS);
+        let signal = Signal { at, offset, op: SignalOp::Add, value: 1, ring: true };
+        // SAFETY: the target cannot free the window before its wait has seen this signal.
+        unsafe { signal.send(endpoint) }
     }
 
     pub(crate) fn wait(&self, mut interrupt: impl FnMut(Awaited) -> bool) -> Result<bool> {
@@ -149,7 +174,7 @@ impl Epochs {
                 interrupted
             }
         };
-        self.members.endpoint().wait(is_over, || self.stalled_start(target))?;
+        self.members.wait_for(target, is_over, || self.stalled_start(target))?;
         Ok(!interrupted)
     }
 
@@ -161,9 +186,11 @@ impl Epochs {
             RmaSync,
             "rank {rank} is not in the group that was given to start"
         );
-        members
-            .endpoint()
-            .wait(|| members.served.posts.take(rank), || self.stalled_start(target))?;
+        members.wait_for(
+            target,
+            || members.served.posts.take(rank),
+            || self.stalled_start(target),
+        )?;
         members.checked(|check| check.acquire_own(Channel::Post))
     }
 
@@ -175,25 +202,44 @@ impl Epochs {
         Stall::new(format!("a post from rank {} in {}", target.peer(), self.members.name))
     }
 
-    /// The origins of the open exposure epoch, and a test of whether all have completed.
+    /// The origins of the open exposure epoch, and a test of whether none is left to wait for.
     fn exposure(&self, call: &str) -> Result<(Group, impl Fn() -> bool)> {
         let state = self.state.lock();
         let origins = state
             .exposed
             .clone()
             .ok_or_else(|| error!(RmaSync, "{call} needs a post before it"))?;
-        let (count, expected) =
-            (self.members.served.control.word(Control::COMPLETIONS), state.completions);
-        // Acquire: pairs with the origins' signals, so we see what they wrote.
-        Ok((origins, move || count.load(Ordering::Acquire) >= expected))
+        let (members, expected, all) = (&self.members, state.completions, origins.clone());
+        let (served, endpoint) = (&*members.served, members.endpoint());
+        let is_over = move || match members.survives {
+            _ if members.check_revoked().is_err() => true,
+            // Acquire: pairs with the origins' signals, so we see what they wrote.
+            false => served.control.word(Control::COMPLETIONS).load(Ordering::Acquire) >= expected,
+            true => self.incomplete(&all).all(|peer| endpoint.has_ended(peer)),
+        };
+        Ok((origins, is_over))
+    }
+
+    /// Those of `origins` whose completion has not arrived, in a job that survives deaths.
+    fn incomplete(&self, origins: &Group) -> impl Iterator<Item = Rank> {
+        let Members { served, group, .. } = &self.members;
+        let has_completed =
+            |peer| group.index_of(peer).is_some_and(|it| served.completed.lock().contains(&it));
+        origins.iter().filter(move |&peer| !has_completed(peer))
     }
 
     fn end_exposure_if(&self, has_ended: bool) -> Result<bool> {
-        if has_ended {
-            self.state.lock().exposed = None;
-            self.members.checked(|check| check.acquire_own(Channel::Complete))?;
+        if !has_ended {
+            return Ok(false);
         }
-        Ok(has_ended)
+        let (members, origins) = (&self.members, self.state.lock().exposed.take());
+        members.check_revoked()?;
+        if let Some(origins) = origins.filter(|_| members.survives) {
+            let dead = self.incomplete(&origins).next();
+            members.served.completed.lock().clear();
+            dead.map_or(Ok(()), |peer| members.endpoint().check_peer(peer))?;
+        }
+        members.checked(|check| check.acquire_own(Channel::Complete)).map(|()| true)
     }
 
     fn check_members(&self, group: &Group) -> Result<()> {

@@ -7,7 +7,7 @@
 use std::sync::atomic::Ordering;
 
 use farside_core::{Rank, Result};
-use farside_fabrics::endpoint::{Signal, SignalOp};
+use farside_fabrics::endpoint::{Awaiting, Signal, SignalOp};
 
 use crate::check::Channel;
 use crate::control::Control;
@@ -47,6 +47,7 @@ impl FenceProgress {
             _inside =
                 members.check.as_ref().map(|it| it.enter(call, earlier, group)).transpose()?;
         }
+        members.check_whole()?;
         let generation = self.generation;
         let channel = [Channel::EvenBarrier, Channel::OddBarrier][generation as usize % 2];
         for round in self.received..size.next_power_of_two().ilog2() {
@@ -65,7 +66,9 @@ impl FenceProgress {
             let is_raised = || flag.load(Ordering::Acquire) == generation;
             let sender = || group.job_rank((rank + size - (1 << round)) % size);
             let describe = || stall::barrier(name, group, call, generation);
-            endpoint.wait(|| is_raised() || interrupt(sender()), describe)?;
+            let (waiter, is_over) =
+                (endpoint.waiter(Awaiting::Doorbell), || is_raised() || interrupt(sender()));
+            waiter.until_checked(is_over, || members.check_whole(), describe)?;
             if !is_raised() {
                 return Ok(false);
             }

@@ -14,18 +14,19 @@ impl Epochs {
     pub(crate) fn flush(&self, rank: Rank) -> Result<()> {
         let _timer = self.members.time("flush", Some(rank));
         let target = self.locked(rank)?;
-        self.progress_now_and_then(&target.flushes);
         self.members.flush(target)?;
+        self.progress_now_and_then(&target.flushes);
         self.members.checked(|check| check.complete(target.peer(), check::Completion::REMOTE))
     }
 
     pub(crate) fn flush_local(&self, rank: Rank) -> Result<()> {
         let _timer = self.members.time("flush_local", Some(rank));
         let target = self.locked(rank)?;
-        self.progress_now_and_then(&target.flushes);
         if !target.borrowing.is_empty() {
             self.members.flush(target)?;
         }
+        self.members.check_target(target)?;
+        self.progress_now_and_then(&target.flushes);
         self.members.checked(|check| check.complete(target.peer(), check::Completion::LOCAL))
     }
 
@@ -65,8 +66,9 @@ impl Epochs {
     fn locked(&self, rank: Rank) -> Result<&Target> {
         let target = self.members.target(rank)?;
         if target.access() <= Access::Active {
-            let lock_all = self.mode().is_lock_all();
-            ensure!(lock_all, RmaSync, "a flush needs a lock of rank {rank}, or a lock_all");
+            self.members.check_target(target)?;
+            let may_open = self.mode().is_lock_all() || target.refused.lock().is_some();
+            ensure!(may_open, RmaSync, "a flush needs a lock of rank {rank}, or a lock_all");
             self.open(target)?;
         }
         Ok(target)
@@ -77,8 +79,10 @@ impl Epochs {
         ensure!(passive, RmaSync, "a flush needs a lock or a lock_all");
         self.progress_now_and_then(&self.flushes);
         let targets = self.members.targets.iter().map(|(_, target)| target);
-        self.members
-            .flush_each(targets.filter(|target| target.access() > Access::Active && wanted(target)))
+        self.members.flush_each(
+            targets.filter(|target| target.access() > Access::Active && wanted(target)),
+        )?;
+        self.members.check_revoked()
     }
 
     #[inline(always)]

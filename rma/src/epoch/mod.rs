@@ -16,11 +16,13 @@ use farside_core::{Group, Lock, Rank, Result, ensure, error};
 
 use crate::atomics::stripes::Stripes;
 use crate::check::Completion;
+use crate::failure::{despite_loss, each_despite_loss, ignoring_loss};
 use crate::members::Members;
+use crate::properties::LockKind;
 use crate::target::{Access, IdleFlushes, Target};
 pub use active::{Awaited, FenceHints};
 pub use barrier::FenceProgress;
-pub use passive::LockKind;
+
 pub use request::Request;
 
 /// The access epoch that covers the whole window, if there is one.
@@ -90,6 +92,7 @@ impl Epochs {
     #[inline]
     pub(crate) fn accessible(&self, rank: Rank) -> Result<&Target> {
         let target = self.members.target(rank)?;
+        self.members.check_target(target)?;
         if target.access() == Access::Closed {
             self.open(target)?;
         }
@@ -110,6 +113,10 @@ impl Epochs {
         }
         let access = match self.mode() {
             Mode::Idle => {
+                let refused = target.refused.lock().take();
+                if let Some(kind) = refused {
+                    return self.lock(target.rank, kind);
+                }
                 let rank = target.rank;
                 return Err(error!(
                     RmaSync,
@@ -131,18 +138,21 @@ impl Epochs {
     fn close_opened(&self, mut close: impl FnMut(&Target) -> Result<()>) -> Result<()> {
         let mut state = self.state.lock();
         let opened = state.opened.iter().filter_map(|&rank| self.members.targets.get(rank));
-        self.members.flush_and_release(opened.clone(), || {
+        let closed = self.members.flush_and_release(opened.clone(), || {
             self.members.checked(|check| check.complete_all(Completion::REMOTE))?;
-            for target in opened {
-                self.release_leases(target)?;
-                close(target)?;
-                target.set_access(Access::Closed);
-            }
-            Ok(())
-        })?;
-        state.opened.clear();
-        self.set_mode(Mode::Idle);
-        Ok(())
+            each_despite_loss(opened, |target| {
+                let closed = despite_loss(self.release_leases(target), || close(target));
+                despite_loss(closed, || {
+                    target.set_access(Access::Closed);
+                    self.members.check_target(target)
+                })
+            })
+        });
+        despite_loss(closed, || {
+            state.opened.clear();
+            self.set_mode(Mode::Idle);
+            self.members.check_revoked()
+        })
     }
 
     /// Gives back the leases that an epoch on `target` has taken.
@@ -187,6 +197,18 @@ impl Epochs {
     fn check_no_exposure_epoch(&self, call: &str) -> Result<()> {
         let exposed = self.state.lock().exposed.is_some();
         ensure!(!exposed, RmaSync, "{call} is not allowed between a post and its wait");
+        Ok(())
+    }
+
+    /// Ends whatever epochs are open, after a death or a revocation, so that no lock stays held.
+    pub(crate) fn abandon(&self) -> Result<()> {
+        ignoring_loss(match self.mode() {
+            Mode::LockAll | Mode::LockAllUnchecked => self.unlock_all(),
+            Mode::Idle | Mode::Fence | Mode::Start => self.close_opened(|_| Ok(())),
+        })?;
+        while let Some(rank) = self.locked_target() {
+            ignoring_loss(self.unlock(rank))?;
+        }
         Ok(())
     }
 

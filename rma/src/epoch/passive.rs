@@ -10,22 +10,13 @@ use farside_fabrics::endpoint::{Awaiting, Waiter};
 use super::{Epochs, Mode};
 use crate::check::{Channel, Completion};
 use crate::control::Control;
+use crate::failure::{despite_loss, each_despite_loss};
 use crate::members::Members;
-use crate::properties::Flavour;
+use crate::properties::{Flavour, LockKind};
+use crate::robust_lock::RobustLock;
 use crate::rwlock::{self, Word};
 use crate::stall;
 use crate::target::{Access, Target};
-
-/// What a lock keeps out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum LockKind {
-    /// Exclusive locks.
-    Shared,
-    /// All other locks.
-    Exclusive,
-    /// Nothing: the caller promises that no lock conflicts with this epoch.
-    Unchecked,
-}
 
 impl Epochs {
     #[inline(always)]
@@ -43,7 +34,12 @@ impl Epochs {
         }
         ensure!(target.access() == Access::Closed, RmaSync, "rank {rank} is already locked");
         self.note_single_lock();
-        target.set_access(self.acquire(target, kind)?);
+        let acquired = self.members.check_target(target).and_then(|()| self.acquire(target, kind));
+        if self.members.survives {
+            // A program may go on as if it had the lock, which its first operation then takes.
+            *target.refused.lock() = acquired.is_err().then_some(kind);
+        }
+        target.set_access(acquired?);
         Ok(())
     }
 
@@ -53,7 +49,15 @@ impl Epochs {
         let target = self.members.target(rank)?;
         let access = target.access();
         let locked = access > Access::Active && self.is_idle();
-        ensure!(locked, RmaSync, "unlock needs a lock of rank {rank} before it");
+        if !locked {
+            self.members.check_target(target)?;
+            ensure!(
+                target.refused.lock().take().is_some(),
+                RmaSync,
+                "unlock needs a lock of rank {rank} before it"
+            );
+            return Ok(());
+        }
         let close = || {
             self.members.checked(|check| check.complete(target.peer(), Completion::REMOTE))?;
             target.set_access(Access::Closed);
@@ -63,9 +67,10 @@ impl Epochs {
         if target.is_synchronous() && access != Access::Unchecked {
             close()?;
         } else {
-            let release = || self.release_leases(target).and_then(|()| close());
+            let release = || despite_loss(self.release_leases(target), close);
             self.members.flush_and_release(std::iter::once(target), release)?;
         }
+        self.members.check_target(target)?;
         self.progress_now_and_then(&target.flushes);
         Ok(())
     }
@@ -74,21 +79,21 @@ impl Epochs {
         let _timer = self.members.time("lock_all", None);
         self.check_no_access_epoch("lock_all")?;
         self.set_mode(if unchecked { Mode::LockAllUnchecked } else { Mode::LockAll });
+        self.members.check_revoked()?;
         if unchecked {
             return Ok(());
         }
+        let is_alive = |peer| !self.members.endpoint().has_ended(peer);
         if self.members.flavour == Flavour::Shared {
-            return (0..self.members.group.size())
-                .try_for_each(|rank| self.accessible(rank).map(drop));
+            let living = self.members.group.iter().enumerate().filter(|&(_, peer)| is_alive(peer));
+            return each_despite_loss(living, |(rank, _)| self.accessible(rank).map(drop));
         }
         self.members.target(self.members.rank)?;
         // Relaxed: `lock_eagerly` takes the lock itself if it comes too late for us.
-        let mut shared = self
-            .members
-            .targets
-            .iter()
-            .filter(|(_, it)| it.is_shared_with_user.load(Ordering::Relaxed));
-        shared.try_for_each(|(_, target)| self.open(target))
+        let shared = self.members.targets.iter().filter(|(_, it)| {
+            it.is_shared_with_user.load(Ordering::Relaxed) && is_alive(it.peer())
+        });
+        each_despite_loss(shared, |(_, target)| self.open(target))
     }
 
     /// Puts a new window into the unchecked epoch that it will never leave.
@@ -115,6 +120,7 @@ impl Epochs {
         let word = &mut self.lock_word(target);
         let access = match kind {
             LockKind::Unchecked => return Ok(Access::Unchecked),
+            _ if self.members.survives => RobustLock::new(&self.members, target).lock(kind),
             LockKind::Exclusive => rwlock::lock_exclusive(word).map(|()| Access::Exclusive),
             LockKind::Shared if rwlock::try_lock_shared(word)? => Ok(Access::Shared),
             LockKind::Shared => {
@@ -138,6 +144,9 @@ impl Epochs {
             Access::Closed | Access::Active | Access::Unchecked => Ok(()),
         })?;
         match access {
+            Access::Exclusive | Access::Shared if self.members.survives => {
+                RobustLock::new(&self.members, target).unlock(access)
+            }
             Access::Exclusive => rwlock::unlock_exclusive(&mut self.lock_word(target)),
             Access::Shared => rwlock::unlock_shared(&mut self.lock_word(target)),
             Access::Closed | Access::Active | Access::Unchecked => Ok(()),
@@ -187,6 +196,7 @@ impl Word for LockWord<'_> {
         let fresh = || (self.members.endpoint().waiter(Awaiting::Memory), 0);
         let (mut waiter, last) = self.wait.take().unwrap_or_else(fresh);
         waiter.pause(|| stall::lock(&self.members.name, &self.members.group, self.target))?;
+        self.members.check_whole()?;
         let seen = self.fetch(Atomic::READ)?;
         if seen != last {
             // The queue is moving. Asleep, we would hold it up when our turn comes.

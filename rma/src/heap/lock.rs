@@ -107,7 +107,12 @@ impl QueueLock<'_> {
     /// Waits until a field of our copy is set, then clears it and returns what it was.
     fn take(&self, mask: u64, awaited: impl Fn() -> String) -> Result<u64> {
         let describe = || Stall::new(format!("the lock at {:p}: {}", self.word, awaited()));
-        self.heap.endpoint().waiter(Awaiting::Memory).until(|| self.field(mask) != 0, describe)?;
+        let (endpoint, is_set) = (self.heap.endpoint(), || self.field(mask) != 0);
+        endpoint.waiter(Awaiting::Memory).until_checked(
+            is_set,
+            || endpoint.check_job(),
+            describe,
+        )?;
         let (add, value) = (Update::reduce(Op::Sum, Element::U64)?, self.field(mask));
         self.fetch(add, [value.wrapping_neg(), 0], self.heap.rank).map(|_| value)
     }

@@ -5,9 +5,10 @@ use farside_core::{Rank, Result};
 use farside_fabrics::contract::{Atomic, Urgency};
 use farside_fabrics::endpoint::{Awaiting, Stall};
 
-use crate::atomics::lease::{CLOSED, LEASES, LOCKED, Leases};
+use crate::atomics::lease::{CLOSED, LEASES, LOCKED, Leases, OWNER_SHIFT};
 use crate::atomics::stripes::Stripes;
 use crate::control::{Control, NAMED_HOLDERS, STRIPES};
+use crate::failure::ignoring_loss;
 use crate::members::Members;
 use crate::target::Target;
 use crate::wire::{Header, Kind};
@@ -31,7 +32,8 @@ impl StripeLocks<'_> {
         words: bool,
         work: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
-        let bits = if words { LOCKED | CLOSED } else { LOCKED };
+        let owned = LOCKED | (self.members.rank as u64 + 1) << OWNER_SHIFT;
+        let bits = if words { owned | CLOSED } else { owned };
         if words {
             self.leases.release(self.members.endpoint(), stripes)?;
         }
@@ -63,6 +65,7 @@ impl StripeLocks<'_> {
                 let later = held.filter(|it| it > first);
                 self.unlock(later, bits)?;
                 (held, asked) = (held - later, Stripes::one(first));
+                self.evict_dead(first)?;
                 waiter.pause(|| self.stall())?;
             }
         }
@@ -101,19 +104,17 @@ impl StripeLocks<'_> {
 
     /// Asks everyone who may hold a lease on one of `stripes` to give it back.
     fn recall_leases(&self, stripes: Stripes) -> Result<()> {
-        let (endpoint, mut table) = (self.members.endpoint(), [0u64; 1 + NAMED_HOLDERS]);
-        // SAFETY: the control block is exposed; see the type.
-        unsafe {
-            endpoint.at(&self.target.control).read(Control::HOLDERS, cast_slice_mut(&mut table))
-        }?;
-        let [count, names @ ..] = table;
-
+        let (endpoint, [count, names @ ..]) = (self.members.endpoint(), self.holders()?);
         let Members { name, group, .. } = self.members;
         let header = Header::new(Kind::Recall, name.id, self.target.rank as u64);
         let header = header.counting(stripes.0 as usize);
         let recall = |rank: Rank| match rank == self.members.rank {
             true => self.leases.release(endpoint, stripes),
-            false => endpoint.notify(group.job_rank(rank), &[bytes_of(&header)], Urgency::Now),
+            false => ignoring_loss(endpoint.notify(
+                group.job_rank(rank),
+                &[bytes_of(&header)],
+                Urgency::Now,
+            )),
         };
         if count as usize > NAMED_HOLDERS {
             return (0..group.size()).try_for_each(recall);
@@ -133,10 +134,40 @@ impl StripeLocks<'_> {
             // A holder gives its leases back together, so watching one spares the network.
             let last = Stripes::one(leased.iter().last().expect("some stripe is leased"));
             while self.fetch(last, |_| Atomic::READ)?.iter().any(|word| word & LEASES != 0) {
+                last.iter().try_for_each(|stripe| self.evict_dead(stripe))?;
                 waiter.pause(|| self.stall())?;
             }
             leased = leased - last;
         }
+    }
+
+    /// How many origins have taken leases here, and then the first of them, as rank plus 1.
+    fn holders(&self) -> Result<[u64; 1 + NAMED_HOLDERS]> {
+        let (control, mut table) = (self.members.endpoint().at(&self.target.control), [0; _]);
+        // SAFETY: the control block is exposed; see the type.
+        unsafe { control.read(Control::HOLDERS, cast_slice_mut(&mut table)) }.map(|()| table)
+    }
+
+    /// Takes the lock and the leases of the dead out of a stripe's word, unless that changes meanwhile.
+    fn evict_dead(&self, stripe: usize) -> Result<()> {
+        let (Members { group, survives, .. }, endpoint) = (self.members, self.members.endpoint());
+        if !survives || endpoint.failure_count() == 0 {
+            return Ok(());
+        }
+        let is_dead =
+            |name: u64| name != 0 && endpoint.has_failed(group.job_rank(name as Rank - 1));
+        let found = self.fetch(Stripes::one(stripe), |_| Atomic::READ)?[stripe];
+        let [_, names @ ..] = self.holders()?;
+        let dead = (0..OWNER_SHIFT).zip(names).filter(|&(_, name)| is_dead(name));
+        let mut living = dead.fold(found, |word, (bit, _)| word & !(1 << bit));
+        if is_dead((found & !(LOCKED | CLOSED)) >> OWNER_SHIFT) {
+            living &= LEASES;
+        }
+        if living != found {
+            endpoint.share_failures(self.target.peer())?;
+            self.fetch(Stripes::one(stripe), |_| Atomic::compare_swap(found, living))?;
+        }
+        Ok(())
     }
 
     fn stall(&self) -> Stall {

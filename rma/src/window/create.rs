@@ -1,6 +1,7 @@
-//! Creating a window. It succeeds on every rank or on none.
+//! Creating a window. Unless a rank dies, it succeeds on every rank or on none.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use bytemuck::Zeroable;
 use farside_core::{Error, ErrorClass, Group, Rank, Result, ensure, error};
@@ -10,6 +11,7 @@ use farside_fabrics::shm::{Block, remote_fence};
 use rustix::process::{Resource, getrlimit};
 
 use super::{Memory, Window};
+use crate::atomics::slots::Holder;
 use crate::check::WindowCheck;
 use crate::control::Geometry;
 use crate::directory::WindowDescriptor;
@@ -17,6 +19,7 @@ use crate::epoch::Epochs;
 use crate::members::Members;
 use crate::name::WindowName;
 use crate::properties::{Flavour, Hints};
+use crate::robust_lock;
 use crate::runtime::Runtime;
 use crate::rwlock::MOST_RANKS;
 use crate::served::Served;
@@ -43,7 +46,7 @@ const REPORTED: [ErrorClass; 5] =
 struct Prepared {
     memory: Memory,
     size: usize,
-    /// The exposure that holds it, its owner, and where in it the memory starts.
+    /// The exposure that holds it, its owner's index, and where in it the memory starts.
     source: Option<(Descriptor, Rank, usize)>,
 }
 
@@ -104,8 +107,7 @@ impl Window {
 
 /// Whom the memory of a window with these ranks is for.
 pub(super) fn audience_of(endpoint: &Endpoint, group: &Group) -> Audience {
-    let job = endpoint.job();
-    let near = job.node_count() == 1 || group.iter().all(|rank| job.is_neighbour(rank));
+    let near = endpoint.job().are_neighbours(group);
     if near { Audience::Node } else { Audience::Job }
 }
 
@@ -132,7 +134,7 @@ impl<'a> Creation<'a> {
         ensure!(fits, Size, "a window of {size} bytes at {base:p} passes the end of memory");
         // SAFETY: passed on from the caller.
         let exposure = unsafe { self.expose(base, size) }?;
-        let source = Some((*exposure.descriptor(), self.endpoint.job().rank, 0));
+        let source = Some((*exposure.descriptor(), self.team.rank(), 0));
         let mut memory = Memory::default();
         (memory.base, memory.user) = (base.expose_provenance(), Some(exposure));
         Ok(Prepared { memory, size, source })
@@ -183,7 +185,7 @@ impl<'a> Creation<'a> {
         let (owner, offset) = (self.team.group().job_rank(0), sum(&sizes[..rank]));
         let start = self.endpoint.open(owner, &descriptor, Domain::Cpu).map(|it| it.mapped())?;
         whole.memory.base = start.map_or(0, <*mut u8>::expose_provenance) + offset;
-        Ok(Prepared { size, source: Some((descriptor, owner, offset)), ..whole })
+        Ok(Prepared { size, source: Some((descriptor, 0, offset)), ..whole })
     }
 
     /// Combines `words`, and fails on every rank if `local` failed on any. Collective.
@@ -237,16 +239,17 @@ impl<'a> Creation<'a> {
             ensure!(ranks <= MOST_RANKS, Size, "a window can have {MOST_RANKS} ranks, not {ranks}");
             let fits = (1..=isize::MAX as usize).contains(&unit);
             ensure!(fits, Disp, "the displacement unit is {}, and must be positive", unit as isize);
+            let readers = if job.settings.survive { robust_lock::bitmap_len(ranks) } else { 0 };
             let size = (flavour != Flavour::Dynamic).then_some(prepared.size);
             let geometry = Geometry::new(domain, size, neighbours(team.group().size()));
-            let block = self.endpoint.allocate_zeroed(geometry.control_size())?;
+            let block = self.endpoint.allocate_zeroed(geometry.control_size() + readers)?;
             // SAFETY: the window keeps the block for as long as its exposure.
             let exposure = unsafe { self.expose(block.start(), block.size()) }?;
             let control = *exposure.descriptor();
             prepared.memory.library.push((exposure, block));
             Ok((prepared, geometry, control))
         });
-        let id = if team.rank() == 0 { runtime.directory.new_id(job.rank) } else { 0 };
+        let id = if team.rank() == 0 { runtime.directory.new_id(job, team.group()) } else { 0 };
         let limits_addresses = getrlimit(Resource::As).current.is_some();
         let mut agreed = [id, (!remote_fence::register()).into(), limits_addresses.into()];
         let (prepared, geometry, control) = self.agree(prepared, &mut agreed)?;
@@ -254,7 +257,7 @@ impl<'a> Creation<'a> {
         let geometry = if fence_denied == 0 { geometry } else { geometry.without_slots() };
 
         let Prepared { mut memory, size, source } = prepared;
-        let (source, owner, offset) = source.unwrap_or((Descriptor::zeroed(), job.rank, 0));
+        let (source, owner, offset) = source.unwrap_or((Descriptor::zeroed(), team.rank(), 0));
         let descriptor = WindowDescriptor {
             window: id,
             unit: unit as u64,
@@ -267,7 +270,7 @@ impl<'a> Creation<'a> {
         };
         *memory.is_shared.get_mut() = true;
         // SAFETY: the window drops the control block last.
-        let served = Arc::new(unsafe { Served::new(descriptor, domain) });
+        let served = Arc::new(unsafe { Served::new(descriptor, team.group().clone(), domain) });
         runtime.handlers.windows.write().insert(id, Arc::clone(&served));
         runtime.directory.publish(self.endpoint, &descriptor);
         let is_dynamic = flavour == Flavour::Dynamic;
@@ -278,7 +281,8 @@ impl<'a> Creation<'a> {
             name: WindowName { id, given: Default::default() },
             group: team.group().clone(),
             rank: team.rank(),
-            row: 1 + neighbours(team.rank()),
+            holder: Holder::origin(team.rank(), neighbours(team.rank())),
+            survives: job.settings.survive,
             flavour,
             hints,
             synchronous: self.on_one_node
@@ -292,7 +296,14 @@ impl<'a> Creation<'a> {
         let window = Window { epochs: Epochs::new(members), memory };
         window.set_name("");
         // From here on, any rank may look up any other's descriptor.
-        team.combine(&mut [0])?;
+        if let Err(error) = team.combine(&mut [0]) {
+            if error.class().is_recoverable() {
+                // Other ranks may have the window, and nobody can tell which. So it is served for ever.
+                window.members().served.is_retired.store(true, Ordering::Release);
+                std::mem::forget(window);
+            }
+            return Err(error);
+        }
         let ranks = team.group().size();
         log!(
             job,
@@ -320,7 +331,8 @@ impl<'a> Creation<'a> {
 
     /// The team's ranks on this node.
     fn neighbours(&self) -> impl Iterator<Item = Rank> {
-        let group = self.team.group();
-        self.endpoint.job().neighbours().iter().filter_map(|peer| group.index_of(peer))
+        let (group, job) = (self.team.group(), self.endpoint.job());
+        let foreign = job.foreigners().filter(|&peer| job.is_neighbour(peer));
+        job.neighbours().iter().chain(foreign).filter_map(|peer| group.index_of(peer))
     }
 }

@@ -9,8 +9,9 @@ use farside_core::datatype::Element;
 
 use crate::atomics::route::Action;
 use crate::atomics::update::{Operands, Update};
-use crate::control::Control;
-use crate::epoch::{Epochs, LockKind};
+
+use crate::epoch::Epochs;
+use crate::properties::LockKind;
 use crate::rwlock;
 use crate::target::{Access, Target};
 
@@ -152,8 +153,6 @@ impl FastPath<'_> {
     /// The word, if this CPU may update it and single locks are allowed now.
     #[inline(always)]
     fn lock_word(&self) -> Option<&AtomicU64> {
-        let control = self.target.mapped.control().filter(|_| self.epochs.is_idle())?;
-        // SAFETY: the word is aligned, and the control block stays mapped until the free.
-        Some(unsafe { AtomicU64::from_ptr(control.add(Control::LOCK).cast()) })
+        self.target.fast_lock().filter(|_| self.epochs.is_idle())
     }
 }

@@ -2,6 +2,7 @@
 
 mod create;
 mod fast;
+mod free;
 mod mapped_items;
 mod operations;
 mod signal;
@@ -10,19 +11,19 @@ mod sync;
 use std::fmt;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use farside_core::{Group, Rank, Result, ensure};
 use farside_fabrics::endpoint::Exposure;
 use farside_fabrics::shm::Block;
 
-use crate::check::Completion;
-use crate::epoch::{Epochs, FenceProgress};
+use crate::epoch::Epochs;
 use crate::members::Members;
 use crate::properties::{Flavour, Portion};
 use crate::runtime::Runtime;
 pub use create::Team;
 pub use fast::FastPath;
+pub use free::Freed;
 pub use signal::{Comparison, Signal};
 
 /// One rank's handle on a window. Threads may share it.
@@ -44,6 +45,8 @@ struct Memory {
     library: ManuallyDrop<Vec<(Exposure, Block)>>,
     /// Relaxed: only `drop` reads it, through `&mut`.
     is_shared: AtomicBool,
+    /// How many of the first ranks are known to have retired the window.
+    retired: AtomicUsize,
 }
 
 impl Drop for Memory {
@@ -131,34 +134,24 @@ impl Window {
         members.served.regions.detach(members.endpoint(), members.name.id, base)
     }
 
-    /// Waits until every rank has finished with the window. After that it may only be dropped,
-    /// which releases its memory. Collective.
-    pub fn free(&self) -> Result<()> {
-        let _timer = self.members().time("free", None);
-        self.epochs.end()?;
-        self.retire()?;
-        FenceProgress::default().advance(self.members(), "the freeing", |_| false)?;
-        // SAFETY: every rank has retired before that barrier.
-        unsafe { self.release_on_drop() };
-        Ok(())
+    /// Makes every later call on the window fail that involves another rank, here at once and on the other
+    /// ranks soon. Calls that wait end too.
+    pub fn revoke(&self) {
+        let (members, endpoint) = (self.members(), self.members().endpoint());
+        // SAFETY: the window is served for as long as it lives.
+        unsafe { members.served.revoke(endpoint, endpoint.job().rank) };
+        // Ringing oneself cannot fail.
+        _ = endpoint.ring(endpoint.job().rank);
     }
 
-    /// Completes all that this rank has posted, whatever epoch is open. Unless the window is used
-    /// again, this rank has then touched the others' memory for the last time.
-    pub fn retire(&self) -> Result<()> {
-        let members = self.members();
-        members.served.leases.iter().try_for_each(|(_, it)| it.release_all(members.endpoint()))?;
-        members.checked(|check| check.complete_all(Completion::REMOTE))?;
-        // Besides operations, unlocks and signals may still be on their way.
-        members.flush_each(members.targets.iter().map(|(_, target)| target))
+    /// Fails if it is revoked, or a member has died.
+    pub fn check_whole(&self) -> Result<()> {
+        self.members().check_whole()
     }
 
-    /// Lets dropping the window release the memory that the library allocated for it.
-    ///
-    /// # Safety
-    /// Every rank has called [`Self::retire`], and none uses the window again.
-    pub unsafe fn release_on_drop(&self) {
-        self.memory.is_shared.store(false, Ordering::Relaxed);
+    /// The members that this rank knows to have died.
+    pub fn failed(&self) -> Group {
+        Group::from_ranks(self.members().endpoint().failed_in(self.group()))
     }
 
     #[inline(always)]

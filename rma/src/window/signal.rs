@@ -120,7 +120,7 @@ impl Window {
             return Ok(Some(seen));
         }
         self.members().endpoint().progress_or_yield();
-        self.members().endpoint().check_health().map(|()| None)
+        self.check_whole().map(|()| None)
     }
 
     /// Waits until this rank's signal word compares so with `value`, and returns what it held then.
@@ -136,12 +136,16 @@ impl Window {
             seen = load(&word);
             comparison.holds(seen, value)
         };
-        self.members().endpoint().waiter(Awaiting::Memory).until(holds, || {
-            let (sign, now) = (comparison.sign(), load(&word));
-            Stall::new(format!(
-                "its signal at {displacement} in {self} to be {sign} {value}: it is {now}"
-            ))
-        })?;
+        self.members().endpoint().waiter(Awaiting::Memory).until_checked(
+            holds,
+            || self.check_whole(),
+            || {
+                let (sign, now) = (comparison.sign(), load(&word));
+                Stall::new(format!(
+                    "its signal at {displacement} in {self} to be {sign} {value}: it is {now}"
+                ))
+            },
+        )?;
         Ok(seen)
     }
 

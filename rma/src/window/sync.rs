@@ -4,7 +4,8 @@ use farside_core::{Group, Rank, Result};
 
 use super::Window;
 use super::fast::FastPath;
-use crate::epoch::{Awaited, FenceHints, FenceProgress, LockKind, Request};
+use crate::epoch::{Awaited, FenceHints, FenceProgress, Request};
+use crate::properties::LockKind;
 
 impl Window {
     /// Completes every rank's operations since the last fence, and lets new ones begin. Collective.

@@ -16,7 +16,7 @@ impl Default for Target {
     fn default() -> Self {
         let (stripes, slots, element) = Default::default();
         let target = Self { stripes, slots, element };
-        target.gate().word(0, None, || ());
+        target.gate().word(0, 1, None, || ());
         target
     }
 }
@@ -28,13 +28,13 @@ impl Target {
 
     fn fetch_add(&self, slot: Option<usize>) {
         self.gate()
-            .word(0, slot.map(|slot| &self.slots[slot]), || self.element.fetch_add(1, Relaxed));
+            .word(0, 1, slot.map(|slot| &self.slots[slot]), || self.element.fetch_add(1, Relaxed));
     }
 
     /// Adds 100 as SIMD does, by a load and a store. Halfway it leaves a value that no whole
     /// update does, as a torn write would.
     fn bulk_add(&self) {
-        self.gate().locked(0, true, || {
+        self.gate().locked(0, 1, true, || {
             let old = self.element.load(Relaxed);
             self.element.store(u32::MAX, Relaxed);
             self.element.store(old + 100, Relaxed);
@@ -70,7 +70,7 @@ fn a_thread_without_a_slot_loses_nothing() {
 #[test]
 fn a_read_never_sees_half_a_bulk_update() {
     let read: fn(&Target) = |it| {
-        let seen = it.gate().word(0, Some(&it.slots[1]), || it.element.load(Relaxed));
+        let seen = it.gate().word(0, 1, Some(&it.slots[1]), || it.element.load(Relaxed));
         assert!(matches!(seen, 0 | 100), "the read saw {seen}");
     };
     explore::<Target>(Vec::leak(vec![read, Target::bulk_add]), |it| it.holds(100));

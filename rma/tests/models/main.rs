@@ -3,6 +3,7 @@
 
 #[path = "../../../core/src/arch/acquire.rs"]
 mod acquire;
+#[allow(dead_code, reason = "the simulator tests what follows a death")]
 #[path = "../../src/atomics/gate.rs"]
 mod gate;
 #[path = "../../src/atomics/lease_state.rs"]

@@ -53,10 +53,7 @@ pub fn scope(function: &Function) -> (String, String) {
 
 fn body(tables: &Tables, function: &Function) -> String {
     let check = if function.has("+remote") { "check_is_rank()?; " } else { "" };
-    let statements = match function.has("+unsupported") {
-        true => "unsupported()".into(),
-        false => Body::new(tables, function).statements(),
-    };
+    let statements = Body::new(tables, function).statements();
     format!(
         "pub unsafe fn {}_{}(call: &Call) -> Result<()> {{ unsafe {{ {check}{statements} }} }}\n",
         function.prefix(),
@@ -171,8 +168,15 @@ impl<'a> Body<'a> {
             ("attachment", ..) => format!("call.attachment({at})?"),
             ("char", _, In) => {
                 let keeps_indent = self.function.row.ends_with("_set_name") || name == "string";
-                format!("&call.string({at}, {len_at}, {keeps_indent})")
+                let string = format!("&call.string({at}, {len_at}, {keeps_indent})");
+                if parameter.is_optional { format!("Some({string})") } else { string }
             }
+            ("words", Value, _) => format!("&|index| call.word({at}, {len_at}, index)"),
+            // The lists are the rows of an array, and the first argument counts them.
+            ("words", ..) => format!(
+                "&{{ let rows = call.get(0, codec::<i32>())? as usize; move |row, index| call.word({at}, {len_at}, index * rows + row) }}"
+            ),
+            ("error", Array, _) => format!("call.error_codes({at}, \"{name}\")"),
             ("char", ..) => format!("call.text({at}, {len_at}, \"{name}\")"),
             ("Status", Array, _) => format!("call.statuses({at}, \"{name}\")"),
             ("Status", _, Out) => format!("call.status({at})"),

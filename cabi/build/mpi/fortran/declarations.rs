@@ -62,7 +62,7 @@ fn dummy(function: &Function, parameter: &Parameter, interface: Interface, cptr:
     let &Parameter { name, base, shape, .. } = parameter;
     let is_f08 = interface != Interface::Mpif;
     let is_array_of = shape == Shape::Array && ARRAYS_OF.split(' ').any(|it| it == name)
-        || base == "argv" && function.row == "Comm_spawn_multiple";
+        || base == "words" && function.row == "Comm_spawn_multiple";
     let name = if is_array_of { format!("array_of_{name}") } else { name.into() };
     let kind = match base {
         "choice" | "attachment" if !is_f08 => return unchecked_buffer(&name),
@@ -79,8 +79,8 @@ fn dummy(function: &Function, parameter: &Parameter, interface: Interface, cptr:
         ("Status", Shape::Array) if !is_f08 => "(MPI_STATUS_SIZE, *)",
         ("Status", _) if !is_f08 => "(MPI_STATUS_SIZE)",
         ("range", _) => "(3, *)",
-        ("argv", Shape::Pointer) => "(count, *)",
-        ("argv", _) | (_, Shape::Array) => "(*)",
+        ("words", Shape::Pointer) => "(count, *)",
+        ("words", _) | (_, Shape::Array) => "(*)",
         _ => "",
     };
     let intent = if is_f08 { intent(function, parameter) } else { "" };
@@ -89,7 +89,7 @@ fn dummy(function: &Function, parameter: &Parameter, interface: Interface, cptr:
 
 fn scalar(base: &str, is_f08: bool) -> String {
     match base {
-        "char" | "argv" => "character(len=*)",
+        "char" | "words" => "character(len=*)",
         "logical" | "void" => "logical",
         "Aint" | "address" | "attribute" | "state" => ADDRESS,
         "Count" | "uint64_t" => "integer(MPI_COUNT_KIND)",
@@ -103,16 +103,16 @@ fn scalar(base: &str, is_f08: bool) -> String {
 }
 
 fn intent(function: &Function, parameter: &Parameter) -> &'static str {
-    let &Parameter { name, base, direction, is_optional, .. } = parameter;
+    let &Parameter { base, direction, is_optional, .. } = parameter;
     // C's prototypes of these lack a `const`.
-    let is_only_read = ["range", "argv"].contains(&base)
+    let is_only_read = ["range", "words"].contains(&base)
         || ["Cancel", "Free_mem", "Abi_set_fortran_booleans"].contains(&function.row);
     match direction {
         _ if parameter.is_callback() => "",
         _ if is_only_read => ", intent(in)",
         Direction::In => ", intent(in)",
         // A sentinel may stand for these.
-        _ if parameter.is_buffer() || is_optional || name == "errcodes" => "",
+        _ if parameter.is_buffer() || is_optional => "",
         Direction::Out => ", intent(out)",
         Direction::InOut => ", intent(inout)",
     }

@@ -80,7 +80,7 @@ impl Parameter {
 
     /// Whether its length follows the other arguments.
     pub fn is_string(&self) -> bool {
-        ["char", "argv"].contains(&self.base)
+        ["char", "words"].contains(&self.base)
     }
 
     pub fn is_callback(&self) -> bool {

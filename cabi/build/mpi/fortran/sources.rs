@@ -244,6 +244,15 @@ fn handle_types() -> (String, String) {
     (declarations, procedures)
 }
 
+/// The names that Open MPI keeps in modules of their own.
+fn extensions(tables: &Tables, constants: &[Constant]) -> String {
+    let procedures =
+        functions(tables).filter(|it| it.is_extension()).map(|it| format!("MPIX_{}", it.name));
+    let constants =
+        constants.iter().filter(|it| it.name.starts_with("MPIX_") && it.c_type == "int");
+    Vec::from_iter(procedures.chain(constants.map(|it| it.name.into()))).join(", &\n    ")
+}
+
 pub fn modules(tables: &Tables, constants: &[Constant]) -> String {
     let callbacks =
         tables.callbacks.iter().filter(|it| !it.row.starts_with("T_") && !is_mpi_1(it.row));
@@ -257,6 +266,7 @@ pub fn modules(tables: &Tables, constants: &[Constant]) -> String {
         ("@CALLBACKS@\n", callbacks.map(declarations::callback).collect()),
         ("@F08_CONSTANTS@\n", typed_constants(constants, true)),
         ("@F08_PROCEDURES@\n", f08_procedures(tables)),
+        ("@EXTENSIONS@", extensions(tables, constants)),
     ]
     .iter()
     .fold(

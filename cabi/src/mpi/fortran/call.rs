@@ -149,22 +149,27 @@ impl Call<'_> {
         (!is(Sentinel::Unweighted)).then(|| unsafe { codec::<i32>().array(first, name) })
     }
 
+    pub unsafe fn error_codes(&self, at: usize, name: &'static str) -> Option<ArrayMut<i32>> {
+        let is_wanted = !self.binding.is(Sentinel::ErrcodesIgnore, self.arguments[at]);
+        // SAFETY: the caller's promise.
+        is_wanted.then(|| unsafe { self.array_mut(at, self.binding.named.error, name) })
+    }
+
     /// A string without its trailing blanks. `len_at` is the position of its length.
     pub unsafe fn string(&self, at: usize, len_at: usize, keeps_indent: bool) -> CString {
-        let mut text = match self.length(len_at) {
-            0 => &[],
-            // SAFETY: the caller's promise.
-            len => unsafe { std::slice::from_raw_parts(self.arguments[at], len) },
-        };
-        // Programs that also talk to C end their strings as C does.
-        text = text.split(|&byte| byte == 0).next().unwrap_or(text);
-        while let [rest @ .., b' '] = text {
-            text = rest;
+        // SAFETY: the caller's promise.
+        unsafe { trimmed(self.arguments[at], self.length(len_at), keeps_indent) }
+    }
+
+    /// An element of an array of strings, unless it is blank or the array is a sentinel.
+    pub unsafe fn word(&self, at: usize, len_at: usize, index: usize) -> Option<CString> {
+        let (first, len) = (self.arguments[at], self.length(len_at));
+        if self.binding.is(Sentinel::ArgvNull, first) || self.binding.is(Sentinel::ArgvsNull, first)
+        {
+            return None;
         }
-        while !keeps_indent && let [b' ', rest @ ..] = text {
-            text = rest;
-        }
-        CString::new(text).expect("it was cut at the first NUL")
+        // SAFETY: the caller's promise, which includes that the array has the element.
+        Some(unsafe { trimmed(first.add(index * len), len, false) }).filter(|it| !it.is_empty())
     }
 
     pub unsafe fn text(&self, at: usize, len_at: usize, name: &'static str) -> Text {
@@ -176,6 +181,22 @@ impl Call<'_> {
     fn length(&self, at: usize) -> usize {
         self.arguments[at].addr() as u32 as usize
     }
+}
+
+/// # Safety
+/// `first` is that of `len` characters.
+unsafe fn trimmed(first: Word, len: usize, keeps_indent: bool) -> CString {
+    // SAFETY: the caller's promise.
+    let mut text = if len == 0 { &[] } else { unsafe { std::slice::from_raw_parts(first, len) } };
+    // Programs that also talk to C end their strings as C does.
+    text = text.split(|&byte| byte == 0).next().unwrap_or(text);
+    while let [rest @ .., b' '] = text {
+        text = rest;
+    }
+    while !keeps_indent && let [b' ', rest @ ..] = text {
+        text = rest;
+    }
+    CString::new(text).expect("it was cut at the first NUL")
 }
 
 #[cold]

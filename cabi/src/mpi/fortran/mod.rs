@@ -42,6 +42,9 @@ pub enum Sentinel {
     StatusesIgnore,
     Unweighted,
     WeightsEmpty,
+    ErrcodesIgnore,
+    ArgvNull,
+    ArgvsNull,
     ConversionFnNull,
 }
 

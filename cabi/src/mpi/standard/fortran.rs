@@ -9,6 +9,7 @@ impl FortranAbi for This {
     #[inline(always)]
     fn addresses(sentinel: Sentinel) -> [usize; 2] {
         let integer = |index: usize| [(&raw const farside_sentinels_).addr() + 4 * index; 2];
+        let character = |index: usize| [(&raw const farside_argv_).addr() + index; 2];
         let status = |index: usize| {
             [&raw const farside_statuses_, &raw const farside_f08_statuses_]
                 .map(|block| block.addr() + size_of::<Status>() * index)
@@ -19,6 +20,9 @@ impl FortranAbi for This {
             Sentinel::BufferAutomatic => integer(2),
             Sentinel::Unweighted => integer(3),
             Sentinel::WeightsEmpty => integer(4),
+            Sentinel::ErrcodesIgnore => integer(5),
+            Sentinel::ArgvNull => character(0),
+            Sentinel::ArgvsNull => character(1),
             Sentinel::StatusIgnore => status(0),
             Sentinel::StatusesIgnore => status(1),
             Sentinel::ConversionFnNull => {

@@ -39,7 +39,7 @@ static void handlers(void) {
 
     int code = MPI_Send(pair, 1, MPI_INT, -9, 0, child);
     CHECK(heard_on == child && string_has(code, "MPI_Send") && string_has(code, "-9"));
-    FAILS(MPI_Comm_join(0, &child), MPI_ERR_UNSUPPORTED_OPERATION);
+    FAILS(MPI_Comm_join(-1, &child), MPI_ERR_ARG);
 
     /* A request's error goes to its communicator, even a freed one. */
     MPI_Request request;

@@ -99,7 +99,12 @@ impl<'a> Sinks<'a> {
     }
 
     fn of(&self, rank: usize, channel: Channel) -> impl Iterator<Item = MutexGuard<'_, Sink<'a>>> {
-        self.routes[rank][channel as usize].iter().map(|&index| self.lock(index))
+        self.route(rank, channel).iter().map(|&index| self.lock(index))
+    }
+
+    /// The output of spawned jobs goes where rank 0's does.
+    fn route(&self, rank: usize, channel: Channel) -> &[usize] {
+        &self.routes.get(rank).unwrap_or(&self.routes[0])[channel as usize]
     }
 
     fn each(&self) -> impl Iterator<Item = MutexGuard<'_, Sink<'a>>> {

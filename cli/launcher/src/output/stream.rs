@@ -62,7 +62,7 @@ impl Streams {
     pub fn open(&mut self, rank: usize, channel: Channel, sinks: &Sinks) -> io::Result<OwnedFd> {
         let terminal = sinks.reader == Reader::Terminal
             && channel == Channel::Stdout
-            && sinks.routes[rank][channel as usize] == [channel as usize];
+            && sinks.route(rank, channel) == [channel as usize];
         let (source, end) = match terminal.then(pseudo_terminal) {
             Some(Ok(ends)) => ends,
             _ if sinks.reader == Reader::Afterwards => pipe::pipe_with(PipeFlags::CLOEXEC)?,

@@ -65,7 +65,9 @@ impl Partitions {
             return Err(error!(Request, "the request is a send"));
         };
         self.check(index)?;
-        Ok(receiver.as_ref().is_none_or(|receiver| receiver.has_arrived(index)))
+        let Some(receiver) = receiver else { return Ok(true) };
+        let source = receiver.check();
+        if receiver.has_arrived(index) { Ok(true) } else { source.map(|()| false) }
     }
 
     fn check(&self, index: usize) -> Result<()> {
@@ -146,7 +148,7 @@ impl Comm {
     /// The room stays valid until the transfer is done.
     unsafe fn listen(&self, rank: Rank, traffic: Traffic, tag: Tag, room: Buffer) -> Arc<Transfer> {
         let pattern = Key::pattern(self.context(traffic), Some(rank), Some(tag));
-        let receive = Arc::new(Transfer::receive(room, pattern));
+        let receive = Arc::new(self.new_receive(room, pattern));
         // SAFETY: the transfer is new, and the caller vouches for the room.
         unsafe { self.engine().messaging.receive(receive.share()) };
         receive

@@ -14,7 +14,7 @@ use super::{EMPTY, FIRST_PARTITION, LENGTH, Offer};
 use crate::buffer::OwnedBuffer;
 use crate::message::Traffic;
 use crate::task::until;
-use crate::{Buffer, Comm, Source, Status, Tag};
+use crate::{Buffer, Comm, Pattern, Source, Status, Tag};
 
 pub struct Receiver {
     comm: Comm,
@@ -62,7 +62,7 @@ impl Receiver {
             ]
         };
         let (partition_len, start_tag) =
-            (items.len() / count.max(1), engine.fresh_id() as Tag & Tag::MAX);
+            (items.len() / count.max(1), engine.next_serial() as Tag & Tag::MAX);
         let offer = Offer {
             buffer: *exposures[0].descriptor(),
             counters: *exposures[1].descriptor(),
@@ -89,12 +89,15 @@ impl Receiver {
         self.starts.fetch_add(1, Ordering::Relaxed);
         self.comm.tell(self.source, Traffic::PartitionStart, self.start_tag, &[]);
         let arrived = Cell::new(0);
-        until(|| {
+        let has_all = || {
             let missing = (arrived.get()..self.count).find(|&it| !self.has_arrived(it));
             arrived.set(missing.unwrap_or(self.count));
             missing.is_none() && self.sent_len().is_some()
-        })
-        .await;
+        };
+        until(|| has_all() || self.check().is_err()).await;
+        if !has_all() {
+            return self.check().into();
+        }
         let (sent, room) = (self.sent_len().unwrap_or(0), self.items.buffer().len());
         Status {
             source: Source::Rank(self.source),
@@ -104,6 +107,12 @@ impl Receiver {
                 .then(|| error!(Truncate, "{sent} bytes came for a buffer of {room}")),
             ..Status::EMPTY
         }
+    }
+
+    /// Fails if the sender has died, or the communicator is revoked.
+    pub fn check(&self) -> Result<()> {
+        self.comm.check_revoked()?;
+        self.comm.check_source(Pattern { source: Source::Rank(self.source), tag: None })
     }
 
     fn counter(&self, index: usize) -> u64 {

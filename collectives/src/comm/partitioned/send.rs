@@ -164,6 +164,7 @@ impl Sender {
 
     fn send(&self, partitions: Range<usize>) {
         let sent = match self.partition_len {
+            _ if self.comm.is_revoked() => self.comm.check_revoked(),
             0 => self.signal_empty(partitions.clone()),
             len => self.put(partitions.start * len..partitions.end * len),
         };

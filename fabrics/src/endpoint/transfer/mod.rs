@@ -425,7 +425,8 @@ impl<'a> Transfers<'a> {
         let Endpoint { shared_copies, shm, peers, .. } = self.endpoint;
         // SAFETY: passed on from the caller.
         Ok(local.len >= SharedCopies::SHORTEST
-            && unsafe { shared_copies.try_copy((shm, peers), way, (self.memory, offset), local) }?)
+            && unsafe { shared_copies.try_copy((shm, peers), way, (self.memory, offset), local) }
+                .map_err(|error| self.endpoint.after_loss(error))?)
     }
 }
 

@@ -61,12 +61,22 @@ impl Channel {
         self.call("barrier_in", BARRIER_REPLY).map(drop)
     }
 
+    /// [`Self::call`] for requests of several lines, of which only the last is answered.
+    pub fn call_with(&self, requests: &[Vec<u8>], reply: &str) -> Result<Reply> {
+        let _turn = self.turns[0].lock();
+        requests.iter().try_for_each(|request| self.send_whole(request))?;
+        self.receive(reply)
+    }
+
     pub fn send(&self, request: &str) -> Result<()> {
-        let line = format!("cmd={request}\n");
+        self.send_whole(format!("cmd={request}\n").as_bytes())
+    }
+
+    fn send_whole(&self, mut rest: &[u8]) -> Result<()> {
         let _sending = self.sending.lock();
         // Slurm takes whatever one read returns for one request, and drops the rest.
         while self.has_unread_request() && !self.linger(Duration::from_micros(100)) {}
-        let mut rest = line.as_bytes();
+
         while !rest.is_empty() {
             let sent = retry_on_intr(|| send(&self.socket, rest, SendFlags::NOSIGNAL));
             rest = &rest[sent.map_err(lost)?..];

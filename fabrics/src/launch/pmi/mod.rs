@@ -1,18 +1,21 @@
 //! PMI-1, the text protocol of `farside run`, Hydra and Slurm's `pmi2` plugin.
 
 mod channel;
+mod services;
 pub mod wire;
 
 use std::env;
 use std::net::TcpStream;
-use std::os::fd::{BorrowedFd, RawFd};
+use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use farside_core::{Rank, Result, ensure, error};
+use parking_lot::Mutex;
 use rustix::io::{FdFlags, fcntl_setfd};
 
-use super::{Launcher, Placement};
+use super::{Launcher, Parent, Placement, Services, adopter};
 use channel::Channel;
 
 /// Servers read lines into buffers of this size, whatever they give as the limit on a value.
@@ -20,8 +23,11 @@ const LONGEST_LINE: usize = 1024;
 /// A bound on what a confused server can make us collect.
 const MOST_PIECES: usize = 1 << 20;
 
+/// The server that has yet to be told that this rank has finalized, and the rank's process.
+static FINISHED: Mutex<Option<(Arc<Channel>, u32)>> = Mutex::new(None);
+
 pub struct Pmi {
-    channel: Channel,
+    channel: Arc<Channel>,
     rank: Rank,
     size: usize,
     application: Option<usize>,
@@ -58,7 +64,11 @@ impl Pmi {
             .map_err(Into::into)
             .and_then(|()| inherited.try_clone_to_owned())
             .map_err(|cause| error!(Other, "cannot use PMI_FD: {cause}"))?;
-        Self::start(Channel::new(socket)?, variable("PMI_RANK")?, variable("PMI_SIZE")?)
+        Self::over_socket(socket, variable("PMI_RANK")?, variable("PMI_SIZE")?)
+    }
+
+    pub fn over_socket(socket: OwnedFd, rank: Rank, size: usize) -> Result<Self> {
+        Self::start(Channel::new(socket)?, rank, size)
     }
 
     /// Connects to `PMI_PORT`, as Hydra asks with `-pmi-port`.
@@ -91,7 +101,7 @@ impl Pmi {
         ensure!(longest_piece > 0, Other, "the launcher's limits leave no room for a value");
 
         let mut pmi = Self {
-            channel,
+            channel: Arc::new(channel),
             rank,
             size,
             application,
@@ -108,6 +118,17 @@ impl Pmi {
             pmi.fence()?;
         }
         Ok(pmi)
+    }
+
+    /// Whether the server is Farside's, which takes further requests.
+    fn is_ours(&self) -> bool {
+        self.store.starts_with("farside")
+    }
+
+    /// Slurm's plugin names its store after the job and the step.
+    fn is_slurms(&self) -> bool {
+        let step = env::var("SLURM_STEP_ID");
+        step.is_ok_and(|step| self.store.split_once('.').is_some_and(|(_, end)| end == step))
     }
 
     fn fetch(&self, key: &str) -> Result<String> {
@@ -160,8 +181,8 @@ impl Launcher for Pmi {
     }
 
     fn absent_from_fence(&self) -> Option<Vec<Rank>> {
-        // Only `farside run` has this key. It lists runs of ranks, as `0-2,5-5`.
-        let runs = self.store.starts_with("farside").then(|| self.fetch("farside-absent"))?.ok()?;
+        // It lists runs of ranks, as `0-2,5-5`.
+        let runs = self.is_ours().then(|| self.fetch("farside-absent"))?.ok()?;
         let run = |text: &str| {
             let (first, last) = text.split_once('-')?;
             Some(first.parse().ok()?..=last.parse::<Rank>().ok()?.min(self.size - 1))
@@ -182,14 +203,69 @@ impl Launcher for Pmi {
         wire::decode(&text).ok_or_else(|| error!(Other, "`{key}` of rank {rank} arrived garbled"))
     }
 
+    fn propose(&self, value: &[u8]) -> Result<Option<Vec<u8>>> {
+        let request = format!("farside_propose value={}", wire::encode(value));
+        let first = self
+            .is_ours()
+            .then(|| self.channel.call(&request, "proposal")?.field::<String>("value"));
+        Ok(first.transpose()?.and_then(|text| wire::decode(&text)))
+    }
+
+    fn is_running(&self, rank: Rank) -> bool {
+        self.is_ours()
+            && self.channel.call(&format!("farside_running rank={rank}"), "running").is_ok()
+    }
+
+    fn universe_size(&self) -> Option<usize> {
+        let reply = self.channel.call("get_universe_size", "universe_size").ok()?;
+        reply.field("size").ok().filter(|&size| size >= self.size)
+    }
+
+    fn parent(&self) -> Option<Parent> {
+        env::var_os("PMI_SPAWNED").filter(|value| value != "0")?;
+        Parent::parse(&self.fetch(services::PARENT_KEY).ok()?)
+    }
+
+    fn services(&self) -> Result<&dyn Services> {
+        if self.is_slurms() { adopter::services() } else { Ok(self) }
+    }
+
+    fn outlive_deaths(&self) {
+        if !self.is_ours() {
+            // Hydra sends it to the survivors, and by default it would end them.
+            crate::signals::make_harmless(libc::SIGUSR1);
+        }
+    }
+
     fn finalize(&self) -> Result<()> {
-        self.channel.call("finalize", "finalize_ack").map(drop)
+        if self.is_ours() {
+            return self.channel.call("finalize", "finalize_ack").map(drop);
+        }
+        // Other servers hang up at once, and a session may yet need them.
+        extern "C" fn finalize_at_exit() {
+            let finished = FINISHED.try_lock().and_then(|mut it| it.take());
+            if let Some((channel, _)) =
+                finished.filter(|(_, process)| *process == std::process::id())
+            {
+                _ = channel.call("finalize", "finalize_ack");
+            }
+        }
+        *FINISHED.lock() = Some((Arc::clone(&self.channel), std::process::id()));
+        // SAFETY: it only stores the handler. One that is added during the exit still runs.
+        unsafe { libc::atexit(finalize_at_exit) };
+        adopter::set_finalized(true)
+    }
+
+    fn resume(&self) -> Result<()> {
+        if self.is_ours() {
+            return self.channel.call("farside_resume", "resumed").map(drop);
+        }
+        *FINISHED.lock() = None;
+        adopter::set_finalized(false)
     }
 
     fn loses_status(&self) -> bool {
-        // Slurm's plugin names its store after the job and the step.
-        let step = env::var("SLURM_STEP_ID");
-        step.is_ok_and(|step| self.store.split_once('.').is_some_and(|(_, end)| end == step))
+        self.is_slurms()
     }
 
     fn abort(&self, status: i32) -> ! {

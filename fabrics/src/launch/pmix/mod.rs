@@ -1,14 +1,15 @@
 //! PMIx, the start-up interface of Open MPI's `mpirun` and of Slurm, loaded at run time.
 
+mod services;
 mod sys;
 
 use std::ffi::{CStr, c_int};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::{fs, ptr, slice};
+use std::{env, fs, ptr, slice};
 
 use farside_core::{Rank, Result, ensure, error};
 
-use super::{Launcher, Placement};
+use super::{Launcher, Parent, Placement, Services, adopter};
 use crate::library::Library;
 
 const LIBRARY: &str = "libpmix.so.2";
@@ -110,7 +111,32 @@ impl Launcher for Pmix {
         self.fetch(rank as u32, &own(key))
     }
 
+    fn universe_size(&self) -> Option<usize> {
+        self.number(sys::RANK_WILDCARD, sys::UNIVERSE_SIZE).ok().map(|size| size as usize)
+    }
+
+    fn parent(&self) -> Option<Parent> {
+        // A job that a spawned rank starts by hand inherits the variable too.
+        let is_inherited = || super::claim::is_held_by_ancestor(&[services::PARENT_VARIABLE], None);
+        Parent::parse(&env::var(services::PARENT_VARIABLE).ok()?).filter(|_| !is_inherited())
+    }
+
+    fn services(&self) -> Result<&dyn Services> {
+        // Slurm's plugin has neither spawning nor names.
+        let is_slurms = self.me.nspace.starts_with(b"slurm.");
+        if is_slurms { adopter::services() } else { Ok(self) }
+    }
+
+    fn resume(&self) -> Result<()> {
+        // SAFETY: the copy is writable, and the list of directives is empty.
+        self.check("PMIx_Init", unsafe {
+            (self.pmix.PMIx_Init)(&mut { self.me }, ptr::null_mut(), 0)
+        })?;
+        adopter::set_finalized(false)
+    }
+
     fn finalize(&self) -> Result<()> {
+        adopter::set_finalized(true)?;
         // SAFETY: the list of directives is empty.
         self.check("PMIx_Finalize", unsafe { (self.pmix.PMIx_Finalize)(ptr::null(), 0) })
     }
@@ -160,6 +186,7 @@ unsafe fn take(value: *mut sys::Value) -> Option<Vec<u8>> {
     unsafe {
         let sys::Value { kind, data } = value.as_ref()?;
         let (bytes, buffer) = match *kind {
+            sys::BOOL => (Some(vec![data.flag.into()]), ptr::null_mut()),
             sys::UINT32 => (Some(data.uint32.to_ne_bytes().into()), ptr::null_mut()),
             sys::STRING if !data.string.is_null() => {
                 (Some(CStr::from_ptr(data.string).to_bytes().into()), data.string.cast())

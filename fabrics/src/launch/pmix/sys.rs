@@ -19,6 +19,9 @@ pub const HOSTNAME: &str = "pmix.hname";
 pub const JOB_SIZE: &str = "pmix.job.size";
 pub const NODEID: &str = "pmix.nodeid";
 
+pub const UNIVERSE_SIZE: &str = "pmix.univ.size";
+pub const HOST: &str = "pmix.host";
+
 pub type Key = [u8; 512];
 
 #[repr(C)]
@@ -57,6 +60,24 @@ pub struct Info {
     pub value: Value,
 }
 
+#[repr(C)]
+pub struct App {
+    pub cmd: *const c_char,
+    pub argv: *const *const c_char,
+    pub env: *const *const c_char,
+    pub cwd: *const c_char,
+    pub maxprocs: c_int,
+    pub info: *const Info,
+    pub ninfo: usize,
+}
+
+#[repr(C)]
+pub struct Published {
+    pub proc: Proc,
+    pub key: Key,
+    pub value: Value,
+}
+
 crate::library::functions! {
     pub struct Api;
     PMIx_Init(*mut Proc, *mut Info, usize) -> c_int;
@@ -66,6 +87,10 @@ crate::library::functions! {
     PMIx_Commit() -> c_int;
     PMIx_Fence(*const Proc, usize, *const Info, usize) -> c_int;
     PMIx_Get(*const Proc, *const Key, *const Info, usize, *mut *mut Value) -> c_int;
+    PMIx_Spawn(*const Info, usize, *const App, usize, *mut u8) -> c_int;
+    PMIx_Publish(*const Info, usize) -> c_int;
+    PMIx_Unpublish(*const *const c_char, *const Info, usize) -> c_int;
+    PMIx_Lookup(*mut Published, usize, *const Info, usize) -> c_int;
     PMIx_Error_string(c_int) -> *const c_char;
 }
 

@@ -50,7 +50,13 @@ pub(super) fn open(job: &Job, need: Need) -> Result<Opened> {
                         Serial::new(job, format!("ofi ({provider})"), capabilities, engine)?;
                     let Provider { name, address_format, .. } = provider;
                     let protocol = format!("{name} with address format {address_format}");
-                    return Ok(Opened { fabric: Arc::new(fabric), address, contact, protocol });
+                    return Ok(Opened {
+                        fabric: Arc::new(fabric),
+                        address,
+                        contact,
+                        protocol,
+                        must_connect_early: false,
+                    });
                 }
                 Err(why) => {
                     first_refusal

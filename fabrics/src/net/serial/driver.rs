@@ -148,7 +148,7 @@ pub(in crate::net) struct Events {
     /// Peers whose connection has ended, and why.
     pub lost: Vec<(Rank, String)>,
     pub(super) inbox: Inbox,
-    pub(super) secret: Secret,
+    secret: Secret,
 }
 
 impl Events {

@@ -14,6 +14,7 @@ use crate::contract::{Piece, Posted, RemoteAddress};
 use crate::net::liveness::{Awaited, Contact, EXIT_TIMEOUT, Liveness, Monitor, has_descriptors};
 use crate::net::pages::Pages;
 use crate::net::staging::{Buffer, Pool};
+use crate::{Job, Secret};
 
 /// The bytes that each slot has of its own, for small transfers and atomics.
 const SCRATCH: usize = 128;
@@ -52,6 +53,8 @@ pub(in crate::net) struct Engine<D: Driver> {
     buffers_kept_for: Duration,
     /// Why the library is no longer called.
     halted: Option<Error>,
+    /// Whether callers' memory may be lent to the library.
+    lends: bool,
 }
 
 struct Peer<R> {
@@ -105,12 +108,25 @@ impl<D: Driver> Engine<D> {
             idle_sleeps: 0,
             buffers_kept_for: Duration::ZERO,
             halted: None,
+            lends: true,
         };
         if modes.pins_buffers {
             // Now, so that a request never fails for want of locked memory.
             engine.stage(MESSAGE)?;
         }
         Ok(engine)
+    }
+
+    /// Adapts it to how `job` takes the loss of a peer.
+    pub(super) fn serve(&mut self, job: &Job) {
+        self.monitor.class = job.loss_class();
+        // To take memory back from such a library is to stop it, and survivors still need it.
+        self.lends = !(job.settings.survive && self.modes.keeps_buffers);
+    }
+
+    pub(super) fn disconnect(&mut self, peer: Rank, why: &Error) {
+        self.outstanding.fail(peer, why);
+        self.peers.entry(peer).and_modify(|peer| peer.lost_for = EXIT_TIMEOUT);
     }
 
     pub(super) fn knows(&self, peer: Rank) -> bool {
@@ -253,8 +269,7 @@ impl<D: Driver> Engine<D> {
         Ok(Posted::Accepted)
     }
 
-    pub(super) fn send(&mut self, peer: Rank, parts: &[&[u8]]) -> Result<Posted> {
-        let secret = self.driver.events().secret;
+    pub(super) fn send(&mut self, peer: Rank, secret: Secret, parts: &[&[u8]]) -> Result<Posted> {
         let parts = std::iter::once(&secret[..]).chain(parts.iter().copied()).map(Piece::from);
         let len = parts.clone().map(|part| part.len).sum();
         ensure!(
@@ -387,7 +402,9 @@ impl<D: Driver> Engine<D> {
         memory: Piece,
         done: Option<&Completion>,
     ) -> Result<Posted> {
-        if self.outstanding.next_slot().is_none() {
+        if !self.lends {
+            return Ok(Posted::Unsupported);
+        } else if self.outstanding.next_slot().is_none() {
             return self.busy(peer);
         }
         // SAFETY: `Outstanding` drops the pin before it finishes the ticket that frees the memory.

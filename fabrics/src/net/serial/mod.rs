@@ -10,7 +10,7 @@ mod outstanding;
 use std::sync::Arc;
 use std::time::Duration;
 
-use farside_core::{Rank, Result};
+use farside_core::{Error, Rank, Result};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 use super::sleeper::Sleeper;
@@ -79,8 +79,9 @@ impl<D: Driver> Serial<D> {
         job: &Job,
         name: String,
         capabilities: Capabilities,
-        engine: Engine<D>,
+        mut engine: Engine<D>,
     ) -> Result<Self> {
+        engine.serve(job);
         let locked = Mutex::new(Locked { engine, armed: false });
         let shared = Arc::new(Shared { locked, sleeper: Sleeper::new()? });
         Ok(Self { name, capabilities, job: job.clone(), shared, arrived: Mutex::default() })
@@ -169,7 +170,7 @@ impl<D: Driver> Fabric for Serial<D> {
     }
 
     fn send(&self, peer: Rank, parts: &[&[u8]], _urgency: Urgency) -> Result<Posted> {
-        self.enter_for(peer)?.send(peer, parts)
+        self.enter_for(peer)?.send(peer, self.job.secret_of(peer), parts)
     }
 
     fn poll(&self, deliver: &mut dyn FnMut(&[u8])) -> Result<bool> {
@@ -184,6 +185,10 @@ impl<D: Driver> Fabric for Serial<D> {
         drop(engine);
         let delivered = arrived.drain(deliver);
         loss.map_or(Ok(advanced || delivered), Err)
+    }
+
+    fn disconnect(&self, peer: Rank, why: &Error) {
+        self.shared.enter().disconnect(peer, why);
     }
 
     fn sleep(&self, mut limit: Duration) {

@@ -57,7 +57,11 @@ pub(super) fn open(job: &Job, need: Need) -> Result<Opened> {
         let contact = monitor.contact.clone();
         let engine = Engine::new(worker, modes(offload), monitor)?;
         let fabric = Arc::new(Serial::new(job, name, capabilities, engine)?);
-        Ok(Opened { fabric, address, contact, protocol: "UCX".into() })
+        // Before 1.14, `ucp_request_send_state_ff` asserts that no request for a wireup is pending.
+        let minor =
+            api.release().strip_prefix("1.").and_then(|it| it.split('.').next()?.parse().ok());
+        let must_connect_early = minor.is_some_and(|minor: u32| minor < 14);
+        Ok(Opened { fabric, address, contact, protocol: "UCX".into(), must_connect_early })
     })
 }
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 use farside_core::{Error, Rank, Result, host};
 use parking_lot::Mutex;
 
-use super::handshake::{HandshakeQp, Hello, Stage};
+use super::handshake::{HandshakeQp, Hello, Stage, first_packet};
 use super::nic::Nic;
 use super::port::Address;
 use super::queue::SendQueue;
@@ -359,7 +359,8 @@ impl Connection {
         queue.check()?;
         match *closing {
             Closing { said: None, .. } => {
-                closing.said = queue.say_goodbye(&local.nic, &self.address, local.job.rank)
+                closing.said =
+                    queue.say_goodbye(&local.nic, &self.address, local.job.alias_at(self.peer))
             }
             Closing { said: Some(mark), has_heard: true } if queue.retired() >= mark => {
                 self.close(local)
@@ -384,8 +385,8 @@ impl Connection {
             ah_attr: local.nic.port.route_to(theirs),
             path_mtu: ours.mtu.min(theirs.mtu).into(),
             dest_qp_num,
-            rq_psn: local.handshake.first_packet(self.generation),
-            sq_psn: local.handshake.first_packet(self.generation),
+            rq_psn: first_packet(local.job.secret, self.generation),
+            sq_psn: first_packet(local.job.secret_of(self.peer), self.generation),
             max_rd_atomic: reads,
             max_dest_rd_atomic: reads,
             min_rnr_timer: NOT_READY_PAUSE,

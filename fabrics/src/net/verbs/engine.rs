@@ -146,6 +146,11 @@ impl Engine {
         self.if_open(peer, |queue, address| queue.fence(&self.local.nic, address))
     }
 
+    pub(super) fn disconnect(&self, peer: Rank, why: &Error) {
+        // The caller knows of the loss, so it is not reported.
+        self.connections.get(peer).inspect(|it| _ = it.lock().fail(&self.local, why.clone()));
+    }
+
     /// A connection that is not open has nothing outstanding.
     #[inline]
     fn if_open(

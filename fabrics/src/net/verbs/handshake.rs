@@ -74,7 +74,7 @@ impl Hello {
         }
     }
 
-    /// Reads a datagram, unless it is not from a rank of this job to this one.
+    /// Reads a datagram, unless it is not from one of `size` known processes to this one.
     fn admit(datagram: &[u8], secret: &Secret, rank: Rank, size: usize) -> Option<Self> {
         let hello: Self = bytemuck::try_pod_read_unaligned(datagram).ok()?;
         // One comparison of whole words, so its time tells nothing of where they differ.
@@ -95,8 +95,7 @@ pub(super) struct HandshakeQp {
     slots: Slots,
     /// How many hellos have been posted, and how many of them have left.
     departures: Mutex<[usize; 2]>,
-    /// The device drops datagrams without it. Each job has its own.
-    key: u32,
+
     pub address: Address,
 }
 
@@ -116,8 +115,7 @@ impl HandshakeQp {
         let handshake = Self {
             slots: Slots::new(domain, SLOTS + DEPARTURES, SLOT_SIZE, 0)?,
             departures: Mutex::default(),
-            // Keys with the top bit set are reserved for privileged users.
-            key: bytemuck::pod_read_unaligned::<u32>(&job.secret[..4]) >> 1,
+
             address: nic.port.address(
                 pair.number(),
                 flush.region.remote_key(),
@@ -125,15 +123,9 @@ impl HandshakeQp {
             ),
             pair,
         };
-        start_datagrams(&handshake.pair, &nic.port, handshake.key).map_err(failed)?;
+        start_datagrams(&handshake.pair, &nic.port, key_of(job.secret)).map_err(failed)?;
         (0..SLOTS).try_for_each(|slot| handshake.post_receive(slot)).map_err(failed)?;
         Ok(handshake)
-    }
-
-    /// The first packet number on a connection. It differs between jobs and generations, so that a
-    /// queue pair rejects stray packets meant for an earlier one with the same number.
-    pub(super) fn first_packet(&self, generation: u32) -> u32 {
-        self.key.wrapping_add(generation.wrapping_mul(0x9e_3779)) & 0xff_ffff
     }
 
     pub(super) fn hello(
@@ -144,8 +136,9 @@ impl HandshakeQp {
         generation: u32,
         stage: Stage,
     ) -> Hello {
-        let (from, to, stage) = (job.rank as u32, to as u32, stage as u32);
-        Hello { secret: job.secret, address: self.address, from, to, queue_pair, generation, stage }
+        let (secret, from) = (job.secret_of(to), job.alias_at(to) as u32);
+        let (to, stage) = (job.name_of(to).rank as u32, stage as u32);
+        Hello { secret, address: self.address, from, to, queue_pair, generation, stage }
     }
 
     /// Sends a hello to another handshake queue pair. A full queue loses it, as the network might.
@@ -168,7 +161,7 @@ impl HandshakeQp {
         let mut work = ibv_send_wr {
             sg_list: &mut span,
             num_sge: 1,
-            ..datagram(route, handshake_qp, self.key)
+            ..datagram(route, handshake_qp, key_of(hello.secret))
         };
         nic.expect_completion();
         // SAFETY: the slot is aligned and its last hello has left. The caller vouches for the route.
@@ -195,7 +188,7 @@ impl HandshakeQp {
     pub(super) unsafe fn read(&self, job: &Job, slot: usize, len: usize) -> Option<Hello> {
         // SAFETY: the device has written them, and writes no more until the slot is posted.
         let bytes = unsafe { std::slice::from_raw_parts(self.slots.start(slot), len) };
-        Hello::admit(bytes.get(HEADER..)?, &job.secret, job.rank, job.size)
+        Hello::admit(bytes.get(HEADER..)?, &job.secret, job.rank, job.known())
     }
 
     /// Lets the device put a datagram in `slot`.
@@ -203,6 +196,19 @@ impl HandshakeQp {
         // SAFETY: the slots outlive the queue pair, and are read only when complete.
         unsafe { self.pair.receive(HANDSHAKE | slot as u64, self.slots.span(slot, SLOT_SIZE)) }
     }
+}
+
+/// What the device demands of the datagrams for the job with this secret. Keys with the top bit set
+/// are reserved for privileged users.
+fn key_of(secret: Secret) -> u32 {
+    bytemuck::pod_read_unaligned::<u32>(&secret[..4]) >> 1
+}
+
+/// The number of the first packet on a connection to the job with this secret. It differs between jobs
+/// and generations, so that a queue pair rejects stray packets meant for an earlier one with the same
+/// number.
+pub(super) fn first_packet(secret: Secret, generation: u32) -> u32 {
+    key_of(secret).wrapping_add(generation.wrapping_mul(0x9e_3779)) & 0xff_ffff
 }
 
 /// Readies a new datagram queue pair, which will drop whatever comes without `qkey`.

@@ -51,6 +51,7 @@ pub(super) fn open(job: &Job, _: Need) -> Result<Opened> {
         port.label(),
         "FARSIDE_VERBS_DEVICE, FARSIDE_VERBS_PORT and FARSIDE_VERBS_GID_INDEX",
     );
+    monitor.class = job.loss_class();
     if let Some(interface) = interfaces::ranked(job)?.first()
         && let Err(why) = monitor.listen(interface.ip, None)
     {
@@ -82,7 +83,7 @@ pub(super) fn open(job: &Job, _: Need) -> Result<Opened> {
     if verbs.capabilities.hardware {
         verbs.try_an_atomic()?;
     }
-    Ok(Opened { fabric: Arc::new(verbs), address, contact, protocol })
+    Ok(Opened { fabric: Arc::new(verbs), address, contact, protocol, must_connect_early: false })
 }
 
 /// A key is the remote key and whether the memory is writable, packed or not.
@@ -241,6 +242,10 @@ impl Fabric for Verbs {
 
     fn fence(&self, peer: Rank) -> Result<Posted> {
         self.engine.fence(peer)
+    }
+
+    fn disconnect(&self, peer: Rank, why: &farside_core::Error) {
+        self.engine.disconnect(peer, why);
     }
 
     /// Every request wakes the agent: those left unread would fill the receive queue, and then hold
