@@ -3,6 +3,7 @@
 #[path = "../harness/mod.rs"]
 mod harness;
 
+mod deaths;
 mod faults;
 mod heap;
 mod ledger;

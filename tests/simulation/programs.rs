@@ -50,7 +50,7 @@ fn a_program_replays_exactly_from_its_seed() {
     }
 }
 
-fn parse_seeds(text: &str) -> Range<u64> {
+pub fn parse_seeds(text: &str) -> Range<u64> {
     let number = |text: &str| text.parse().expect("SEEDS is a number, or a range such as 0..100");
     match text.split_once("..") {
         Some((start, end)) => number(start)..number(end),
