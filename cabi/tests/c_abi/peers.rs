@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::harness::{PEER_LIBRARIES, Program, launch, required_variable, source, succeed};
+use crate::survival::outlives_a_death;
 
 pub struct Peer {
     variable: &'static str,
@@ -192,7 +193,8 @@ fn programs_pass(peer: &Peer, wrapper: &str, names: &str) {
 
 /// Programs and their ranks. Those left out assume the standard ABI's own values or limits.
 const FOR_BOTH: &str = "abi/peer:2 mpi/attributes:1 mpi/communicators:4 mpi/few_words:3 \
-    mpi/groups:4 mpi/partitions:2 mpi/packing:1 mpi/sessions:3 mpi/topologies:2 mpi/unequal_counts:2";
+    mpi/groups:4 mpi/partitions:2 mpi/packing:1 mpi/sessions:3 mpi/spawn:2 mpi/topologies:2 \
+    mpi/unequal_counts:2";
 
 /// These use parts of MPI 4 and 5 that Open MPI's header lacks.
 const FOR_MPICH: &str = "mpi/collective_forms:2 mpi/errors:2 mpi/info:1 mpi/lower_bound:3 \
@@ -206,6 +208,13 @@ fn programs_built_with_mpich_pass() {
 #[test]
 fn programs_built_with_open_mpi_pass() {
     programs_pass(&OPENMPI, "mpicc", FOR_BOTH);
+}
+
+#[test]
+fn programs_built_with_either_outlive_a_death() {
+    for prefix in [MPICH, OPENMPI].iter().filter_map(Peer::prefix) {
+        outlives_a_death(&build(&prefix, "mpicc", &source("mpi/survival.c")));
+    }
 }
 
 #[test]

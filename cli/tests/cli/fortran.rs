@@ -48,6 +48,11 @@ fn files_and_partitioned_messages_work() {
     passes("files.f90");
 }
 
+#[test]
+fn programs_spawn_revoke_and_shrink() {
+    passes("growth.f90");
+}
+
 /// Runs a script that builds `./job`, if these tools are there.
 fn builds_job(tools: &str, script: &str) {
     let shell = Shell::new();

@@ -6,6 +6,8 @@ use crate::support::{Shell, TOTAL_OF_3, skip};
 /// Leaves only loopback in sight, since these launchers listen on every interface.
 const ISOLATED: &str = r#"unshare -rn sh -c 'ip link set lo up && exec "$@"' sh"#;
 
+const MPIRUN: &str = "$OPENMPI_PREFIX/bin/mpirun --allow-run-as-root --oversubscribe";
+
 fn has_peer(variable: &str) -> bool {
     std::env::var_os(variable).is_some() || skip(&format!("{variable} is not set"))
 }
@@ -15,6 +17,41 @@ fn runs_jobs(shell: &Shell, launcher: &str) {
     assert_eq!(shell.run(&format!("{launcher} -n 3 ./job")).ok(), TOTAL_OF_3);
     let aborted = shell.run(&format!("{launcher} -n 3 ./job abort"));
     assert_eq!(aborted.status, 7, "{aborted:?}");
+}
+
+/// Builds one of the C ABI's test programs as `./NAME`.
+fn with_mpi_test(name: &str) -> Shell {
+    let shell = Shell::new();
+    shell
+        .run(&format!(
+            r#"c=$PROGRAMS/../../../cabi/tests/c; mpicc -I "$c" "$c/mpi/{name}.c" -o {name}"#
+        ))
+        .ok();
+    shell
+}
+
+#[test]
+fn ranks_spawn_under_hydra_under_prrte_and_with_no_launcher() {
+    let shell = with_mpi_test("spawn");
+    shell.run("./spawn").ok();
+    if has_peer("MPICH_PREFIX") && has_peer("OPENMPI_PREFIX") {
+        shell.run(&format!("{ISOLATED} $MPICH_PREFIX/bin/mpiexec -n 2 ./spawn elsewhere")).ok();
+        shell.run(&format!("{ISOLATED} {MPIRUN} -n 2 ./spawn elsewhere")).ok();
+    }
+}
+
+#[test]
+fn ranks_outlive_a_death_under_hydra_and_prrte() {
+    if has_peer("MPICH_PREFIX") && has_peer("OPENMPI_PREFIX") {
+        let shell = with_mpi_test("survival");
+        let hydra = "$MPICH_PREFIX/bin/mpiexec -disable-auto-cleanup -genv FARSIDE_SURVIVE 1";
+        // Hydra ends the job if a child of its own dies of a signal, whatever its options say.
+        let behind_a_shell = format!("{hydra} -n 4 sh -c 'trap : USR1; ./survival file; exit'");
+        for job in [behind_a_shell, format!("{MPIRUN} --with-ft ulfm -n 4 ./survival file")] {
+            let outcome = shell.run(&format!("{ISOLATED} {job}"));
+            assert_eq!(outcome.stdout.matches("has recovered").count(), 3, "{outcome:#?}");
+        }
+    }
 }
 
 #[test]
@@ -40,8 +77,7 @@ fn hydra_says_which_ranks_share_a_host() {
 #[test]
 fn open_mpi() {
     if has_peer("OPENMPI_PREFIX") {
-        let mpirun = "$OPENMPI_PREFIX/bin/mpirun --allow-run-as-root --oversubscribe";
-        runs_jobs(&Shell::new().with_job(), &format!("{ISOLATED} {mpirun}"));
+        runs_jobs(&Shell::new().with_job(), &format!("{ISOLATED} {MPIRUN}"));
     }
 }
 
