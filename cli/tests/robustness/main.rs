@@ -10,4 +10,5 @@ mod limits;
 mod networks;
 mod processes;
 mod providers;
+mod survivors;
 mod unreachable;
