@@ -35,7 +35,7 @@ mod blocks;
 mod buffer;
 mod comm;
 mod datatype;
-mod deadlock;
+
 mod exchange;
 mod fingerprint;
 #[cfg(feature = "launcher")]

@@ -8,9 +8,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use farside_collectives::{Collective, Comm, Request, Watchdog};
 use farside_core::{Error, Lock, Result, ensure};
+use farside_rma::wait::Watch;
 use farside_rma::{Team, Window as Raw, ignoring_loss};
-
-use crate::deadlock::Watch;
 
 /// What a window shares with the thread that finishes a deferred close of its epoch.
 pub(crate) struct Shared {
@@ -109,10 +108,10 @@ impl RetiredWindows {
     }
 
     /// Releases them all, unless some rank has leaked a window, which could never end. Collective.
-    pub(crate) fn release_all<'a>(
+    pub(crate) fn release_all(
         &self,
         all_ranks: &Comm,
-        watch: impl FnOnce() -> Watch<'a>,
+        watch: impl FnOnce() -> Watch,
     ) -> Result<()> {
         let mut leaks = [self.in_use.load(Ordering::Relaxed) as u64];
         let counted =
@@ -126,7 +125,7 @@ impl RetiredWindows {
     }
 
     /// A barrier. If this rank has forgotten something, the others may be waiting for that instead.
-    fn await_others<'a>(&self, all_ranks: &Comm, watch: impl FnOnce() -> Watch<'a>) -> Result<()> {
+    fn await_others(&self, all_ranks: &Comm, watch: impl FnOnce() -> Watch) -> Result<()> {
         // SAFETY: a barrier has no buffer.
         let barrier = unsafe { all_ranks.start(&Collective::Barrier) }?;
         let forgotten = match self.in_use.load(Ordering::Relaxed) {
@@ -135,8 +134,10 @@ impl RetiredWindows {
             _ => "dropping a window",
         };
         let (mut watchdog, mut watch) = (Watchdog::default(), watch());
-        let is_over = || barrier.is_complete() || watchdog.is_due() && watch.is_deadlocked();
-        all_ranks.engine().runtime().endpoint().wait(is_over, || barrier.stall())?;
+        let endpoint = all_ranks.engine().runtime().endpoint();
+        let is_over =
+            || barrier.is_complete() || watchdog.is_due() && watch.is_deadlocked(endpoint);
+        endpoint.wait(is_over, || barrier.stall())?;
         ensure!(
             barrier.is_complete(),
             ProcAborted,

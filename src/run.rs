@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use farside_collectives::{BOOTSTRAP_LEN, Engine};
 use farside_core::{Error, Result};
-use farside_rma::Runtime;
-use farside_rma::{Job, Network};
+use farside_rma::wait::Threads;
+use farside_rma::{Job, Network, Runtime};
 
 use crate::Communicator;
-use crate::deadlock::{Deadlocks, Threads};
+
 use crate::universe::Universe;
 
 /// Joins the job, runs `body` with the communicator of all ranks, and leaves the job. Collective.
@@ -43,7 +43,7 @@ fn run_in<T, E: From<Error>>(
     body: impl FnOnce(&Communicator) -> Result<T, E>,
 ) -> Result<T, E> {
     let engine = Engine::new(Arc::clone(&runtime))?;
-    let deadlocks = Deadlocks::new(&engine, Threads::all().without(own_threads));
+    let deadlocks = engine.find_deadlocks(Threads::all().without(own_threads));
     let universe = Arc::new(Universe::new(Arc::clone(&runtime), deadlocks));
     let world = engine.world();
     // The application's collectives, if they do not match, must not match those of the ending.

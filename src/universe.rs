@@ -14,9 +14,9 @@ use farside_core::arch::thread_token;
 use farside_core::{Error, Lock, Result, ensure};
 use farside_rma::Runtime;
 use farside_rma::one_sided::Endpoint;
+use farside_rma::wait::{Deadlocks, Watch};
 use farside_rma::{ignoring_loss, say};
 
-use crate::deadlock::{Deadlocks, Watch};
 use crate::retired::RetiredWindows;
 
 /// The rest of a drop. Unless it runs it is leaked, since it may own memory that is in use.
@@ -53,8 +53,8 @@ impl Universe {
         self.runtime.endpoint()
     }
 
-    pub(crate) fn watch_for_deadlock(&self) -> Watch<'_> {
-        self.deadlocks.watch(self.endpoint())
+    pub(crate) fn watch_for_deadlock(&self) -> Watch {
+        Watch::new(&self.deadlocks)
     }
 
     /// Whether [`Self::enter`] would do nothing and succeed.

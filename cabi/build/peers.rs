@@ -1,7 +1,7 @@
-//! Compiles the small libraries that go by MPICH's and Open MPI's names, and the auditor that has
-//! the loader take them.
+//! Compiles the small libraries that go by MPICH's and Open MPI's names, the auditor that has the
+//! loader take them, and the hooks of instrumented programs.
 //!
-//! They hold their ABI's data, and for each function one jump into `libmpi_abi.so.1`. So a process
+//! The first hold their ABI's data, and for each function one jump into `libmpi_abi.so.1`. So a process
 //! has one runtime whatever it loads.
 
 use std::fs;
@@ -47,6 +47,19 @@ pub fn compile(out: &Path) {
         inputs.extend(needs.map(|library| folder.join(library)));
         link(name, &Vec::from_iter(inputs.iter().map(|it| it.as_path())), &[]);
     }
+    println!("cargo::rerun-if-changed=check");
+    let hooks =
+        ["accesses", "atomics", "memory", "openmp", "threads"].map(|it| format!("check/{it}.c"));
+    let inputs = Vec::from_iter(
+        hooks.iter().map(Path::new).map(Path::to_owned).chain([folder.join(RUNTIME)]),
+    );
+    // Without it, x86-64 has no atomic of 16 bytes.
+    let wide =
+        std::env::var("CARGO_CFG_TARGET_ARCH").is_ok_and(|it| it == "x86_64").then_some("-mcx16");
+    let flags = Vec::from_iter(
+        ["-O2", "-falign-functions=64", "-fexceptions", "-ldl"].into_iter().chain(wide),
+    );
+    link("libfarside-check.so", &Vec::from_iter(inputs.iter().map(|it| it.as_path())), &flags);
     let system_call = out.join("system_call.s");
     fs::write(&system_call, crate::export::system_call()).expect("OUT_DIR is writable");
     let bare = ["-ffreestanding", "-nostdlib", "-fno-stack-protector", "-Wl,--no-undefined"];

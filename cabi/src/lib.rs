@@ -2,6 +2,7 @@
 //!
 //! It has no Rust interface. The build script leaves its headers in `OUT_DIR/include`.
 
+mod check;
 mod exit;
 mod mpi;
 mod shmem;

@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
-use crate::{Result, VERSION, answer, modules};
+use crate::{Result, VERSION, answer, instrument, modules};
 
 /// With any of these, the compiler stops before it links.
 const NO_LINK: [&str; 6] = ["-c", "-S", "-E", "-M", "-MM", "-fsyntax-only"];
@@ -82,7 +82,7 @@ fn wrap(language: &Language, mut arguments: Vec<OsString>) -> Result {
     let lib = prefix.join("lib");
     let compiler = language.compiler(&mut arguments);
     let (mut includes, mut folders) = (vec![prefix.join("include")], vec![lib.clone()]);
-    let (mut libraries, mut options) = (vec!["mpi_abi"], None);
+    let (mut libraries, mut options) = (vec!["mpi_abi"], Vec::new());
     if language.has_modules {
         let compiler = modules::Compiler::identify(&compiler)?;
         let modules = compiler.modules(prefix)?;
@@ -91,12 +91,18 @@ fn wrap(language: &Language, mut arguments: Vec<OsString>) -> Result {
         includes.insert(0, modules.clone());
         folders.push(modules);
         libraries.insert(0, modules::LIBRARY);
-        options = compiler.flags().map(OsString::from);
+        options.extend(compiler.flags().map(OsString::from));
+    }
+    let is_checked = take(&mut arguments, |word| (word == "--check").then_some(word)).is_some();
+    if is_checked {
+        options.extend(instrument::compile_flags(&compiler, language.has_modules, prefix)?);
+        libraries.insert(0, instrument::LIBRARY);
     }
     let compile = Vec::from_iter(includes.iter().map(|it| flag("-I", it)).chain(options));
     let mut link = Vec::from_iter(folders.iter().map(|it| flag("-L", it)));
     // With RUNPATH instead of RPATH, LD_LIBRARY_PATH can still choose another MPI library.
     link.extend([flag("-Wl,-rpath,", &lib), "-Wl,--enable-new-dtags".into()]);
+    link.extend(is_checked.then(instrument::link_flag));
     link.extend(libraries.iter().map(|it| format!("-l{it}").into()));
 
     let query = take(&mut arguments, as_query);

@@ -7,12 +7,13 @@ use std::path::{Path, PathBuf};
 use clap::{ArgMatches, Command, arg, value_parser};
 
 use crate::content::{Content, LIBRARY, replace};
-use crate::{Result, TOOLS, VERSION, answer, compiler, modules};
+use crate::{Result, TOOLS, VERSION, answer, compiler, instrument, modules};
 
 static HEADERS: &[(&str, &[u8])] = &[
     ("mpi.h", farside_embed::generated!("include/mpi.h")),
     ("mpi-ext.h", farside_embed::generated!("include/mpi-ext.h")),
     ("mpif.h", farside_embed::generated!("include/mpif.h")),
+    ("mpif-ext.h", b"! mpif.h has the constants of the extensions.\n"),
     ("shmem.h", farside_embed::generated!("include/shmem.h")),
     ("shmemx.h", farside_embed::generated!("include/shmemx.h")),
     ("pshmem.h", farside_embed::generated!("include/pshmem.h")),
@@ -46,6 +47,8 @@ pub fn main(matches: &ArgMatches) -> Result {
         ("bin/farside".to_string(), Content::Program(&ourselves)),
         ("lib/libmpi_abi.so.1".into(), Content::Program(LIBRARY)),
         ("lib/libmpi_abi.so".into(), Content::Link("libmpi_abi.so.1")),
+        ("lib/libfarside-check.so".into(), Content::Program(instrument::HOOKS)),
+        (instrument::SPECS_FILE.into(), Content::Data(instrument::SPECS.as_bytes())),
         ("lib/pkgconfig/mpi-fort.pc".into(), Content::Data(fortran_package.as_bytes())),
     ];
     files.extend(TOOLS.iter().map(|(name, _)| (format!("bin/{name}"), Content::Link("farside"))));

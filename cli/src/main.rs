@@ -8,6 +8,7 @@ mod doctor;
 mod exec;
 mod info;
 mod install;
+mod instrument;
 mod lookup;
 mod modules;
 mod mpiexec;

@@ -37,6 +37,11 @@ impl<'a> Compiler<'a> {
         Ok(Self { command, version: String::from_utf8_lossy(&said.stdout).into() })
     }
 
+    /// Whether its version has these words.
+    pub fn says(&self, words: &str) -> bool {
+        self.version.contains(words)
+    }
+
     /// Since version 10, gfortran refuses a file that passes buffers of two types to one procedure of
     /// `mpif.h`.
     pub fn flags(&self) -> Option<&'static str> {

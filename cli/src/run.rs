@@ -22,7 +22,7 @@ pub fn command() -> Command {
         arg!(--label "Start each line of output with its rank"),
         arg!(--timeout <SECONDS> "End the job after this long").value_parser(parse_seconds),
         arg!(--survive "Keep the other ranks running when one dies (FARSIDE_SURVIVE)"),
-        arg!(--check "Look for conflicting RMA calls and mismatched collectives (FARSIDE_CHECK)"),
+        arg!(--check "Look for races, mismatched calls and deadlocks (FARSIDE_CHECK)"),
         arg!(--stats "Print a table of operations and their routes at the end (FARSIDE_STATS)"),
         arg!(--trace <FILE> "Write a timeline of all ranks, for Perfetto (FARSIDE_TRACE)")
             .value_parser(NonEmptyStringValueParser::new()),

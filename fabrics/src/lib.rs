@@ -10,10 +10,10 @@ mod library;
 mod log;
 pub mod net;
 pub mod port;
-mod roster;
+mod port_name;
 pub mod shm;
 mod signals;
 
+pub use job::roster::ProcessName;
 pub use job::{Job, Secret, Start};
 pub use log::say;
-pub use roster::ProcessName;

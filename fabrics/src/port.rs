@@ -4,10 +4,10 @@
 //! server show the second, so neither tells anything to a stranger. Sockets are used without blocking,
 //! since the rank must go on with its other work meanwhile.
 
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::io;
+use std::net::{TcpListener, TcpStream};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
-use std::{fmt, io};
 
 use farside_core::{Result, ensure, error, host};
 use parking_lot::Mutex;
@@ -15,28 +15,14 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 use rustix::rand::{GetRandomFlags, getrandom};
 
-use crate::endpoint::{Awaiting, Endpoint, Stall};
+use crate::endpoint::{Awaiting, Cause, Endpoint, Stall};
+pub use crate::port_name::PortName;
 use crate::{Job, net};
 
 /// How many connections that have not shown the secret are kept. Beyond that, the oldest goes.
 const MOST_CALLERS: usize = 64;
 
-/// All that a client needs to connect to a port.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct PortName {
-    address: SocketAddr,
-    secrets: [u128; 2],
-}
-
 impl PortName {
-    /// Reads what `Display` wrote.
-    pub fn parse(text: &str) -> Option<Self> {
-        let (secrets, address) = text.trim().strip_prefix("farside:")?.split_once('@')?;
-        let (first, second) = secrets.split_once('-')?;
-        let secret = |text| u128::from_str_radix(text, 16).ok();
-        Some(Self { address: address.parse().ok()?, secrets: [secret(first)?, secret(second)?] })
-    }
-
     /// Waits until the port's owner accepts, or until `limit` has passed.
     pub fn connect(self, endpoint: &Endpoint, limit: Option<Duration>) -> Result<TcpStream> {
         let Self { address, secrets: [ours, theirs] } = self;
@@ -58,13 +44,6 @@ impl PortName {
         handshake().map_err(|why: farside_core::Error| {
             error!(Port, "cannot connect to the port at {address}: {why}")
         })
-    }
-}
-
-impl fmt::Display for PortName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { address, secrets: [first, second] } = self;
-        write!(f, "farside:{first:032x}-{second:032x}@{address}")
     }
 }
 
@@ -104,7 +83,7 @@ impl Port {
                 client = self.next_client();
                 client.is_some()
             };
-            let describe = || Stall::new("another job to connect to its port");
+            let describe = || Stall::new("another job to connect to its port").by(Cause::OtherJob);
             endpoint.waiter(Awaiting::Memory).until_checked(has_come, &check, describe)?;
             let client = client.expect("the wait ended");
             let (line, answer) = (Line::new(endpoint, client.as_fd()), self.name.secrets[1]);
@@ -185,7 +164,9 @@ impl<'a> Line<'a> {
             match out.len() + into.len() {
                 0 => return Ok(()),
                 now if now < left => waiter.stay_awake(),
-                _ => check().and_then(|()| waiter.pause(|| Stall::new("another job to answer")))?,
+                _ => check().and_then(|()| {
+                    waiter.pause(|| Stall::new("another job to answer").by(Cause::OtherJob))
+                })?,
             }
         }
     }

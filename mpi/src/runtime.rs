@@ -4,14 +4,15 @@
 //! until the process exits. A later user resumes it, for this process alone.
 
 use std::ffi::{c_int, c_void};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU8, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use farside_collectives::{BOOTSTRAP_LEN, Comm, Engine};
 use farside_core::{Result, Settings, ensure, error, settings};
 
 use farside_rma::one_sided::Endpoint;
-use farside_rma::{Runtime, Start, say};
+use farside_rma::wait::Threads;
+use farside_rma::{InMessaging, Runtime, Start, say};
 use parking_lot::Mutex;
 
 pub struct Process {
@@ -42,8 +43,10 @@ pub enum Finalizing {
 }
 
 static PROCESS: OnceLock<Process> = OnceLock::new();
-/// Relaxed throughout: it is set only while the child has one thread.
-static IS_FORKED: AtomicBool = AtomicBool::new(false);
+/// 0, or what calls must heed. Relaxed throughout: it is set only while no other thread is in a call.
+static MODE: AtomicU8 = AtomicU8::new(0);
+const CHECKED: u8 = 1;
+const FORKED: u8 = 2;
 static EXIT_STATUS: OnceLock<u8> = OnceLock::new();
 static USAGE: Mutex<Usage> =
     Mutex::new(Usage { users: 0, is_kept: false, may_leave_alone: false, has_ended: false });
@@ -52,10 +55,15 @@ impl Process {
     fn start(start: Start) -> Result<Self> {
         ensure!(on_exit(record_exit_status, std::ptr::null_mut()) == 0, NoMem, "on_exit failed");
         on_fork(record_fork)?;
+        let own_threads = Threads::all();
         let runtime = Runtime::start_as(start, BOOTSTRAP_LEN)?;
         let application = runtime.endpoint().job().launcher.application().map(|it| it as c_int);
         let engine = Engine::new(runtime)?;
         engine.keep_forever();
+        if engine.runtime().checker().is_some() {
+            engine.find_deadlocks(Threads::all().without(&own_threads));
+            MODE.store(CHECKED, Ordering::Relaxed);
+        }
         let (world, alone) = (engine.world(), engine.comm_self());
         let variables = settings::environment().collect();
         Ok(Self { engine, world, alone, application, variables, id: std::process::id() })
@@ -93,7 +101,7 @@ pub fn variable(name: &str) -> Option<String> {
 /// parent, so it must neither use nor drop anything that holds those.
 #[inline(always)]
 pub fn is_forked() -> bool {
-    IS_FORKED.load(Ordering::Relaxed)
+    MODE.load(Ordering::Relaxed) == FORKED
 }
 
 /// Fails in a child of `fork`.
@@ -101,6 +109,17 @@ pub fn is_forked() -> bool {
 pub fn check_is_rank() -> Result<()> {
     ensure!(!is_forked(), Other, "this process is a child of fork, and cannot communicate");
     Ok(())
+}
+
+/// [`check_is_rank`] for a call that may send, receive or complete messages, and keeps the result.
+#[inline(always)]
+pub fn enter_messaging() -> Result<Option<InMessaging<'static>>> {
+    #[cold]
+    fn heed_mode() -> Result<Option<InMessaging<'static>>> {
+        check_is_rank()?;
+        Ok(get()?.engine.runtime().checker().map(|it| it.enter_messaging()))
+    }
+    if MODE.load(Ordering::Relaxed) == 0 { Ok(None) } else { heed_mode() }
 }
 
 /// Has `handler` run in each child of `fork`, before that returns.
@@ -112,7 +131,7 @@ pub fn on_fork(handler: extern "C" fn()) -> Result<()> {
 }
 
 extern "C" fn record_fork() {
-    IS_FORKED.store(true, Ordering::Relaxed);
+    MODE.store(FORKED, Ordering::Relaxed);
 }
 
 /// Adds a user. The first starts the runtime in this way.

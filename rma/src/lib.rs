@@ -16,6 +16,7 @@ mod atomics;
 mod buffer;
 mod check;
 mod control;
+mod deadlock;
 mod directory;
 mod ending;
 mod epoch;
@@ -24,6 +25,7 @@ mod handlers;
 mod heap;
 mod indexed;
 mod list;
+mod loss;
 mod mapped;
 mod members;
 mod name;
@@ -43,9 +45,8 @@ mod wire;
 
 pub use atomics::route::{Action, Executor, Route, route};
 pub use buffer::{Buffer, Place};
-pub use check::{Checker, CollectiveCall, InCollective, Series};
+pub use check::{Checker, CollectiveCall, InCollective, InMessaging, Receipt, Series, program};
 pub use epoch::{Awaited, FenceHints, FenceProgress, Request};
-pub use failure::ignoring_loss;
 pub use farside_fabrics::contract::Piece;
 pub use farside_fabrics::endpoint::SignalOp;
 pub use farside_fabrics::net::Network;
@@ -53,6 +54,7 @@ pub use farside_fabrics::shm::Block;
 pub use farside_fabrics::{Job, Start, say};
 pub use heap::{Finish, Heap, HeapSignal, QueueLock, Strides, Unflushed};
 pub use indexed::{Indexed, Indices};
+pub use loss::ignoring_loss;
 pub use properties::{Flavour, Hints, LockKind, Portion};
 pub use record::{Activity, Recorder, Records, Table, Timeline, TraceWriter};
 pub use runtime::{BUILD, Runtime};
@@ -71,7 +73,9 @@ pub mod one_sided {
 
 /// Waiting, and saying what a long wait is for.
 pub mod wait {
-    pub use farside_fabrics::endpoint::{Awaiting, LongWaits, Question, Stall, StallHandler};
+    pub use farside_fabrics::endpoint::{Awaiting, Cause, Question, Stall, StallHandler};
+
+    pub use crate::deadlock::{Deadlocks, Threads, Watch};
 }
 
 /// Starting and meeting other jobs.

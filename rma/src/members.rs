@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 
 use crate::atomics::slots::Holder;
 use crate::check::WindowCheck;
-use crate::failure::{despite_loss, each_despite_loss};
+use crate::loss::{despite_loss, each_despite_loss};
 use crate::name::WindowName;
 use crate::properties::{Flavour, Hints};
 use crate::record::Timer;

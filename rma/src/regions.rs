@@ -13,7 +13,7 @@ use farside_core::{Lock, Rank, Result, ensure, error};
 use farside_fabrics::endpoint::{Answer, Audience, Descriptor, Domain, Endpoint, Exposure, Remote};
 use parking_lot::RwLock;
 
-use crate::failure::{each_despite_loss, ignoring_loss};
+use crate::loss::{each_despite_loss, ignoring_loss};
 use crate::name::WindowId;
 use crate::wire::{Header, Kind};
 

@@ -9,7 +9,7 @@ use farside_fabrics::net::{self, Network};
 use farside_fabrics::shm::remote_fence;
 use farside_fabrics::{Job, Start, launch, log, say};
 
-use crate::check::Checker;
+use crate::check::{Checker, Log};
 use crate::directory::Directory;
 use crate::ending;
 use crate::handlers::Handlers;
@@ -63,14 +63,16 @@ impl Runtime {
         log_choices(&job, network.as_ref());
         let recorder = Recorder::new(&job)?.map(Arc::new);
         let directory = Directory::after(bootstrap_len);
-        let endpoint = Endpoint::start(job, network, directory.end())?;
+        let log = job.settings.check.then(|| directory.end().next_multiple_of(align_of::<Log>()));
+        let endpoint =
+            Endpoint::start(job, network, log.map_or(directory.end(), |at| at + size_of::<Log>()))?;
         let handlers = Arc::<Handlers>::default();
         endpoint.set_service(handlers.clone());
         endpoint.add_stall_handler(handlers.clone());
         if let Some(recorder) = recorder.clone() {
             endpoint.time_waits(move |what, since| recorder.note_wait(what, since));
         }
-        let checker = endpoint.job().settings.check.then(|| Checker::new(&endpoint));
+        let checker = log.map(|at| Checker::new(&endpoint, at));
         let runtime = Arc::new(Self { endpoint, handlers, directory, checker, recorder });
         if let Some(checker) = &runtime.checker {
             runtime.handlers.state.get_or_init(|| Arc::clone(&checker.state));

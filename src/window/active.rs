@@ -58,7 +58,11 @@ impl Shared {
     /// will never come, every later wait fails, and so does `run`.
     pub(super) fn close_unless_deadlocked(&self, mut close: Close, universe: &Universe) {
         let mut watch = None;
-        let give_up = || watch.get_or_insert_with(|| universe.watch_for_deadlock()).is_deadlocked();
+        let give_up = || {
+            watch
+                .get_or_insert_with(|| universe.watch_for_deadlock())
+                .is_deadlocked(universe.endpoint())
+        };
         // Any other failure leaves the epoch open, which the window's next call reports.
         if let Ok(false) = self.close(&mut close, give_up) {
             let (rank, window) = (universe.endpoint().job().rank, &self.raw);

@@ -53,7 +53,7 @@ fn signals_and_fences_follow_their_data() {
                 unsafe {
                     if is_fenced {
                         let (set, none) = ((Op::Replace, Element::U64), std::ptr::null_mut());
-                        heap.put(data, from, right, Finish::Now).and(heap.fence()).unwrap();
+                        heap.put(data, from, right, Finish::Now).and(heap.fence(0)).unwrap();
                         heap.fetch_and_op(set, word.cast(), flag, none, right, Finish::Now)
                             .unwrap();
                     } else {
@@ -162,7 +162,7 @@ fn a_fence_orders_puts_and_waits_for_nothing_where_the_fabric_can_order_them() {
                     for round in 1..=ROUNDS {
                         [data, flag]
                             .into_iter()
-                            .try_for_each(|to| put(to, round).and(heap.fence()))
+                            .try_for_each(|to| put(to, round).and(heap.fence(0)))
                             .unwrap();
                     }
                     let waits = sim::counts(0).round_trips - before;

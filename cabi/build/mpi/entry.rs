@@ -36,7 +36,7 @@ fn entry_point(tables: &Tables, function: &Function, export_prefix: &str) -> (St
         Some(base) => (repr(tables, base), format!("Repr::encode({call})")),
         None => {
             let scope = scope(function);
-            let check = if function.has("+remote") { "check_is_rank()?; " } else { "" };
+            let check = function.opening();
             let call = format!("{{ {check}{call} }}");
             ("i32".into(), format!("guard(\"{name}\", &ABI, move || {scope}, move || {call})"))
         }

@@ -68,6 +68,17 @@ impl Function {
         self.words.contains(&flag)
     }
 
+    /// The statement that its entry points begin with.
+    pub fn opening(&self) -> Text {
+        let is_on_window =
+            self.parameters.iter().any(|it| it.base == "Win" && it.shape == Shape::Value);
+        match self.has("+remote") {
+            false => "",
+            true if is_on_window => "check_is_rank()?; ",
+            true => "let _messaging = enter_messaging()?; ",
+        }
+    }
+
     pub fn is_extension(&self) -> bool {
         self.chapter == "Extensions"
     }

@@ -41,7 +41,7 @@ mod prelude {
     pub use farside_mpi::args::{Array, ArrayMut, Out, Repr, Text, c_str, null};
     pub use farside_mpi::dispatch::{Scope, guard, unsupported};
     pub use farside_mpi::handle::Kind;
-    pub use farside_mpi::runtime::check_is_rank;
+    pub use farside_mpi::runtime::{check_is_rank, enter_messaging};
     pub use farside_mpi::{api, constants, fast};
 
     pub use super::repr::*;

@@ -7,7 +7,7 @@ use farside_core::reduce::Op;
 use super::collective::{self, Data, Kind};
 use super::constants::THREAD_MULTIPLE;
 use super::prelude::*;
-use super::{context, setup};
+use super::setup;
 
 fn communicator(
     call: Call,
@@ -45,7 +45,7 @@ pub fn sync(call: Call, start: c_int, log_stride: c_int, size: c_int, sync: *mut
 }
 
 pub fn barrier(call: Call, start: c_int, log_stride: c_int, size: c_int, work: *mut c_long) {
-    context::quiet(call);
+    call.check(call.library().heap.quiet_all());
     sync(call, start, log_stride, size, work);
 }
 

@@ -59,10 +59,15 @@ impl Call {
         start: impl FnOnce(&Heap, Rank) -> Result<()>,
     ) {
         let (heap, rank) = self.target(pe);
-        self.check(start(heap, rank));
+        self.check(heap.in_context(self.context_number(), || start(heap, rank)));
         if !is_complete {
             heap.add_to_context(|| self.unflushed(), rank);
         }
+    }
+
+    #[inline(always)]
+    pub fn context_number(self) -> u64 {
+        self.context.number()
     }
 
     #[inline(never)]

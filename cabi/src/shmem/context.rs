@@ -83,14 +83,14 @@ pub fn session_stop(call: Call, handle: Handle<Context>) {
 #[inline]
 pub fn fence(call: Call) {
     if let Some(heap) = call.heap_to_complete() {
-        call.check(heap.fence());
+        call.check(heap.fence(call.context_number()));
     }
 }
 
 #[inline]
 pub fn quiet(call: Call) {
     if let Some(heap) = call.heap_to_complete() {
-        call.check(heap.quiet_context(|| call.unflushed()));
+        call.check(heap.quiet_context(call.context_number(), || call.unflushed()));
     }
 }
 

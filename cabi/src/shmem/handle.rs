@@ -51,6 +51,12 @@ pub struct Handle<T>(usize, PhantomData<fn() -> T>);
 // shmem.h has the same numbers.
 impl Handle<Context> {
     pub const DEFAULT: Self = Self(1, PhantomData);
+
+    /// What the heap calls the context. The default one is 0.
+    #[inline(always)]
+    pub fn number(self) -> u64 {
+        if self == Self::DEFAULT { 0 } else { self.0 as u64 }
+    }
 }
 
 impl Handle<Team> {

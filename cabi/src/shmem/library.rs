@@ -41,6 +41,6 @@ impl Library {
     }
 
     pub fn barrier(&self) -> Result<()> {
-        self.heap.quiet().and_then(|()| self.world.barrier())
+        self.heap.quiet_all().and_then(|()| self.world.barrier())
     }
 }

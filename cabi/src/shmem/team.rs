@@ -146,5 +146,5 @@ pub unsafe fn destroy(call: Call, handle: Handle<Team>) {
     for context in call.valid(handle.remove(), "team").contexts.lock().drain(..) {
         context.remove();
     }
-    call.check(library.heap.quiet());
+    call.check(library.heap.quiet_all());
 }

@@ -4,7 +4,6 @@
 //! everything on another fabric.
 
 mod abi;
-mod checker;
 mod exit;
 mod files;
 mod growth;

@@ -27,7 +27,7 @@ pub enum Blocks<'a> {
 
 impl<'a> Blocks<'a> {
     #[inline]
-    pub(super) fn get(self, rank: Rank) -> Buffer<'a> {
+    pub(crate) fn get(self, rank: Rank) -> Buffer<'a> {
         match self {
             Self::Even(first) => first.part(rank * first.count..(rank + 1) * first.count),
             Self::Each(blocks) => blocks[rank],
@@ -74,7 +74,7 @@ unsafe impl Sync for Reduction<'_> {}
 
 impl<'a> Reduction<'a> {
     #[inline]
-    pub(super) fn input(self) -> Buffer<'a> {
+    pub(crate) fn input(self) -> Buffer<'a> {
         Buffer { base: self.send.map_or(self.receive.base, <*const u8>::cast_mut), ..self.receive }
     }
 

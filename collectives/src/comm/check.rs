@@ -4,7 +4,7 @@ use farside_core::Result;
 use farside_rma::{Checker, CollectiveCall, InCollective, Series};
 
 use super::{CollectiveId, Comm};
-use crate::{Collective, Operator, Root};
+use crate::{Blocks, Buffer, Collective, Operator, Root};
 
 impl Comm {
     /// Comes before a call that the caller waits for while it keeps the result.
@@ -51,7 +51,10 @@ impl Comm {
             _ => None,
         });
         let name = if matches!(collective, Some(Exscan(_))) { "an exclusive scan" } else { name };
-        checker.enter(CollectiveCall {
+        let (own, within) =
+            (Root::Rank(self.rank()), collective.filter(|_| self.remote_group().is_none()));
+        let mut inside = checker.enter(CollectiveCall {
+            share: within.and_then(|it| share(it, own)),
             series: Series::context(bytemuck::cast(self.context(traffic))),
             number: tag as u64,
             groups: [Some(self.group()), self.remote_group()],
@@ -65,6 +68,76 @@ impl Comm {
                 Root::Null => None,
             }),
             blocks,
-        })
+        })?;
+        // When a nonblocking one writes is not known.
+        let mut note = |buffer: Buffer, writes: bool| {
+            if blocks || !writes {
+                inside.uses(buffer, writes)
+            }
+        };
+        within.inspect(|it| for_each_buffer(it, own, self.size(), &mut note));
+        Ok(inside)
     }
+}
+
+/// The part of the data that is alike on every rank, if there is one.
+fn share<'a>(collective: &Collective<'a>, own: Root) -> Option<Buffer<'a>> {
+    use Collective::*;
+    match *collective {
+        Broadcast { buffer, .. } => Some(buffer),
+        Gather { send: part, receive: Blocks::Even(first), root }
+        | Scatter { receive: part, send: Blocks::Even(first), root } => {
+            if root == own {
+                Some(first)
+            } else {
+                part
+            }
+        }
+        Allgather { receive: Blocks::Even(first), .. }
+        | Alltoall { receive: Blocks::Even(first), .. } => Some(first),
+        Reduce { data, .. }
+        | Allreduce(data)
+        | Scan(data)
+        | Exscan(data)
+        | ReduceScatter { data, counts: None } => Some(data.receive),
+        _ => None,
+    }
+}
+
+/// Calls `note` with buffers that the rank `own` of `size` is sure to use, and whether it writes them.
+fn for_each_buffer<'a>(
+    collective: &Collective<'a>,
+    own: Root,
+    size: usize,
+    note: &mut impl FnMut(Buffer<'a>, bool),
+) {
+    use Collective::*;
+    let each = |blocks: Blocks<'a>| (0..size).map(move |rank| (Root::Rank(rank), blocks.get(rank)));
+    // The block of a rank that takes part in place stays as it is.
+    let others = |blocks| each(blocks).filter(|it| it.0 != own).map(|it| it.1);
+    let at_root = |root, blocks| if root == own { others(blocks).collect() } else { Vec::new() };
+    let (reads, writes): (Vec<_>, Vec<_>) = match *collective {
+        Barrier => return,
+        Broadcast { buffer, root } => return note(buffer, root != own),
+        Gather { send, receive, root } => (send.into_iter().collect(), at_root(root, receive)),
+        Scatter { send, receive, root } => (at_root(root, send), receive.into_iter().collect()),
+        Allgather { send, receive } => (send.into_iter().collect(), others(receive).collect()),
+        Alltoall { send, receive } => {
+            (send.into_iter().flat_map(others).collect(), others(receive).collect())
+        }
+        Reduce { data, root } => {
+            (vec![data.input()], (root == own).then_some(data.receive).into_iter().collect())
+        }
+        Allreduce(data) | Scan(data) => (vec![data.input()], vec![data.receive]),
+        Exscan(data) => (vec![data.input()], Vec::new()),
+        ReduceScatter { .. } => return,
+        Exchange { sends, receives } => {
+            let buffers = |edges: &[crate::Edge<'a>]| {
+                edges.iter().filter(|it| it.rank.is_some()).map(|it| it.buffer).collect()
+            };
+            (buffers(sends), buffers(receives))
+        }
+    };
+    reads.into_iter().for_each(|buffer| note(buffer, false));
+    writes.into_iter().for_each(|buffer| note(buffer, true));
 }

@@ -6,7 +6,6 @@
 use farside_core::{Group, Rank, Result, ensure, error};
 use farside_rma::wait::Stall;
 
-use super::join::{Bridge, Leaders};
 use super::{Awaited, CollectiveId, Comm, check_tag};
 use crate::collective::{CallMode, Execution, Subgroup};
 use crate::engine::{Reserved, id};
@@ -159,24 +158,6 @@ impl Comm {
         ensure!(self.remote_group().is_none(), Comm, "this needs an intracommunicator");
         check_tag(tag).and(self.check_subgroup(group))?;
         self.create_among(group, Traffic::CreateGroup, tag)
-    }
-
-    /// Joins this group to a disjoint one. The `leader` passes a `bridge`: a communicator that the
-    /// other leader is in too, and its rank there. Collective over both groups.
-    pub fn create_intercomm(
-        &self,
-        leader: Rank,
-        bridge: Option<(&Self, Rank)>,
-        tag: Tag,
-    ) -> Result<Self> {
-        ensure!(self.remote_group().is_none(), Comm, "this needs an intracommunicator");
-        self.check_peer(leader)?;
-        let bridge = (self.rank() == leader).then(|| {
-            let (comm, rank) = bridge.ok_or_else(|| error!(Comm, "the leader needs a bridge"))?;
-            check_tag(tag).and(comm.check_peer(rank))?;
-            Ok(Bridge::Messages(comm.context(Traffic::Bridge), tag, comm.peers().job_rank(rank)))
-        });
-        self.join(Leaders { local: leader, bridge })
     }
 
     /// Both groups of an intercommunicator as one, with the `high` one last. Collective.

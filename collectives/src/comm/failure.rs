@@ -143,6 +143,10 @@ impl Comm {
         let ballot =
             Ballot { flags, id: self.engine().fresh_id(), failed, acknowledged, oldest: 0 };
         let serial = self.0.agreements.fetch_add(1, Relaxed) as Tag & Tag::MAX;
+        if let Some(checker) = self.engine().runtime().checker() {
+            // Votes are no messages, and carry no clock.
+            members.iter().for_each(|peer| checker.acknowledging(peer));
+        }
         let decision = self.engine().agree((self.id(), serial), members.clone(), ballot);
         let schedule = async move {
             let check = || comm.engine().endpoint().check_health();

@@ -11,8 +11,8 @@ use farside_core::{Error, ErrorClass, Group, Rank, Result, ensure, error, fields
 use farside_rma::BUILD;
 use farside_rma::jobs::{Line, ProcessName};
 
-use super::Comm;
 use super::create::run_schedule;
+use super::{Comm, check_tag};
 use crate::message::{Context, Traffic};
 use crate::{Blocks, Buffer, Tag};
 
@@ -57,6 +57,24 @@ fn malformed() -> Error {
 }
 
 impl Comm {
+    /// Joins this group to a disjoint one. The `leader` passes a `bridge`: a communicator that the
+    /// other leader is in too, and its rank there. Collective over both groups.
+    pub fn create_intercomm(
+        &self,
+        leader: Rank,
+        bridge: Option<(&Self, Rank)>,
+        tag: Tag,
+    ) -> Result<Self> {
+        ensure!(self.remote_group().is_none(), Comm, "this needs an intracommunicator");
+        self.check_peer(leader)?;
+        let bridge = (self.rank() == leader).then(|| {
+            let (comm, rank) = bridge.ok_or_else(|| error!(Comm, "the leader needs a bridge"))?;
+            check_tag(tag).and(comm.check_peer(rank))?;
+            Ok(Bridge::Messages(comm.context(Traffic::Bridge), tag, comm.peers().job_rank(rank)))
+        });
+        self.join(Leaders { local: leader, bridge })
+    }
+
     /// Joins this group to that of whoever is at the other end of the `socket`, which only `leader`
     /// passes. Collective over both groups.
     pub fn join_over(&self, leader: Rank, socket: Option<Result<BorrowedFd>>) -> Result<Self> {

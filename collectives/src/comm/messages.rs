@@ -48,7 +48,9 @@ impl Message {
         // A buffer that cannot exist has room for nothing.
         let buffer = buffer.check().map_or(Buffer::EMPTY, |()| buffer);
         let pattern = Key::pattern(comm.context(Traffic::Messages), None, None);
-        let receive = Arc::new(Transfer::receive(buffer, pattern));
+        let receive = Arc::new(
+            Transfer::receive(buffer, pattern).posted_under(comm.engine().runtime().checker()),
+        );
         // SAFETY: the request keeps the transfer until it is done, and the caller vouches for the buffer.
         unsafe { comm.engine().messaging.receive_claimed(receive.lend(), claimed) };
         Request::new(&comm, Work::Receive(receive))
@@ -153,7 +155,7 @@ impl Comm {
 
     /// Describes a send that can be started many times.
     pub fn prepare_send(&self, buffer: Buffer, to: Address, mode: Mode) -> Result<Persistent> {
-        self.route(buffer, to)?;
+        self.check_send(buffer, to)?;
         let items = OwnedBuffer::new(buffer);
         // SAFETY: whoever starts it vouches for the buffer, and keeps the communicator.
         Ok(Persistent::new(self, move |comm| unsafe {
@@ -367,13 +369,19 @@ impl Comm {
         found.expect("the wait ended")
     }
 
-    /// Checks a send, and gives its receiver's job rank and its key unless it goes nowhere.
     #[inline(always)]
-    fn route(&self, buffer: Buffer, to: Address) -> Result<Option<(Rank, Key)>> {
+    fn check_send(&self, buffer: Buffer, to: Address) -> Result<()> {
         buffer.check()?;
         check_tag(to.tag)?;
+        to.rank.map_or(Ok(()), |rank| self.check_peer(rank))
+    }
+
+    /// Checks a send that begins now, and gives its receiver's job rank and its key unless it goes nowhere.
+    #[inline(always)]
+    fn route(&self, buffer: Buffer, to: Address) -> Result<Option<(Rank, Key)>> {
+        self.check_send(buffer, to)?;
         let Some(rank) = to.rank else { return Ok(None) };
-        self.check_peer(rank)?;
+        self.engine().runtime().checker().inspect(|checker| checker.will_send(buffer));
         let key = Key::new(self.context(Traffic::Messages), self.rank(), to.tag);
         Ok(Some((self.peers().job_rank(rank), key)))
     }
@@ -392,7 +400,8 @@ impl Comm {
 
     #[inline(always)]
     pub(super) fn new_receive(&self, buffer: Buffer, pattern: Key) -> Transfer {
-        let receive = Transfer::receive(buffer, pattern);
+        let receive =
+            Transfer::receive(buffer, pattern).posted_under(self.engine().runtime().checker());
         match Pattern::from(pattern).source {
             Source::Rank(rank) => receive.expecting(self.peers().job_rank(rank)),
             Source::Any | Source::Null => receive,

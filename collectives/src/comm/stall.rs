@@ -2,7 +2,7 @@
 
 use farside_core::words::Ranks;
 use farside_core::{Group, Rank};
-use farside_rma::wait::{Question, Stall};
+use farside_rma::wait::{Cause, Question, Stall};
 
 use super::{CollectiveId, Comm};
 use crate::engine::COLLECTIVE;
@@ -35,14 +35,22 @@ impl Comm {
         let Some(peer) = transfer.receiver() else { return self.stalled_receive(pattern) };
         let (tag, title) = (tag_of(pattern), self.title());
         Stall::new(format!("rank {peer} to receive its message with {tag} on {title}"))
+            .by(Cause::Rank(peer))
     }
 
     pub(super) fn stalled_receive(&self, pattern: Pattern) -> Stall {
-        let source = match pattern.source {
-            Source::Rank(rank) => format!("rank {}", self.peers().job_rank(rank)),
-            Source::Any | Source::Null => "any rank".into(),
+        let sender = if let Source::Rank(rank) = pattern.source {
+            Some(self.peers().job_rank(rank))
+        } else {
+            None
         };
-        Stall::new(format!("a message from {source} with {} on {}", tag_of(pattern), self.title()))
+        let source = sender.map_or("any rank".into(), |rank| format!("rank {rank}"));
+        let stall = Stall::new(format!(
+            "a message from {source} with {} on {}",
+            tag_of(pattern),
+            self.title()
+        ));
+        stall.by(sender.map_or(Cause::Unknown, Cause::Rank))
     }
 
     fn members(&self) -> impl Iterator<Item = Rank> {

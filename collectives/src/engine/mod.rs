@@ -15,7 +15,7 @@ use farside_core::{Error, Result, ensure, host};
 use farside_rma::Runtime;
 use farside_rma::one_sided::Endpoint;
 use farside_rma::say;
-use farside_rma::wait::Stall;
+use farside_rma::wait::{Deadlocks, Stall, Threads};
 
 pub(crate) use agreement::Ballot;
 use recovery::Recovery;
@@ -156,6 +156,15 @@ impl Engine {
         }
         if task.calls_program { &self.foreground_tasks } else { &self.tasks }.add(task);
         self.messaging.continue_in_background();
+    }
+
+    /// Lets waits find out that the whole job is blocked, and the checker report it.
+    pub fn find_deadlocks(self: &Arc<Self>, library_threads: Threads) -> Arc<Deadlocks> {
+        let engine = Arc::downgrade(self);
+        let is_busy = move || engine.upgrade().is_some_and(|it| !it.is_idle());
+        let deadlocks = Deadlocks::new(self.endpoint(), library_threads, is_busy);
+        self.runtime().checker().inspect(|checker| checker.watch_for(Arc::clone(&deadlocks)));
+        deadlocks
     }
 
     /// Keeps the engine for as long as the process lives, which spares each wait a reference count.

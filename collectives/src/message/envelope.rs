@@ -114,6 +114,11 @@ impl Context {
     /// How many of the low bits of a communicator's id count.
     pub const ID_BITS: u32 = 60;
 
+    /// Whether it is for [`Traffic::Messages`].
+    pub fn is_programs(self) -> bool {
+        self == Self::new(self.id(), Traffic::Messages)
+    }
+
     #[inline]
     pub fn new(id: u64, traffic: Traffic) -> Self {
         Self(id << (u64::BITS - Self::ID_BITS) | traffic as u64)

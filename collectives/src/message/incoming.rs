@@ -205,7 +205,7 @@ impl Messaging {
     pub fn peek(&self, pattern: Key) -> Option<Status> {
         self.matcher(pattern).unless_empty()?.with(|queues| {
             let (key, message) = queues.unexpected.peek(pattern)?;
-            self.note_match(message.origin(), false);
+            self.note_probe(message.origin());
             Some(Status::of(key, message.len()))
         })
     }
@@ -216,7 +216,7 @@ impl Messaging {
             queues.unexpected.take(pattern).inspect(|it| self.release(queues, &it.1))
         };
         let (key, message) = self.matcher(pattern).unless_empty()?.with(take)?;
-        self.note_match(message.origin(), false);
+        self.note_probe(message.origin());
         Some(Claimed(key, message))
     }
 
@@ -342,7 +342,7 @@ impl Messaging {
 
     #[inline]
     fn deliver_whole(&self, receive: Active, origin: Origin, key: Key, bytes: &[u8], answer: bool) {
-        self.note_match(origin, answer);
+        self.note_match(&receive, origin, bytes.len(), answer);
         let status = match_status(&receive, origin, key, bytes.len());
         // SAFETY: an active receive's buffer is writable, and both sides have the status's bytes.
         unsafe { receive.buffer().unpack(0, bytes.as_ptr(), status.bytes) };
@@ -360,7 +360,7 @@ impl Messaging {
         extent: Extent,
         source: Option<&Descriptor>,
     ) {
-        self.note_match(origin, true);
+        self.note_match(&receive, origin, extent.len as usize, true);
         let status = match_status(&receive, origin, key, extent.len as usize);
         let len = status.bytes;
         if len == 0 {

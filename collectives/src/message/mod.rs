@@ -28,8 +28,8 @@ use std::sync::{Arc, OnceLock};
 use bytemuck::{Pod, bytes_of};
 use crossbeam_utils::CachePadded;
 use farside_core::{Error, Lock, PeerTable, Rank, Result, error};
-use farside_rma::Runtime;
 use farside_rma::one_sided::Endpoint;
+use farside_rma::{Receipt, Runtime};
 
 use departure::{Departures, Inquiry};
 pub use envelope::{Address, Pattern, Source, Status, Tag};
@@ -236,11 +236,25 @@ impl Messaging {
         })
     }
 
-    /// Tells the checker, if there is one, that the application has met this message.
+    /// Tells the checker, if there is one, that a probe has found this message.
     #[inline]
-    fn note_match(&self, Origin { from, id, .. }: Origin, sender_waits: bool) {
+    fn note_probe(&self, Origin { from, id, .. }: Origin) {
+        self.runtime.checker().inspect(|checker| checker.found(from, id));
+    }
+
+    /// The same for its match with a receive.
+    #[inline]
+    fn note_match(
+        &self,
+        receive: &Transfer,
+        Origin { from, id, .. }: Origin,
+        len: usize,
+        sender_waits: bool,
+    ) {
         if let Some(checker) = self.runtime.checker() {
-            checker.matched(from, id);
+            std::hint::cold_path();
+            let receipt = Receipt { room: receive.buffer(), site: receive.site as usize };
+            checker.matched(from, id, len, receive.key.context.is_programs().then_some(receipt));
             if sender_waits {
                 checker.acknowledging(from);
             }

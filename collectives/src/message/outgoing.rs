@@ -251,7 +251,7 @@ impl Messaging {
     pub unsafe fn try_send(&self, to: Rank, key: Key, digest: u32, data: Buffer) -> Option<Sent> {
         let endpoint = self.endpoint();
         let outgoing = &mut *self.peer(to).outgoing.lock();
-        let record = Record::new(Kind::Eager, key, self.number_next(outgoing), data);
+        let record = Record::new(Kind::Eager, key, self.number_next(outgoing, key), data);
         let record = Record { digest, ..record };
         // The general path then fails the send, and does not write it a second time.
         let fail = |error| {
@@ -279,7 +279,7 @@ impl Messaging {
     /// Its data stays readable until it is done.
     pub unsafe fn send(&self, send: Active) {
         self.with_outgoing(send.to.expect("a send has a receiver"), |outgoing| {
-            send.set_serial(self.number_next(outgoing));
+            send.set_serial(self.number_next(outgoing, send.key));
             match self.interruption(send.key.context, None) {
                 Some(why) => send.fail(&why),
                 None => outgoing.backlog.push_back(Item::Envelope(send, None)),
@@ -289,11 +289,11 @@ impl Messaging {
 
     /// The id of a message that is about to leave.
     #[inline]
-    fn number_next(&self, outgoing: &mut Outgoing) -> u64 {
+    fn number_next(&self, outgoing: &mut Outgoing, key: Key) -> u64 {
         let id = outgoing.next_id;
         outgoing.next_id = (id + 1) % ID_LIMIT;
         if let Some(checker) = self.runtime.checker() {
-            checker.sending(outgoing.peer, id);
+            checker.sending(outgoing.peer, id, key.context.is_programs());
         }
         id
     }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
 use farside_core::{Error, Rank};
+use farside_rma::Checker;
 
 use super::{Key, Pattern, Status};
 use crate::Buffer;
@@ -27,6 +28,8 @@ pub(crate) struct Transfer {
     expected_sender: u32,
     /// Whether a send must wait for its match.
     pub(super) synchronous: bool,
+    /// For the checker, where the program posted a receive.
+    pub(super) site: u16,
     /// A send's number among those to its peer, or a receive's among those that were posted. It is
     /// set before the call that starts the transfer returns, unless a receive is matched at once.
     serial: AtomicU64,
@@ -50,6 +53,7 @@ impl Transfer {
             to: None,
             expected_sender: ANYBODY,
             synchronous: false,
+            site: 0,
             serial: AtomicU64::new(u64::MAX),
             digest: AtomicU32::new(0),
             _copy: Vec::new(),
@@ -77,6 +81,11 @@ impl Transfer {
     #[inline]
     pub fn with_digest(self, digest: u32) -> Self {
         Self { digest: digest.into(), ..self }
+    }
+
+    #[inline]
+    pub fn posted_under(self, checker: Option<&Checker>) -> Self {
+        Self { site: checker.map_or(0, |it| it.here() as u16), ..self }
     }
 
     #[inline]

@@ -8,7 +8,7 @@ use bytemuck::{Pod, Zeroable, bytes_of, try_pod_read_unaligned};
 use farside_core::{Rank, Result, ensure, error, fields};
 
 use super::Endpoint;
-use crate::roster::Foreigner;
+use crate::job::roster::Foreigner;
 use crate::{ProcessName, Secret};
 
 /// The first field of a card. Then come its terms, machine and network, and then keys and values.

@@ -7,6 +7,7 @@
 
 mod agent;
 mod background;
+mod failure;
 mod frame;
 mod health;
 mod in_flight;
@@ -55,8 +56,8 @@ use poller::Poller;
 use server::Server;
 pub use server::Service;
 use shared_copy::SharedCopies;
-pub use stall::Stall;
 use stall::Stalls;
+pub use stall::{Cause, Stall};
 pub use stall_query::{Question, StallHandler};
 use sync_request::SyncRequests;
 pub use transfer::{Signal, SignalOp, Transfers};

@@ -17,12 +17,35 @@ use super::stall_query::{Question, StallQueries, StallQuery};
 pub struct Stall {
     what: String,
     query: Option<StallQuery>,
+    cause: Cause,
+}
+
+/// Who can end a wait.
+pub enum Cause {
+    /// Any rank may.
+    Unknown,
+    /// This one.
+    Rank(Rank),
+    /// Those of these ranks that say yes to the question.
+    Among(Vec<Rank>, Question),
+    /// A process that is not of this job.
+    OtherJob,
 }
 
 impl Stall {
     /// `what` completes "rank 1 has waited 60 s for". It names ranks as the job numbers them.
     pub fn new(what: impl Into<String>) -> Self {
-        Self { what: what.into(), query: None }
+        Self { what: what.into(), query: None, cause: Cause::Unknown }
+    }
+
+    /// Says who can end it, where no rank needs asking.
+    pub fn by(self, cause: Cause) -> Self {
+        Self { cause, ..self }
+    }
+
+    /// What it is for, and who can end it.
+    pub fn into_parts(self) -> (String, Cause) {
+        (self.what, self.query.map_or(self.cause, |it| Cause::Among(it.ranks, it.question)))
     }
 
     /// Has the agents of `ranks` asked whether they hold the wait up. Those that do are named as
@@ -122,7 +145,7 @@ impl Stalls {
         time.saturating_mul(1 << doublings.min(30))
     }
 
-    fn report(&self, endpoint: &Endpoint, Stall { what, query }: Stall, waited: Duration) {
+    fn report(&self, endpoint: &Endpoint, Stall { what, query, .. }: Stall, waited: Duration) {
         let findings = query.map_or(Some(Vec::new()), |query| self.queries.run(endpoint, query));
         let Some(findings) = findings else { return };
         let (rank, waited) = (endpoint.job().rank, words::time(waited));

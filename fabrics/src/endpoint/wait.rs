@@ -88,7 +88,7 @@ impl Waiter<'_> {
     #[cold]
     fn check_clock(&mut self, describe: &dyn Fn() -> Stall) {
         if self.awaiting != Awaiting::Fabric && self.turns >= self.announcing_turn {
-            self.endpoint.long_waits.turn(!std::mem::replace(&mut self.is_long, true));
+            self.endpoint.long_waits.turn(!std::mem::replace(&mut self.is_long, true), describe);
         }
         self.endpoint.stalls.check(self.endpoint, &mut self.timer, describe);
     }

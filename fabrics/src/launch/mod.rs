@@ -1,6 +1,5 @@
 //! The launcher's services: who we are, where the others run, and a store for start-up data.
 
-mod adopter;
 mod claim;
 mod placement;
 mod pmi;
@@ -63,7 +62,7 @@ pub trait Launcher: Send + Sync {
 
     /// Who starts further jobs and keeps names for this one.
     fn services(&self) -> Result<&dyn Services> {
-        adopter::services()
+        pmi::adopter::services()
     }
 
     /// Prepares this rank for the way in which the launcher announces a death.

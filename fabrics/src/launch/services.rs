@@ -9,7 +9,7 @@ use farside_core::settings::Reach;
 use farside_core::{Result, Settings, ensure, error};
 
 use crate::Job;
-use crate::port::PortName;
+use crate::port_name::PortName;
 
 /// A launcher's services. Any thread may call them.
 pub trait Services: Sync {

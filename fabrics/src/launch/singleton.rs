@@ -49,11 +49,11 @@ impl Launcher for Singleton {
     }
 
     fn finalize(&self) -> Result<()> {
-        super::adopter::set_finalized(true)
+        super::pmi::adopter::set_finalized(true)
     }
 
     fn resume(&self) -> Result<()> {
-        super::adopter::set_finalized(false)
+        super::pmi::adopter::set_finalized(false)
     }
 
     fn abort(&self, status: i32) -> ! {

@@ -1,15 +1,12 @@
 //! Origin buffers, which must not change until their operation has completed.
 
 use farside_core::datatype::Datatype;
-use rustix::io::Errno;
-use rustix::mm::{MsyncFlags, msync};
 
+use super::extent::Extent;
+use super::mapped::are_mapped;
 use crate::buffer::Buffer;
 
-/// Freeing a shorter buffer seldom unmaps it.
-const UNMAPPED_WHEN_FREED: usize = 64 << 10;
-
-/// The buffers that an operation has the use of until it completes locally.
+/// What an operation reads and what it writes at its origin, until it completes locally.
 pub(crate) type OriginBuffers<'a> = [Option<Buffer<'a>>; 2];
 
 /// A buffer, and what it held when its operation started.
@@ -22,7 +19,7 @@ pub(super) struct Snapshot {
 
 impl Snapshot {
     /// # Safety
-    /// The items are readable now and at every [`Self::is_intact`].
+    /// The items are readable now. Afterwards they are, or else they are unmapped.
     pub unsafe fn take(Buffer { base, count, datatype }: Buffer) -> Self {
         let (base, datatype) = (base.expose_provenance(), datatype.clone());
         let mut snapshot = Self { base, count, datatype, digest: 0 };
@@ -42,31 +39,29 @@ impl Snapshot {
         self.count * self.datatype.size()
     }
 
-    /// A buffer that was freed too early deserves a report, not a crash.
     fn is_mapped(&self) -> bool {
-        let block = self.datatype.layout().contiguous(self.count);
-        block.filter(|_| self.len() >= UNMAPPED_WHEN_FREED).is_none_or(|shift| {
-            let start = self.base.wrapping_add_signed(shift);
-            let lead = start % rustix::param::page_size();
-            let page = std::ptr::with_exposed_provenance_mut(start - lead);
-            // SAFETY: an asynchronous `msync` touches no memory. It only checks the range.
-            unsafe { msync(page, lead + self.len(), MsyncFlags::ASYNC) != Err(Errno::NOMEM) }
-        })
+        let (base, count) = (std::ptr::without_provenance_mut(self.base), self.count);
+        let extents = Extent::of(Buffer { base, count, datatype: &self.datatype }, self.len());
+        are_mapped(extents.flat_map(|it| it.blocks_in(it.hull())))
     }
 
     fn read(&self) -> u64 {
         const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+        const LANES: usize = 4;
+        let mix =
+            |digest: u64, word: u64| (digest.rotate_left(23) ^ word).wrapping_mul(GOLDEN_RATIO);
         let base = std::ptr::with_exposed_provenance(self.base);
         let mut cursor = self.datatype.layout().cursor(self.count);
-        let (mut words, mut digest) = ([0u64; 128], 0u64);
+        // Several digests side by side keep up with the memory.
+        let (mut rows, mut digests) = ([[0_u64; LANES]; 16], [0; LANES]);
         while cursor.remaining() != 0 {
-            let len = cursor.remaining().min(size_of_val(&words));
-            // SAFETY: the caller of `take` vouches for the items, and `words` has room.
-            unsafe { cursor.pack(base, words.as_mut_ptr().cast(), len) };
-            for word in &words[..len.div_ceil(8)] {
-                digest = (digest.rotate_left(23) ^ word).wrapping_mul(GOLDEN_RATIO);
+            let len = cursor.remaining().min(size_of_val(&rows));
+            // SAFETY: the caller of `take` vouches for the items, and `rows` has room.
+            unsafe { cursor.pack(base, rows.as_mut_ptr().cast(), len) };
+            for row in &rows[..len.div_ceil(size_of_val(&digests))] {
+                digests = std::array::from_fn(|lane| mix(digests[lane], row[lane]));
             }
         }
-        digest
+        digests.into_iter().fold(0, mix)
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use farside_core::datatype::{Element, Run};
 use farside_core::{Result, error};
-use farside_fabrics::endpoint::take;
+use farside_fabrics::endpoint::{Question, take};
 
 /// A value that can travel between ranks of one build.
 pub(super) trait Codec: Sized {
@@ -33,7 +33,28 @@ macro_rules! record {
         }
     };
 }
-pub(super) use record;
+/// Declares an enum without fields, which travels as one byte.
+macro_rules! choice {
+    ($(#[$meta:meta])* $visibility:vis enum $name:ident { $($(#[$variant_meta:meta])* $variant:ident),+ $(,)? }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, PartialEq, Eq)]
+        $visibility enum $name { $($(#[$variant_meta])* $variant),+ }
+
+        impl $crate::check::codec::Codec for $name {
+            fn write(&self, to: &mut Vec<u8>) {
+                to.push(*self as u8);
+            }
+
+            fn read(from: &mut &[u8]) -> farside_core::Result<Self> {
+                let code = <u8 as $crate::check::codec::Codec>::read(from)?;
+                let found = [$(Self::$variant),+].get(usize::from(code)).copied();
+                found.ok_or_else(|| farside_core::error!(Intern, "a choice is unknown"))
+            }
+        }
+    };
+}
+
+pub(super) use {choice, record};
 
 macro_rules! plain {
     ($($type:ty),+) => {$(
@@ -48,7 +69,7 @@ macro_rules! plain {
         }
     )+};
 }
-plain!((), u8, u64, usize, Run);
+plain!((), u8, u64, usize, Run, Question);
 
 impl Codec for bool {
     fn write(&self, to: &mut Vec<u8>) {
@@ -110,5 +131,16 @@ impl<T: Codec> Codec for Range<T> {
 
     fn read(from: &mut &[u8]) -> Result<Self> {
         Ok(T::read(from)?..T::read(from)?)
+    }
+}
+
+impl<A: Codec, B: Codec> Codec for (A, B) {
+    fn write(&self, to: &mut Vec<u8>) {
+        self.0.write(to);
+        self.1.write(to);
+    }
+
+    fn read(from: &mut &[u8]) -> Result<Self> {
+        Ok((A::read(from)?, B::read(from)?))
     }
 }

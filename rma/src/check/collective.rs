@@ -9,13 +9,16 @@ use std::collections::{BTreeMap, VecDeque};
 use std::thread::{self, ThreadId};
 use std::time::Duration;
 
-use farside_core::progress::Hook;
 use farside_core::{Group, Rank, Result, host};
 
 use super::codec::record;
+use super::extent::Extent;
+use super::finding::{Finding, Line};
 use super::query::Query;
+use super::signature::Signature;
 use super::site::SiteId;
 use super::{Checker, CheckerState};
+use crate::buffer::Buffer;
 use crate::name::WindowId;
 
 /// A leader with this many calls that some rank has yet to make forgets them.
@@ -61,6 +64,8 @@ pub struct CollectiveCall<'a> {
     pub what: String,
     /// Its root's rank in the job, if it has one and this rank knows it.
     pub root: Option<Rank>,
+    /// The part of the data that has the same length and types on every rank, if there is one.
+    pub share: Option<Buffer<'a>>,
     /// Whether the caller waits for it until the [`InCollective`] drops.
     pub blocks: bool,
 }
@@ -73,6 +78,7 @@ record! {
         rank: Rank,
         what: String,
         root: Option<Rank>,
+        share: Option<Signature>,
         site: SiteId,
     }
 }
@@ -121,44 +127,97 @@ impl Collectives {
     }
 }
 
+impl Call {
+    /// What differs between the two, if anything does.
+    fn mismatch(&self, other: &Self) -> Option<&'static str> {
+        let shares = self.share.as_ref().zip(other.share.as_ref());
+        [
+            (self.what != other.what, "calls"),
+            (self.root.zip(other.root).is_some_and(|(a, b)| a != b), "roots"),
+            (shares.is_some_and(|(a, b)| a.difference(b).is_some()), "types"),
+            // Rust's data is raw, and there this is an error like any other.
+            (
+                shares.is_some_and(|(a, b)| a.bytes != b.bytes && !(a.is_raw() && b.is_raw())),
+                "counts",
+            ),
+        ]
+        .into_iter()
+        .find_map(|(differs, what)| differs.then_some(what))
+    }
+
+    fn line(&self) -> Line {
+        let share = self
+            .share
+            .as_ref()
+            .filter(|it| !it.is_raw())
+            .map_or(String::new(), |it| format!(" of {it}"));
+        let root = self.root.map_or(String::new(), |root| format!(" with root {root}"));
+        Line::new(self.rank, format_args!("{}{share}{root}", self.what), self.site)
+    }
+}
+
 /// Lives for as long as a rank is in a collective.
 #[must_use]
-pub struct InCollective<'a>(&'a Checker);
+pub struct InCollective<'a> {
+    checker: &'a Checker,
+    site: SiteId,
+    /// Whether it runs on messages, as those of a window do not.
+    has_messages: bool,
+    written: Vec<Extent>,
+}
+
+impl InCollective<'_> {
+    /// Notes that the collective reads this buffer now, or that it `writes` it by its end.
+    pub fn uses(&mut self, buffer: Buffer, writes: bool) {
+        let extents = Extent::of(buffer, buffer.len());
+        match writes {
+            true => self.written.extend(extents),
+            false => self.checker.settled().touch_for_message(extents, false, self.site, false),
+        }
+    }
+}
 
 impl Drop for InCollective<'_> {
     fn drop(&mut self) {
-        self.0.state.collectives.lock().blocked = None;
+        self.checker.state.collectives.lock().blocked = None;
+        if self.has_messages {
+            let mut ledger = self.checker.settled();
+            ledger.take_from_messages();
+            ledger.touch_for_message(self.written.drain(..), true, self.site, false);
+        }
     }
 }
 
 impl Checker {
     /// Ends the job if another rank has made a different call in the place of this one.
     pub fn enter(&self, call: CollectiveCall) -> Result<InCollective<'_>> {
-        let CollectiveCall { series, number, groups, what, root, blocks } = call;
-        let (rank, site) = (self.state.rank, self.state.sites.here());
-        let call = Call { series, number, rank, what, root, site };
+        let CollectiveCall { series, number, groups, what, root, share, blocks } = call;
+        let (rank, site, has_messages) = (self.state.rank, self.here(), !series.is_window);
+        let inside = InCollective { checker: self, site, has_messages, written: Vec::new() };
+        if has_messages {
+            self.settled().give_to_messages();
+        }
         let groups = Vec::from_iter(groups.into_iter().flatten().cloned());
+        let job = self.endpoint.job();
+        if job.foreigners().any(|peer| groups.iter().any(|group| group.contains(peer))) {
+            return Ok(inside);
+        }
+        let call = Call { series, number, rank, what, root, share: share.map(Signature::of), site };
         self.state.collectives.lock().note(&call, &groups, blocks);
-        let inside = InCollective(self);
-
         let leader = groups.iter().map(|group| group.job_rank(0)).min().unwrap_or(rank);
         let ranks = groups.iter().map(Group::size).sum();
         let Some(other) = self.ask(leader, Arrive { call: call.clone(), ranks })? else {
             return Ok(inside);
         };
-        self.report(format_args!(
-            "mismatch of {} in collective call {} on a {} of {ranks} ranks\n  {}\n  {}",
-            if other.what == call.what { "roots" } else { "calls" },
-            number + 1,
-            series.noun(),
-            self.describe_call(&other),
-            self.describe_call(&call),
-        ))
-    }
-
-    fn describe_call(&self, Call { rank, what, root, site, .. }: &Call) -> String {
-        let root = root.map_or(String::new(), |root| format!(" with root {root}"));
-        format!("rank {rank}: {what}{root}{}", self.describe(*rank, *site))
+        let (what, place, noun) =
+            (call.mismatch(&other).unwrap_or("calls"), number + 1, series.noun());
+        self.report(Finding {
+            headline: format!(
+                "mismatch of {what} in collective call {place} on a {noun} of {ranks} ranks"
+            ),
+            lines: vec![other.line(), call.line()],
+            advice: String::new(),
+        })
     }
 
     /// Our call and its groups, if it is time to ask where those are. Each wait is twice the last.
@@ -170,24 +229,24 @@ impl Checker {
             (blocked.call.clone(), blocked.groups.clone())
         })
     }
-}
 
-impl Hook for Checker {
-    fn poll(&self) -> bool {
-        let Some((own, groups)) = self.overdue() else { return false };
+    /// One turn of a wait.
+    pub(super) fn look_for_disorder(&self) {
+        let Some((own, groups)) = self.overdue() else { return };
         for rank in groups.iter().flat_map(Group::iter) {
             if let Ok(Some(other)) = self.ask(rank, FindBlockedCall { wanted: own.clone() })
                 && !self.state.collectives.lock().has_entered(&other)
             {
-                self.report(format_args!(
-                    "mismatch in the order of collectives\n  {}\n  {}\n  Each rank waits in a call \
-                     that the other has not made, on a different communicator or window.",
-                    self.describe_call(&own),
-                    self.describe_call(&other),
-                ))
+                self.report(Finding {
+                    headline: "mismatch in the order of collectives".into(),
+                    lines: vec![own.line(), other.line()],
+                    advice:
+                        "Each rank waits in a call that the other has not made, on a different \
+                         communicator or window."
+                            .into(),
+                })
             }
         }
-        false
     }
 }
 
@@ -212,7 +271,7 @@ impl Query for Arrive {
             Entry::Vacant(entry) => entry.insert_entry((call.clone(), 0)),
         };
         let (first, arrived) = entry.get_mut();
-        if first.what != call.what || first.root.zip(call.root).is_some_and(|(a, b)| a != b) {
+        if first.mismatch(&call).is_some() {
             return Some(first.clone());
         }
         if first.root.is_none() {
@@ -256,6 +315,7 @@ mod tests {
             rank: 0,
             what: String::new(),
             root: None,
+            share: None,
             site: 0,
         };
         let mut collectives = Collectives::default();

@@ -1,8 +1,11 @@
-//! Finding the program's call in a backtrace.
+//! Finding the program's line, in a backtrace or from an address.
 //!
 //! It has to know what the layers above name their frames, which nothing else in this crate does.
 
-use std::path::Path;
+use std::ffi::{CStr, OsStr};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 /// As in " by MPI_Put at halo.c:12 in main". `script` is the line of Python that made the call.
 pub(super) fn describe(stack: &str, script: Option<&str>) -> String {
@@ -22,6 +25,48 @@ pub(super) fn describe(stack: &str, script: Option<&str>) -> String {
         text += &format!(" in {symbol}");
     }
     text
+}
+
+/// As in " at halo.c:12 in main". The standard library looks up no bare address, so binutils does.
+pub(super) fn describe_instruction(address: usize) -> String {
+    let Some(Object { path, base }) = object_at(address) else { return String::new() };
+    let offset = format!("{:#x}", address - base);
+    let said = Command::new("addr2line").args(["-C", "-f", "-e"]).arg(&path).arg(&offset).output();
+    let said = said.map(|it| String::from_utf8_lossy(&it.stdout).into_owned()).unwrap_or_default();
+    let [symbol, line] = [0, 1].map(|at| said.lines().nth(at).filter(|it| !it.contains('?')));
+    let line = line.and_then(|it| it.split(" (discriminator").next());
+    let place = line.map_or_else(|| format!("{}+{offset}", path.display()), String::from);
+    format!(" at {place}{}", symbol.map_or(String::new(), |symbol| format!(" in {symbol}")))
+}
+
+/// An executable or a shared library.
+pub(super) struct Object {
+    path: PathBuf,
+    /// What was added to the addresses in its file.
+    pub base: usize,
+}
+
+pub(super) fn object_at(address: usize) -> Option<Object> {
+    const RTLD_DL_LINKMAP: i32 = 2;
+    /// The start of the loader's `link_map`.
+    #[repr(C)]
+    struct LinkMap {
+        base: usize,
+        name: *const libc::c_char,
+    }
+    let mut map = std::ptr::null::<LinkMap>();
+    // SAFETY: it only fills in the two answers, of which the map lives as long as its object.
+    let (base, name) = unsafe {
+        let (mut found, at) = (std::mem::zeroed(), std::ptr::without_provenance(address));
+        libc::dladdr1(at, &mut found, (&raw mut map).cast(), RTLD_DL_LINKMAP);
+        map.as_ref().map(|it| (it.base, CStr::from_ptr(it.name).to_bytes()))?
+    };
+    let path = if name.is_empty() {
+        std::env::current_exe().ok()?
+    } else {
+        OsStr::from_bytes(name).into()
+    };
+    Some(Object { path, base })
 }
 
 struct Frame<'a> {

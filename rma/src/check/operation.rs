@@ -1,47 +1,65 @@
-//! The origin's side: announcing operations and their completion, and reporting conflicts.
+//! The origin's side: announcing operations and their completion, and watching their buffers.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
-use farside_core::datatype::{Cursor, Run};
+use farside_core::datatype::Run;
 use farside_core::{Group, Lock, Rank, Result};
+use farside_fabrics::contract::ALWAYS_COPIED;
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 
+use super::access::{Access, Effect, Kind, OperationId, Record, Style, WindowFacts};
 use super::buffer::{OriginBuffers, Snapshot};
-use super::shadow::{Access, Complete, Conflict, Effect, Identity, Observe};
-use super::site::SiteId;
+use super::clock::Clock;
+use super::extent::Extent;
+use super::finding::Finding;
+use super::ledger::{Ledger, WindowState};
+use super::program::{self, Watched};
+use super::target::{Announce, Complete, Completion, Observe, Stage, Start};
 use super::{Checker, CollectiveCall, InCollective, Series};
-use crate::atomics::update::are_alike;
+use crate::buffer::Buffer;
 use crate::name::WindowId;
 
-/// Of an operation with more blocks, only the first are checked.
-const MOST_BLOCKS: usize = 1 << 14;
-/// While a window has this many operations whose buffers are watched, no more are.
-const MOST_WATCHED: usize = 1 << 14;
+/// While a window has this many buffers in use for one target, no more are watched.
+const MOST_LOANS: usize = 1 << 14;
+
+thread_local! {
+    /// The OpenSHMEM context of this thread's next operation.
+    static CONTEXT: Cell<u64> = const { Cell::new(0) };
+}
 
 /// One rank's checking of one window. Ranks are the job's.
 pub(crate) struct WindowCheck {
     pub(super) checker: Arc<Checker>,
-    pub(super) id: WindowId,
-    /// What reports call the window.
-    pub label: Mutex<String>,
-    created_at: SiteId,
-    /// Whether places in it are addresses.
-    is_dynamic: bool,
-    /// Held across queries, so that no thread's flush returns while another is still reporting the
-    /// completion of the same operations.
+    pub(super) facts: Arc<WindowFacts>,
+    /// Held while events are sent, so that no thread's flush returns while another is still telling of
+    /// the completion of the same operations.
     open: Lock<Open>,
 }
 
-/// The operations that are not complete.
-#[derive(Default)]
 struct Open {
     next_serial: u64,
-    /// Their targets, each with the serial of the last operation that fetches from it.
-    targets: BTreeMap<Rank, Option<u64>>,
-    /// By target and serial.
-    watched: BTreeMap<(Rank, u64), (Identity, Vec<Snapshot>)>,
+    style: Style,
+    targets: BTreeMap<Rank, TargetState>,
+}
+
+#[derive(Default)]
+struct TargetState {
+    /// The clock that it was last sent.
+    past: Option<Arc<Clock>>,
+    /// The contexts that have operations on it which are not complete.
+    contexts: Vec<u64>,
+    /// Whether one of those may fetch.
+    has_fetch: bool,
+    loans: Vec<Loan>,
+}
+
+/// A buffer that an operation has the use of until it completes locally.
+struct Loan {
+    record: Arc<Record>,
+    snapshot: Option<Snapshot>,
 }
 
 /// An operation that is about to start.
@@ -55,228 +73,262 @@ pub(crate) struct Operation<'a> {
     pub blocks: bool,
 }
 
-impl Operation<'_> {
-    /// The runs of the first `len` bytes of a cursor whose offsets count from `origin`.
-    pub fn runs(mut cursor: Cursor, origin: isize, mut len: usize) -> Vec<Run> {
-        let (mut runs, mut room) = (Vec::new(), MOST_BLOCKS);
-        while len != 0
-            && room != 0
-            && let Some(run) = cursor.next_run(len)
-        {
-            let count = run.count.min(room);
-            runs.push(Run { offset: run.offset.wrapping_add(origin), count, ..run });
-            (len, room) = (len - run.bytes(), room - count);
-        }
-        runs
-    }
-}
-
-/// Which operations on a target have completed, and how far.
-#[derive(Clone)]
-pub(crate) struct Completion {
-    serials: Range<u64>,
-    remotely: bool,
-}
-
-impl Completion {
-    pub const LOCAL: Self = Self { serials: 0..u64::MAX, remotely: false };
-    pub const REMOTE: Self = Self { serials: 0..u64::MAX, remotely: true };
-}
-
 impl WindowCheck {
-    pub fn new(checker: &Arc<Checker>, id: WindowId, is_dynamic: bool) -> Self {
-        checker.state.windows.lock().insert(id, Default::default());
-        Self {
-            checker: Arc::clone(checker),
-            id,
-            label: Mutex::default(),
-            created_at: checker.state.sites.here(),
-            is_dynamic,
-            open: Lock::default(),
+    /// `memory` is the address and the size of this rank's, unless the window is dynamic.
+    pub fn new(
+        checker: &Arc<Checker>,
+        id: WindowId,
+        memory: Option<(usize, usize)>,
+        is_from_c: bool,
+    ) -> Self {
+        let (created_at, base) = (checker.state.sites.here(), memory.map(|it| it.0));
+        let facts = Arc::new(WindowFacts { id, label: Mutex::default(), created_at, base });
+        let (channels, origins, targets) = Default::default();
+        checker
+            .settled()
+            .windows
+            .insert(id, WindowState { facts: Arc::clone(&facts), channels, origins });
+        let style = if is_from_c { Style::Lock } else { Style::Rust };
+        let open = Lock::new(Open { next_serial: 0, style, targets });
+        let check = Self { checker: Arc::clone(checker), facts, open };
+        memory.into_iter().for_each(|(start, len)| check.expose(start, len));
+        check
+    }
+
+    /// Says what reports call the window.
+    pub fn set_label(&self, label: String) {
+        *self.facts.label.lock() = label;
+    }
+
+    /// Notes that other ranks can reach these bytes.
+    pub fn expose(&self, start: usize, len: usize) {
+        program::watch(start..start + len, Watched::Window);
+    }
+
+    /// Notes that the window is a symmetric heap.
+    pub fn set_symmetric(&self) {
+        self.open.lock().style = Style::Heap;
+    }
+
+    /// Notes the kind of epoch that has begun.
+    pub(super) fn set_style(&self, new: Style) {
+        let style = &mut self.open.lock().style;
+        if !matches!(style, Style::Heap | Style::Rust) {
+            *style = new;
         }
+    }
+
+    /// Has the calling thread's operations belong to this OpenSHMEM context from now on.
+    pub fn set_context(&self, context: u64) {
+        CONTEXT.set(context);
     }
 
     /// Checks an operation, and has `start` start it.
     ///
     /// # Safety
-    /// If `start` succeeds, the buffers are readable until the operation completes locally.
+    /// If `start` succeeds, the buffers are readable until it returns.
+    #[inline]
     pub unsafe fn perform(
         &self,
         Operation { target, effect, runs, buffers, blocks }: Operation,
         start: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
-        let Self { checker, id: window, .. } = self;
         let observed = (effect.fetches && effect.element.is_some()).then(|| runs.clone());
-        let identity @ Identity { serial, .. } = self.announce(target, effect, runs)?;
-        let just_this = |remotely| Completion { serials: serial..serial + 1, remotely };
-        if let Err(refusal) = start() {
-            return self.complete(target, just_this(true)).and(Err(refusal));
-        }
-        if effect.fetches {
-            // The result must be here before we note what it says, or what its buffer holds.
-            checker.endpoint.flush(target)?;
-        }
-        if let Some(runs) = observed {
-            let clock = checker.ask(target, Observe { window: *window, runs, by: Some(serial) })?;
-            checker.state.clock.lock().join(&clock);
-        }
-        if blocks {
-            return self.complete(target, just_this(false));
-        }
+        let (serial, records) = self.announce(target, effect, runs, buffers)?;
+        let just_this = |stage| Completion { serials: serial..serial + 1, context: None, stage };
+        let lends = buffers.iter().flatten().any(|it| it.len() > ALWAYS_COPIED);
+        // A result must be here before we note what it says or holds, and a source that is freed too
+        // early must have been read.
+        let flush =
+            || if effect.fetches || lends { self.checker.endpoint.flush(target) } else { Ok(()) };
+        let started = start().and_then(|()| flush());
         let mut open = self.open.lock();
-        if buffers.iter().any(Option::is_some) && open.watched.len() < MOST_WATCHED {
-            // SAFETY: the caller vouches for the buffers until `complete` drops the snapshots.
-            let snapshots = buffers.into_iter().flatten().map(|it| unsafe { Snapshot::take(it) });
-            open.watched.insert((target, serial), (identity, snapshots.collect()));
-            // Another thread may have flushed meanwhile.
-            open.targets.entry(target).or_default();
+        let loans = &mut open.targets.entry(target).or_default().loans;
+        for (record, buffer) in records.into_iter().zip(buffers.into_iter().flatten()) {
+            // SAFETY: passed on from the caller.
+            let snapshot = (started.is_ok() && !blocks).then(|| unsafe { Snapshot::take(buffer) });
+            loans.push(Loan { record, snapshot });
         }
+        drop(open);
+        if started.is_err() {
+            return self.complete(target, just_this(Stage::Remote)).and(started);
+        }
+        observed.map_or(Ok(()), |runs| self.observe(target, runs, Some(serial)))?;
+        if blocks { self.complete(target, just_this(Stage::Local)) } else { Ok(()) }
+    }
+
+    /// Returns the operation's serial, and a record for each of its buffers unless there are too many.
+    fn announce(
+        &self,
+        target: Rank,
+        effect: Effect,
+        runs: Vec<Run>,
+        buffers: OriginBuffers,
+    ) -> Result<(u64, SmallVec<[Arc<Record>; 2]>)> {
+        let (site, context, mut records) =
+            (self.checker.state.sites.here(), CONTEXT.get(), SmallVec::new());
+        let Open { next_serial, style, targets } = &mut *self.open.lock();
+        let (serial, style, state) = (*next_serial, *style, targets.entry(target).or_default());
+        *next_serial += 1;
+        state.has_fetch |= effect.fetches;
+        if !state.contexts.contains(&context) {
+            state.contexts.push(context);
+        }
+        let mut ledger = self.checker.settled();
+        let Ledger { threads, shadow, .. } = &mut *ledger;
+        let stamp = threads.current();
+        for (buffer, writes) in buffers.into_iter().zip([false, true]) {
+            let Some(buffer) = buffer.filter(|_| state.loans.len() < MOST_LOANS) else { continue };
+            let operation =
+                Some(OperationId { window: Arc::clone(&self.facts), serial, context, style });
+            let (kind, effect) = (Kind::Buffer, Effect::plain(writes));
+            let record =
+                Record::new(Access { kind, effect, site, stamp: stamp.clone(), operation });
+            if !writes {
+                record.observed.set(stamp.at.echo());
+            }
+            for extent in Extent::of(buffer, buffer.len()) {
+                program::watch(extent.hull(), Watched::Buffer);
+                shadow.begin(&record, extent);
+            }
+            records.push(record);
+        }
+        let is_known = state.past.as_ref().is_some_and(|it| Arc::ptr_eq(it, &stamp.past));
+        let past = (!is_known).then(|| Clock::clone(state.past.insert(Arc::clone(&stamp.past))));
+        let at = stamp.advance();
+        drop(ledger);
+        let start =
+            Start { window: self.facts.id, serial, context, style, effect, site, at, past, runs };
+        self.checker.tell(target, start).map(|()| (serial, records))
+    }
+
+    /// Watches a source that the library has copied, and the program must still leave alone.
+    ///
+    /// # Safety
+    /// It is readable.
+    pub unsafe fn borrow(&self, target: Rank, source: Buffer) -> Result<()> {
+        let (effect, runs, buffers) = (Effect::PUT, Vec::new(), [Some(source), None]);
+        // SAFETY: passed on from the caller.
+        unsafe {
+            self.perform(Operation { target, effect, runs, buffers, blocks: false }, || Ok(()))
+        }
+    }
+
+    /// Checks the update of a signal word.
+    pub fn signal(&self, target: Rank, bytes: Run) -> Result<()> {
+        self.announce(target, Effect::SIGNAL, vec![bytes], OriginBuffers::default())?;
+        self.precede_signal(target, vec![bytes])
+    }
+
+    /// Notes that the writes to these bytes have landed once `target` sees the next signal.
+    pub fn precede_signal(&self, target: Rank, runs: Vec<Run>) -> Result<()> {
+        self.checker.tell(target, Announce { window: self.facts.id, runs })
+    }
+
+    /// Notes that the calling thread has seen what was written to these bytes of its own rank.
+    pub fn note_seen(&self, bytes: Run) -> Result<()> {
+        self.observe(self.checker.state.rank, vec![bytes], None)
+    }
+
+    fn observe(&self, target: Rank, runs: Vec<Run>, by: Option<u64>) -> Result<()> {
+        let at = self.checker.settled().threads.current().at;
+        let learned = self.checker.ask(target, Observe { window: self.facts.id, runs, at, by })?;
+        self.checker.state.ledger().learn_from_flag(&learned);
         Ok(())
-    }
-
-    fn announce(&self, target: Rank, effect: Effect, runs: Vec<Run>) -> Result<Identity> {
-        let state = &self.checker.state;
-        let site = state.sites.here();
-        let mut open = self.open.lock();
-        let identity = Identity { origin: state.rank, serial: open.next_serial, effect, site };
-        open.next_serial += 1;
-        let last_fetch = open.targets.entry(target).or_default();
-        *last_fetch = effect.fetches.then_some(identity.serial).or(*last_fetch);
-        let access = Access { window: self.id, identity, clock: self.checker.clock(), runs };
-        match self.checker.ask(target, access)? {
-            None => Ok(identity),
-            Some(conflict) => self.report_conflict(target, identity, conflict),
-        }
-    }
-
-    /// Checks a write whose landing `target` can tell by a signal.
-    pub fn announce_signalled(&self, target: Rank, effect: Effect, bytes: Run) -> Result<()> {
-        self.announce(target, effect, vec![bytes])?;
-        self.reveal(target, vec![bytes])
-    }
-
-    /// Notes that `target` can tell, or soon will, that the writes to these bytes have landed.
-    pub fn reveal(&self, target: Rank, runs: Vec<Run>) -> Result<()> {
-        self.checker.ask(target, Observe { window: self.id, runs, by: None }).map(drop)
     }
 
     /// The local completion of all operations so far, for a request to [`Self::complete`] later.
     pub fn so_far(&self) -> Completion {
-        Completion { serials: 0..self.open.lock().next_serial, remotely: false }
+        Completion { serials: 0..self.open.lock().next_serial, ..Completion::LOCAL }
     }
 
     /// Comes before anything that could tell another rank of the completion.
     pub fn complete(&self, target: Rank, completion: Completion) -> Result<()> {
-        self.complete_in(&mut self.open.lock(), target, completion)
+        let targets = &mut self.open.lock().targets;
+        targets.get_mut(&target).map_or(Ok(()), |state| self.complete_at(target, state, completion))
     }
 
     /// [`Self::complete`] for every target.
     pub fn complete_all(&self, completion: Completion) -> Result<()> {
-        let mut open = self.open.lock();
-        let targets = Vec::from_iter(open.targets.keys().copied());
-        targets.into_iter().try_for_each(|it| self.complete_in(&mut open, it, completion.clone()))
+        let targets = &mut self.open.lock().targets;
+        let mut busy =
+            targets.iter_mut().filter(|(_, it)| !it.contexts.is_empty() || !it.loans.is_empty());
+        busy.try_for_each(|(&target, state)| self.complete_at(target, state, completion.clone()))
     }
 
-    fn complete_in(&self, open: &mut Open, target: Rank, completion: Completion) -> Result<()> {
-        let Completion { serials, remotely } = completion;
-        let keys = (target, serials.start)..(target, serials.end);
-        for (_, (identity, snapshots)) in open.watched.extract_if(keys, |_, _| true) {
-            if let Some(changed) = snapshots.iter().find(|it| !it.is_intact()) {
-                self.report_change(target, identity, changed);
+    fn complete_at(
+        &self,
+        target: Rank,
+        state: &mut TargetState,
+        completion: Completion,
+    ) -> Result<()> {
+        let (checker, stage) = (&self.checker, completion.stage);
+        let mut ledger = checker.settled();
+        let (now, mut changed) = (&*ledger.threads.current(), None);
+        let is_over = |it: &mut Loan| {
+            stage != Stage::Fenced
+                && it.record.access.operation.iter().any(|id| completion.includes(id))
+        };
+        for Loan { record, snapshot } in state.loans.extract_if(.., is_over) {
+            let was_free = record.observed.get().is_some_and(|echo| now.knows(echo));
+            record.completed.set(now.at);
+            changed = changed.or_else(|| {
+                snapshot.filter(|it| !was_free && !it.is_intact()).map(|it| (record, it))
+            });
+        }
+        let at = now.at;
+        drop(ledger);
+        if let Some((record, buffer)) = changed {
+            checker.report(Finding::of_change(&record.access, &buffer, target, checker.here()));
+        }
+        let is_news =
+            if stage == Stage::Local { state.has_fetch } else { !state.contexts.is_empty() };
+        if completion.serials.end == u64::MAX && stage != Stage::Fenced {
+            state.has_fetch &= completion.context.is_some();
+            if stage == Stage::Remote {
+                state.contexts.retain(|&it| completion.context.is_some_and(|only| only != it));
             }
         }
-        let Some(last_fetch) = open.targets.get_mut(&target) else { return Ok(()) };
-        if !remotely && last_fetch.is_none_or(|last| last < serials.start) {
-            return Ok(());
-        }
-        if serials.start == 0 {
-            last_fetch.take_if(|last| *last < serials.end);
-            if remotely && serials.end >= open.next_serial {
-                open.targets.remove(&target);
-            }
-        }
-        let state = &self.checker.state;
-        let tick = state.clock.lock().tick(state.rank);
-        self.checker.ask(target, Complete { window: self.id, serials, remotely, tick })
+        let event = Complete { window: self.facts.id, completion, at };
+        if is_news { checker.tell(target, event) } else { Ok(()) }
     }
 
     /// Compares a collective call on the window with those of its other ranks.
     pub fn enter(&self, what: &str, number: u64, group: &Group) -> Result<InCollective<'_>> {
+        self.set_style(Style::Fence);
+        let (series, groups) = (Series::window(self.facts.id), [Some(group), None]);
         self.checker.enter(CollectiveCall {
-            series: Series::window(self.id),
+            series,
             number,
-            groups: [Some(group), None],
+            groups,
             what: what.into(),
             root: None,
+            share: None,
             blocks: true,
         })
-    }
-
-    fn describe(&self, Identity { origin, effect, site, .. }: Identity) -> String {
-        let what = match effect {
-            Effect { element: None, writes: true, .. } => "a put".into(),
-            Effect { element: None, .. } => "a get".into(),
-            Effect { element: Some(it), writes: true, .. } => format!("an atomic update of {it:?}"),
-            Effect { element: Some(it), .. } => format!("an atomic read of {it:?}"),
-        };
-        format!("rank {origin}: {what}{}", self.checker.describe(origin, site))
-    }
-
-    fn name(&self) -> String {
-        self.label.lock().clone()
-    }
-
-    fn creation_site(&self) -> String {
-        let Self { checker, created_at, .. } = self;
-        format!("the window was created{}", checker.describe(checker.state.rank, *created_at))
-    }
-
-    fn report_conflict(&self, target: Rank, later: Identity, conflict: Conflict) -> ! {
-        let Conflict { earlier, was_complete, bytes } = conflict;
-        let (first, last) = (bytes.start, bytes.end - 1);
-        let bytes = match self.is_dynamic {
-            true => format!("{first:#x} to {last:#x}"),
-            false => format!("{first} to {last}"),
-        };
-        let kind = match (earlier.effect.element, later.effect.element) {
-            (Some(one), Some(other)) if are_alike(one, other) => {
-                "conflict (a mismatch of elements' boundaries)"
-            }
-            (Some(_), Some(_)) => "conflict (a mismatch of types)",
-            _ => "conflict",
-        };
-        let cause = match was_complete {
-            true => "The first had completed, but nothing put the second after it.",
-            false => {
-                "The first had not been completed by a flush, a quiet or the end of its epoch."
-            }
-        };
-        self.checker.report(format_args!(
-            "{kind} in {}, bytes {bytes} of rank {target}\n  {}\n  {}\n  {}\n  {cause}",
-            self.name(),
-            self.describe(earlier),
-            self.describe(later),
-            self.creation_site(),
-        ))
-    }
-
-    fn report_change(&self, target: Rank, identity: Identity, buffer: &Snapshot) -> ! {
-        let (checker, rank) = (&self.checker, identity.origin);
-        checker.report(format_args!(
-            "conflict in {}: the origin buffer of {} bytes at {:#x} changed before its operation \
-             on rank {target} completed\n  {}\n  rank {rank}: its completion{}\n  {}",
-            self.name(),
-            buffer.len(),
-            buffer.base(),
-            self.describe(identity),
-            checker.describe(rank, checker.state.sites.here()),
-            self.creation_site(),
-        ))
     }
 }
 
 impl Drop for WindowCheck {
     fn drop(&mut self) {
-        self.checker.state.windows.lock().remove(&self.id);
+        let mut ledger = self.checker.state.ledger();
+        let state = ledger.windows.remove(&self.facts.id);
+        // After a failure some operations are never completed, and their memory will hold other things.
+        let theirs = state
+            .iter()
+            .flat_map(|it| it.origins.values())
+            .flat_map(|it| it.pending.iter().flatten());
+        let ours = self
+            .open
+            .get_mut()
+            .targets
+            .values()
+            .flat_map(|it| &it.loans)
+            .map(|it| it.record.clone());
+        let now = ledger.threads.current().at;
+        theirs
+            .filter_map(Weak::upgrade)
+            .chain(ours)
+            .for_each(|record| _ = record.completed.set(now));
     }
 }

@@ -1,49 +1,46 @@
-//! How clocks travel with epochs and with messages.
+//! How clocks travel with epochs.
 //!
 //! A clock is left at some rank before the real signal goes, and picked up after it has come. A
 //! rank that is merely early therefore learns nothing from it.
 
-use std::collections::{BTreeMap, VecDeque};
+use farside_core::{Group, Rank, Result};
 
-use farside_core::{Rank, Result};
-
+use super::access::Style;
 use super::clock::Clock;
 use super::codec::record;
+use super::ledger::{Channel, Event, Ledger};
 use super::query::Query;
-use super::{Checker, CheckerState, WindowCheck};
+use super::{CheckerState, WindowCheck};
+use crate::loss::ignoring_loss;
 use crate::name::WindowId;
 
-/// How many clocks a rank keeps for one sender's messages.
-const MOST_CLOCKS: usize = 16;
-
-/// A place for clocks, which each rank has in each window.
-#[derive(Clone, Copy)]
-pub(crate) enum Channel {
-    SharedUnlock,
-    ExclusiveUnlock,
-    Post,
-    Complete,
-    /// A rank can be only one barrier ahead of another, so two channels serve in turn.
-    EvenBarrier,
-    OddBarrier,
-    /// For flags in a shared window, which are loaded and stored between syncs.
-    Sync,
-}
-
-pub(super) type Channels = BTreeMap<u8, Clock>;
-
 impl WindowCheck {
-    /// Orders all that has come before with whoever later acquires that rank's channel.
+    /// Orders all that the calling thread has done with whoever later acquires that rank's channel.
     pub fn release(&self, rank: Rank, channel: Channel) -> Result<()> {
-        let (window, clock) = (self.id, self.checker.clock());
-        self.checker.ask(rank, ReleaseClock { window, channel: channel as u8, clock })
+        let mut clock = Clock::default();
+        clock.extend(self.checker.settled().threads.current().release().moments());
+        self.checker.tell(rank, ReleaseClock { window: self.facts.id, channel, clock })
     }
 
     pub fn acquire(&self, rank: Rank, channel: Channel) -> Result<()> {
-        let clock =
-            self.checker.ask(rank, AcquireClock { window: self.id, channel: channel as u8 })?;
-        self.checker.state.clock.lock().join(&clock);
-        Ok(())
+        if matches!(channel, Channel::ExclusiveUnlock) {
+            self.set_style(Style::Lock);
+        }
+        let clock = self.checker.ask(rank, AcquireClock { window: self.facts.id, channel });
+        ignoring_loss(
+            clock.map(|clock| self.checker.settled().threads.current().acquire(clock.moments())),
+        )
+    }
+
+    /// Follows a start.
+    pub fn note_start(&self) {
+        self.set_style(Style::Start);
+    }
+
+    /// Comes before a post to these ranks.
+    pub fn note_post(&self, origins: &Group) -> Result<()> {
+        self.release(self.checker.state.rank, Channel::Exposure)?;
+        origins.iter().try_for_each(|origin| self.release(origin, Channel::Post))
     }
 
     /// [`Self::acquire`] of this rank's own channel.
@@ -55,17 +52,15 @@ impl WindowCheck {
 record! {
     pub(super) struct ReleaseClock {
         window: WindowId,
-        channel: u8,
+        channel: Channel,
         clock: Clock,
     }
 }
 
-impl Query for ReleaseClock {
-    type Answer = ();
-
-    fn answer(self, state: &CheckerState, _: Rank) {
-        if let Some((_, channels)) = state.windows.lock().get_mut(&self.window) {
-            channels.entry(self.channel).or_default().join(&self.clock);
+impl Event for ReleaseClock {
+    fn apply(self, ledger: &mut Ledger, _: Rank) {
+        if let Some(window) = ledger.windows.get_mut(&self.window) {
+            window.channels.entry(self.channel).or_default().extend(self.clock.moments());
         }
     }
 }
@@ -73,7 +68,7 @@ impl Query for ReleaseClock {
 record! {
     pub(super) struct AcquireClock {
         window: WindowId,
-        channel: u8,
+        channel: Channel,
     }
 }
 
@@ -81,78 +76,8 @@ impl Query for AcquireClock {
     type Answer = Clock;
 
     fn answer(self, state: &CheckerState, _: Rank) -> Clock {
-        let windows = state.windows.lock();
-        let clock = windows.get(&self.window).and_then(|(_, channels)| channels.get(&self.channel));
+        let ledger = state.ledger();
+        let clock = ledger.windows.get(&self.window).and_then(|it| it.channels.get(&self.channel));
         clock.cloned().unwrap_or_default()
-    }
-}
-
-/// One sender's clocks, each with the first of its messages that it holds for.
-pub(super) type SenderClocks = VecDeque<(u64, Clock)>;
-
-/// Ranks are the job's. A lost connection is left for the message itself to report.
-impl Checker {
-    /// Comes before a message leaves. The numbers of the messages to one rank must ascend.
-    pub fn sending(&self, to: Rank, number: u64) {
-        let clock = self.clock();
-        let weight = clock.weight();
-        if self.sent.lock().insert(to, weight).unwrap_or(0) != weight {
-            let _ = self.ask(to, AttachClock { number, clock });
-        }
-    }
-
-    /// Follows a message's match with a receive or a probe.
-    pub fn matched(&self, from: Rank, number: u64) {
-        let sender_clocks = self.state.sender_clocks.lock();
-        let entry = sender_clocks.get(&from).and_then(|it| it.iter().rfind(|it| it.0 <= number));
-        if let Some((_, clock)) = entry {
-            self.state.clock.lock().join(clock);
-        }
-    }
-
-    /// Comes before a sender is told of a match that it waits for.
-    pub fn acknowledging(&self, to: Rank) {
-        let clock = self.clock();
-        if clock.weight() != 0 {
-            let _ = self.ask(to, JoinClock { clock });
-        }
-    }
-}
-
-record! {
-    /// The sender's clock, for its messages from this one on.
-    pub(super) struct AttachClock {
-        number: u64,
-        clock: Clock,
-    }
-}
-
-impl Query for AttachClock {
-    type Answer = ();
-
-    fn answer(self, state: &CheckerState, sender: Rank) {
-        let mut sender_clocks = state.sender_clocks.lock();
-        let sender_clocks = sender_clocks.entry(sender).or_default();
-        sender_clocks.push_back((self.number, self.clock));
-        if sender_clocks.len() > MOST_CLOCKS {
-            // The oldest messages get a later clock than their own, which orders more, never less.
-            sender_clocks[1].0 = sender_clocks[0].0;
-            sender_clocks.pop_front();
-        }
-    }
-}
-
-record! {
-    /// A clock for the rank to take on at once.
-    pub(super) struct JoinClock {
-        clock: Clock,
-    }
-}
-
-impl Query for JoinClock {
-    type Answer = ();
-
-    fn answer(self, state: &CheckerState, _: Rank) {
-        state.clock.lock().join(&self.clock);
     }
 }

@@ -1,6 +1,7 @@
-//! How a query of any length reaches another rank's checker, whose agent answers it.
+//! How events and queries of any length reach another rank's checker.
 //!
-//! A question goes in pieces, and its answer comes back in pieces. The question's last piece
+//! An event for a neighbour goes into its [`Log`](super::log::Log). Any other is a query, which an agent
+//! answers. A question goes in pieces, and its answer comes back in pieces. The question's last piece
 //! fetches the answer's first, so most queries are one round trip.
 
 use std::collections::VecDeque;
@@ -8,31 +9,40 @@ use std::collections::VecDeque;
 use bytemuck::bytes_of;
 use farside_core::{Rank, Result, error};
 
-use super::codec::Codec;
+use super::codec::{Codec, record};
 use super::collective::{Arrive, FindBlockedCall};
-use super::order::{AcquireClock, AttachClock, JoinClock, ReleaseClock};
+use super::deadlock::DescribeWait;
+use super::ledger::{Event, Ledger};
+use super::messages::{Attach, JoinClock};
+use super::order::{AcquireClock, ReleaseClock};
 use super::query::Query;
-use super::shadow::{Access, Complete, Observe};
 use super::site::Describe;
+use super::target::{Announce, Complete, Observe, Start};
 use super::{Checker, CheckerState, ClaimReport};
+use crate::loss::ignoring_loss;
 use crate::wire::{Header, Kind};
 
 /// The bytes in each piece of an answer. The first piece starts with the answer's length.
 const PIECE: usize = 256;
 
-/// A query's number on the wire.
+/// The number of a query or an event on the wire.
 pub(super) trait Numbered {
     const NUMBER: u8;
 }
 
-macro_rules! queries {
-    ($($query:ident),+) => {
+macro_rules! protocol {
+    (queries: $($query:ident)+; events: $($event:ident)+;) => {
         enum Number {
-            $($query),+
+            $($query,)+
+            $($event,)+
         }
 
         $(impl Numbered for $query {
             const NUMBER: u8 = Number::$query as u8;
+        })+
+
+        $(impl Numbered for $event {
+            const NUMBER: u8 = Number::$event as u8;
         })+
 
         fn answer(state: &CheckerState, asker: Rank, mut question: &[u8]) -> Result<Vec<u8>> {
@@ -45,21 +55,40 @@ macro_rules! queries {
             }
             Ok(answer)
         }
+
+        /// Each event follows its sender and its number.
+        pub(super) fn apply_all(ledger: &mut Ledger, mut events: &[u8]) -> Result<()> {
+            while !events.is_empty() {
+                match <(Rank, u8)>::read(&mut events)? {
+                    $((sender, $event::NUMBER) => $event::read(&mut events)?.apply(ledger, sender),)+
+                    _ => return Err(error!(Intern, "unknown event")),
+                }
+            }
+            Ok(())
+        }
     };
 }
-queries!(
-    Access,
-    Arrive,
-    ClaimReport,
-    AcquireClock,
-    Complete,
-    ReleaseClock,
-    Describe,
-    Observe,
-    AttachClock,
-    JoinClock,
-    FindBlockedCall
-);
+
+protocol! {
+    queries: AcquireClock Arrive ClaimReport Deliver Describe DescribeWait FindBlockedCall Observe;
+    events: Announce Attach Complete JoinClock ReleaseClock Start;
+}
+
+record! {
+    /// Events that no log has taken.
+    struct Deliver {
+        events: Vec<u8>,
+    }
+}
+
+impl Query for Deliver {
+    type Answer = ();
+
+    fn answer(self, state: &CheckerState, _: Rank) {
+        // The sender runs this build.
+        _ = apply_all(&mut state.ledger(), &self.events);
+    }
+}
 
 /// What a request is for, as its header's subject.
 const MORE_TO_COME: u64 = 0;
@@ -74,6 +103,26 @@ pub(super) struct PartialQuery {
 }
 
 impl Checker {
+    /// Sends an event. A process of another job, or a dead one, needs none.
+    pub(super) fn tell<E: Event + Numbered>(&self, rank: Rank, event: E) -> Result<()> {
+        let (job, own) = (self.endpoint.job(), self.state.rank);
+        if rank == own {
+            event.apply(&mut self.state.ledger(), own);
+            return Ok(());
+        } else if job.is_foreign(rank) {
+            return Ok(());
+        }
+        let mut events = Vec::with_capacity(PIECE);
+        (own, E::NUMBER).write(&mut events);
+        event.write(&mut events);
+        // A rank that died could leave a log locked.
+        let has_log = job.is_neighbour(rank) && !job.settings.survive;
+        if has_log && self.log_of(rank)?.is_some_and(|log| log.append(&events)) {
+            return Ok(());
+        }
+        ignoring_loss(self.ask(rank, Deliver { events }))
+    }
+
     /// Puts a query to a rank of the job. It waits only for that rank's agent, and runs no hook.
     pub(super) fn ask<Q: Query + Numbered>(&self, rank: Rank, query: Q) -> Result<Q::Answer> {
         if rank == self.state.rank {

@@ -1,10 +1,11 @@
-//! A question to another rank's checker.
+//! What one rank's checker asks of another's.
 
 use farside_core::Rank;
 
 use super::CheckerState;
 use super::codec::Codec;
 
+/// A question, whose asker waits for the answer.
 pub(super) trait Query: Codec {
     type Answer: Codec;
 

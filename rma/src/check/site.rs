@@ -1,27 +1,26 @@
-//! Where in the program a call was made.
+//! Where in the program a call or an access was made.
 //!
-//! A call only walks its stack and looks the result up. Symbols and lines are read when a report
-//! needs them, by the rank that made the call.
+//! A call only looks its stack up. Symbols and lines are read when a report needs them, by the rank that
+//! made the call.
 
 use std::backtrace::Backtrace;
 use std::collections::BTreeMap;
-use std::ffi::{c_int, c_void};
 use std::sync::Arc;
 
 use farside_core::Rank;
 use parking_lot::Mutex;
 
 use super::codec::record;
-use super::frames::describe;
+use super::frames::{describe, describe_instruction};
 use super::query::Query;
+use super::stack::Stacks;
 use super::{Checker, CheckerState, python};
 
 /// Calls from further places are reported without one.
 const MOST_SITES: usize = 1 << 13;
-/// Enough frames to pass through the library, even without optimisation, and reach its caller.
-const DEPTH: usize = 32;
 
-/// The number of a place on its rank.
+/// The number of a call's place on its rank. Any greater than [`MOST_SITES`] is the address that a hook
+/// returns to.
 pub(super) type SiteId = usize;
 
 #[derive(Default)]
@@ -29,7 +28,8 @@ pub(super) struct Sites(Mutex<Table>);
 
 #[derive(Default)]
 struct Table {
-    ids: BTreeMap<(Vec<usize>, Option<String>), SiteId>,
+    stacks: Stacks,
+    ids: BTreeMap<(usize, Option<String>), SiteId>,
     sites: Vec<Arc<Site>>,
 }
 
@@ -41,9 +41,12 @@ struct Site {
 
 impl Sites {
     /// The place that the program has called the library from.
+    #[inline(never)]
     pub fn here(&self) -> SiteId {
-        let key = (return_addresses(), python::current_line());
-        let Table { ids, sites } = &mut *self.0.lock();
+        let script = python::current_line();
+        let Table { stacks, ids, sites } = &mut *self.0.lock();
+        let key =
+            (stacks.identify(std::hint::black_box(&raw const script).expose_provenance()), script);
         let id = ids.get(&key).copied().unwrap_or(sites.len());
         if id == sites.len() && id < MOST_SITES {
             sites.push(Arc::new(Site { stack: Backtrace::force_capture(), script: key.1.clone() }));
@@ -51,30 +54,6 @@ impl Sites {
         }
         id
     }
-}
-
-/// Tells stacks apart, which the standard library's backtraces cannot do without reading symbols.
-fn return_addresses() -> Vec<usize> {
-    type Visit = unsafe extern "C" fn(*mut c_void, *mut c_void) -> c_int;
-    // The standard library links the unwinder.
-    unsafe extern "C" {
-        fn _Unwind_Backtrace(visit: Visit, argument: *mut c_void) -> c_int;
-        fn _Unwind_GetIP(frame: *mut c_void) -> usize;
-    }
-
-    /// Any result but 0 ends the walk.
-    unsafe extern "C" fn visit(frame: *mut c_void, addresses: *mut c_void) -> c_int {
-        // SAFETY: the unwinder passes a live frame, and the vector from below.
-        let (address, addresses) =
-            unsafe { (_Unwind_GetIP(frame), &mut *addresses.cast::<Vec<usize>>()) };
-        addresses.push(address);
-        (addresses.len() == DEPTH).into()
-    }
-
-    let mut addresses = Vec::with_capacity(DEPTH);
-    // SAFETY: `visit` gets the argument that it expects, and does not unwind.
-    unsafe { _Unwind_Backtrace(visit, (&raw mut addresses).cast()) };
-    addresses
 }
 
 impl Checker {
@@ -94,6 +73,9 @@ impl Query for Describe {
     type Answer = String;
 
     fn answer(self, state: &CheckerState, _: Rank) -> String {
+        if self.site > MOST_SITES {
+            return describe_instruction(self.site - 1);
+        }
         let site = state.sites.0.lock().sites.get(self.site).cloned();
         site.map_or(String::new(), |it| describe(&format!("{:#}", it.stack), it.script.as_deref()))
     }

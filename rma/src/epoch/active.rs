@@ -8,13 +8,13 @@ use std::sync::atomic::Ordering;
 use bytemuck::bytes_of;
 use farside_core::{Group, Rank, Result, ensure, error};
 use farside_fabrics::contract::Urgency;
-use farside_fabrics::endpoint::{Signal, SignalOp, Stall};
+use farside_fabrics::endpoint::{Cause, Signal, SignalOp, Stall};
 
 use super::barrier::FenceProgress;
 use super::{Epochs, Mode};
 use crate::check::Channel;
 use crate::control::Control;
-use crate::failure::{despite_loss, each_despite_loss, ignoring_loss};
+use crate::loss::{despite_loss, each_despite_loss, ignoring_loss};
 use crate::members::Members;
 use crate::stall;
 use crate::target::{Access, Target};
@@ -74,9 +74,9 @@ impl Epochs {
         state.completions += origins.size() as u64;
         drop(state);
         let endpoint = members.endpoint();
+        members.checked(|check| check.note_post(origins))?;
         // The wait tells of an origin that has died.
         let posted = each_despite_loss(origins.iter(), |origin| {
-            members.checked(|check| check.release(origin, Channel::Post))?;
             let index =
                 members.group.index_of(origin).filter(|_| endpoint.job().is_neighbour(origin));
             let control = index.map(|it| members.target(it)).transpose()?.map(|it| &*it.control);
@@ -94,6 +94,7 @@ impl Epochs {
         self.check_no_access_epoch("start")?;
         self.state.lock().started = Some(targets.clone());
         self.set_mode(Mode::Start);
+        self.members.check.as_ref().inspect(|check| check.note_start());
         Ok(())
     }
 
@@ -126,6 +127,7 @@ impl Epochs {
     /// A count does not tell whether an origin completed before it died, so survivors give their names.
     fn signal_completion(&self, target: &Target) -> Result<()> {
         let (members, endpoint) = (&self.members, self.members.endpoint());
+        members.checked(|check| check.acquire_own(Channel::Post))?;
         members.checked(|check| check.release(target.peer(), Channel::Complete))?;
         if members.survives {
             let header = Header::new(Kind::Completed, members.name.id, members.rank as u64);
@@ -186,12 +188,7 @@ impl Epochs {
             RmaSync,
             "rank {rank} is not in the group that was given to start"
         );
-        members.wait_for(
-            target,
-            || members.served.posts.take(rank),
-            || self.stalled_start(target),
-        )?;
-        members.checked(|check| check.acquire_own(Channel::Post))
+        members.wait_for(target, || members.served.posts.take(rank), || self.stalled_start(target))
     }
 
     fn has_started(&self, target: &Target) -> bool {
@@ -200,6 +197,7 @@ impl Epochs {
 
     fn stalled_start(&self, target: &Target) -> Stall {
         Stall::new(format!("a post from rank {} in {}", target.peer(), self.members.name))
+            .by(Cause::Rank(target.peer()))
     }
 
     /// The origins of the open exposure epoch, and a test of whether none is left to wait for.

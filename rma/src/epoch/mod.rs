@@ -16,7 +16,7 @@ use farside_core::{Group, Lock, Rank, Result, ensure, error};
 
 use crate::atomics::stripes::Stripes;
 use crate::check::Completion;
-use crate::failure::{despite_loss, each_despite_loss, ignoring_loss};
+use crate::loss::{despite_loss, each_despite_loss, ignoring_loss};
 use crate::members::Members;
 use crate::properties::LockKind;
 use crate::target::{Access, IdleFlushes, Target};

@@ -10,7 +10,7 @@ use farside_fabrics::endpoint::{Awaiting, Waiter};
 use super::{Epochs, Mode};
 use crate::check::{Channel, Completion};
 use crate::control::Control;
-use crate::failure::{despite_loss, each_despite_loss};
+use crate::loss::{despite_loss, each_despite_loss};
 use crate::members::Members;
 use crate::properties::{Flavour, LockKind};
 use crate::robust_lock::RobustLock;

@@ -192,8 +192,19 @@ impl Heap {
     /// Tells the checker that the program has seen what was written to these bytes of this rank.
     #[inline]
     pub fn note_seen(&self, Piece { start, len }: Piece) -> Result<()> {
-        let (own, bytes) = (self.endpoint().job().rank, Run::block(start.addr() as isize, len));
-        self.window.members().checked(|check| check.reveal(own, vec![bytes]))
+        self.window
+            .members()
+            .checked(|check| check.note_seen(Run::block(start.addr() as isize, len)))
+    }
+
+    /// Has the checker count the operations that `start` starts as those of this context.
+    #[inline(always)]
+    pub fn in_context(&self, context: u64, start: impl FnOnce() -> Result<()>) -> Result<()> {
+        let check = self.window.members().check.as_deref().filter(|_| context != 0);
+        check.inspect(|it| it.set_context(context));
+        let started = start();
+        check.inspect(|it| it.set_context(0));
+        started
     }
 
     #[inline(never)]
@@ -299,17 +310,17 @@ impl Heap {
         let data = (from.len != 0).then(|| self.span(to, from.len, rank)).transpose()?;
         let (origin, peer) = (span.origin(), span.target.peer());
         let (call, len) = data.as_ref().map_or(("signal", 8), |it| ("put with signal", it.len));
-        if let Some(data) = &data {
-            self.window
-                .members()
-                .checked(|it| it.announce_signalled(peer, Effect::PUT, data.run()))?;
-        }
+
         // SAFETY: the caller of `put_signal` vouches for the source, and the word is in its area.
         let put = |done: Option<&Completion>| unsafe {
             if let Some(data) = &data {
-                data.for_each_part(|area, offset, bytes| {
-                    origin.put_block_ahead_of(flags, area, offset, part_of(from, bytes), done)
-                })?;
+                let put = || {
+                    data.for_each_part(|area, offset, bytes| {
+                        origin.put_block_ahead_of(flags, area, offset, part_of(from, bytes), done)
+                    })
+                };
+                self.check(Effect::PUT, data, (from.start, finish), put)?;
+                self.window.members().checked(|it| it.precede_signal(peer, vec![data.run()]))?;
             }
             origin.signal(flags, at, op, value)
         };
@@ -329,13 +340,30 @@ impl Heap {
         start: impl FnOnce(&Origin) -> Result<()>,
     ) -> Result<()> {
         let origin = span.origin();
-        let start = || origin.record(call, span.len, || start(&origin));
+        // SAFETY: passed on from the caller.
+        unsafe {
+            self.check(effect, span, (local, finish), || {
+                origin.record(call, span.len, || start(&origin))
+            })
+        }
+    }
+
+    /// [`Self::observe`] for the checker alone.
+    #[inline]
+    unsafe fn check(
+        &self,
+        effect: Effect,
+        span: &Span,
+        (local, finish): (*const u8, Finish),
+        start: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
         let Some(check) = &self.window.members().check else { return start() };
+        let buffer = (!local.is_null()).then(|| Buffer::bytes(local.cast_mut(), span.len));
         let operation = Operation {
             target: span.target.peer(),
             effect,
             runs: vec![span.run()],
-            buffers: [(!local.is_null()).then(|| Buffer::bytes(local.cast_mut(), span.len)), None],
+            buffers: if effect.fetches { [None, buffer] } else { [buffer, None] },
             blocks: finish == Finish::Now,
         };
         // SAFETY: passed on from the caller.

@@ -80,6 +80,7 @@ impl Heap {
         let endpoint = team.runtime().endpoint();
         let window = Window::create_dynamic(team, Hints::default())?;
         window.set_name("symmetric heap");
+        window.members().check.as_ref().inspect(|check| check.set_symmetric());
         let descriptors = Window::allocate(team, size_of::<HeapDescriptor>(), 1, Hints::default())?;
         let prepared = reserve(endpoint).and_then(|reservation| {
             let size = reservation.size() / 2;

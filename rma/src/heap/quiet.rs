@@ -55,23 +55,37 @@ impl Heap {
         }
     }
 
-    /// [`Self::quiet`] for the ranks that one `context` has touched. It waits for no other rank, and
-    /// for no other context's quiet. The checker knows no contexts, and gets a whole one.
+    /// [`Self::quiet`] for the ranks in the `list` of one context. It waits for no other rank, and for no
+    /// other context's quiet.
     #[inline(always)]
-    pub fn quiet_context<'a>(&self, context: impl FnOnce() -> &'a Unflushed) -> Result<()> {
+    pub fn quiet_context<'a>(
+        &self,
+        context: u64,
+        list: impl FnOnce() -> &'a Unflushed,
+    ) -> Result<()> {
         self.window.epochs.fence_memory();
-        if !self.unflushed.any.load(Acquire) {
-            return Ok(());
+        if self.unflushed.any.load(Acquire) {
+            self.flush_all(list())?;
         }
-        let list = if self.window.members().check.is_some() { &self.unflushed } else { context() };
-        self.flush_all(list)
+        self.tell_checker(Completion::REMOTE.in_context(context))
     }
 
-    /// Completes, here and at their targets, all operations that any thread has started.
+    /// Completes, here and at their targets, all operations that any thread has started. OpenSHMEM promises
+    /// that only for the default context, and the checker holds programs to that.
     #[inline(always)]
     pub fn quiet(&self) -> Result<()> {
-        self.window.epochs.fence_memory();
-        self.flush_all(&self.unflushed)
+        self.quiet_context(0, || &self.unflushed)
+    }
+
+    /// [`Self::quiet`], where the checker too counts every context.
+    #[inline]
+    pub fn quiet_all(&self) -> Result<()> {
+        self.quiet().and_then(|()| self.tell_checker(Completion::REMOTE))
+    }
+
+    #[inline(always)]
+    fn tell_checker(&self, completion: Completion) -> Result<()> {
+        self.window.members().checked(|check| check.complete_all(completion))
     }
 
     #[inline(always)]
@@ -92,19 +106,17 @@ impl Heap {
 
     /// Makes earlier writes and atomics land before later ones to the same rank.
     #[inline(always)]
-    pub fn fence(&self) -> Result<()> {
+    pub fn fence(&self, context: u64) -> Result<()> {
+        self.tell_checker(Completion::FENCED.in_context(context))?;
         // Release: a rank that sees a later store, and acquires, sees the earlier ones.
         fence(Release);
         if self.unflushed.any.load(Acquire) { self.fence_unflushed() } else { Ok(()) }
     }
 
     /// The endpoint orders what it carries, but a store to a neighbour's heap would not pass through
-    /// it. The checker knows no order but completion.
+    /// it.
     #[inline(never)]
     fn fence_unflushed(&self) -> Result<()> {
-        if self.window.members().check.is_some() {
-            return self.flush_all(&self.unflushed);
-        }
         self.endpoint().fence();
         match self.unflushed.any_near.load(Acquire) {
             true => self.flush_listed(&self.unflushed, |rank| self.is_near(rank)),
@@ -134,7 +146,6 @@ impl Heap {
         self.window
             .members()
             .flush_each(taken.iter().filter_map(|&rank| self.window.members().targets.get(rank)))?;
-        self.window.members().checked(|check| check.complete_all(Completion::REMOTE))?;
         let ranks = ranks.lock();
         any.store(!ranks.is_empty(), Release);
         any_near.store(ranks.iter().any(|&rank| self.is_near(rank)), Release);

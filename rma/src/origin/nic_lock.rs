@@ -8,7 +8,7 @@ use farside_fabrics::endpoint::{Awaiting, Stall};
 use crate::atomics::lease::{CLOSED, LEASES, LOCKED, Leases, OWNER_SHIFT};
 use crate::atomics::stripes::Stripes;
 use crate::control::{Control, NAMED_HOLDERS, STRIPES};
-use crate::failure::ignoring_loss;
+use crate::loss::ignoring_loss;
 use crate::members::Members;
 use crate::target::Target;
 use crate::wire::{Header, Kind};

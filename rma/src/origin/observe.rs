@@ -7,7 +7,7 @@ use farside_core::reduce::Op;
 use super::Origin;
 use crate::atomics::update::{Operands, Update};
 use crate::buffer::{Buffer, Place};
-use crate::check::{Effect, Operation, OriginBuffers};
+use crate::check::{Effect, Operation, OriginBuffers, runs};
 use crate::record::Path;
 
 /// An operation on the first `len` bytes of a place.
@@ -27,7 +27,8 @@ impl<'a> Observed<'a> {
             true => ("put", origin.count.saturating_mul(origin.datatype.size())),
             false => ("get", place.count.saturating_mul(layout.size())),
         };
-        Self { call, effect, place, layout, len, buffers: [Some(origin), None] }
+        let buffers = if effect.writes { [Some(origin), None] } else { [None, Some(origin)] };
+        Self { call, effect, place, layout, len, buffers }
     }
 
     pub(super) fn items([origin, result]: OriginBuffers<'a>, place: Place<'a>, op: Op) -> Self {
@@ -107,6 +108,6 @@ impl Origin<'_> {
         let fits = (1..=place.count.checked_mul(layout.size())?).contains(&len);
         let is_valid = fits && self.walk(place, layout, 1).is_ok();
         let origin = self.target.offset_of(place.displacement).filter(|_| is_valid)?;
-        Some(Operation::runs(layout.cursor(place.count), origin, len))
+        Some(runs(layout.cursor(place.count), origin, len).collect())
     }
 }

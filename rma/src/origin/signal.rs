@@ -15,7 +15,7 @@ use farside_fabrics::endpoint::{Domain, Remote, SignalOp};
 use super::Origin;
 use crate::atomics::update::{Operands, Update};
 use crate::buffer::{Buffer, Place, one_block};
-use crate::check::Effect;
+
 use crate::properties::Flavour;
 use crate::record::Taken;
 
@@ -78,7 +78,7 @@ impl<'a> Origin<'a> {
             }
             return members.checked(|check| {
                 let runs = self.runs_of(place, place.datatype.layout(), origin.len());
-                runs.map_or(Ok(()), |runs| check.reveal(target.peer(), runs))
+                runs.map_or(Ok(()), |runs| check.precede_signal(target.peer(), runs))
             });
         };
         let mut walk = self.walk(place, place.datatype.layout(), 1)?;
@@ -112,6 +112,12 @@ impl<'a> Origin<'a> {
         unsafe { self.data(area).put_ahead_of(flags, offset, &[from], done) }
     }
 
+    /// The bytes of a word of `area`, as the checker names them.
+    pub(crate) fn word_at(&self, area: &Remote, offset: usize) -> Run {
+        let start = if self.members.flavour == Flavour::Dynamic { area.address() } else { 0 };
+        Run::block(start as isize + offset as isize, 8)
+    }
+
     /// Updates a signal word, and wakes its owner if that is cheap.
     ///
     /// # Safety
@@ -124,11 +130,7 @@ impl<'a> Origin<'a> {
         value: u64,
     ) -> Result<()> {
         let (endpoint, peer) = (self.endpoint(), self.target.peer());
-        self.members.checked(|check| {
-            let start = if self.members.flavour == Flavour::Dynamic { area.address() } else { 0 };
-            let word = Run::block(start as isize + offset as isize, 8);
-            check.announce_signalled(peer, Effect::SIGNAL, word)
-        })?;
+        self.members.checked(|check| check.signal(peer, self.word_at(area, offset)))?;
         let nic_lacks_swap = area.domain() == Domain::Nic
             && endpoint.network().is_some_and(|nic| !nic.atomics.has(AtomicOp::Swap, 8));
         if op == SignalOp::Set && nic_lacks_swap {

@@ -291,7 +291,15 @@ impl<'a> Creation<'a> {
             check: runtime
                 .checker
                 .as_ref()
-                .map(|it| Arc::new(WindowCheck::new(it, id, is_dynamic))),
+                .filter(|_| !job.foreigners().any(|it| team.group().contains(it)))
+                .map(|checker| {
+                    Arc::new(WindowCheck::new(
+                        checker,
+                        id,
+                        (!is_dynamic).then_some((memory.base, size)),
+                        hints.lends_buffers,
+                    ))
+                }),
         };
         let window = Window { epochs: Epochs::new(members), memory };
         window.set_name("");

@@ -12,7 +12,7 @@ use farside_fabrics::endpoint::{Awaiting, Stall};
 use super::Window;
 use crate::check::Completion;
 use crate::epoch::FenceProgress;
-use crate::failure::{each_despite_loss, ignoring_loss};
+use crate::loss::{each_despite_loss, ignoring_loss};
 use crate::properties::Flavour;
 use crate::wire::{Header, Kind};
 

@@ -85,7 +85,7 @@ impl Window {
         let Members { name, runtime, check, .. } = self.members();
         *name.given.lock() = given.into();
         runtime.recorder().inspect(|recorder| recorder.relabel(name));
-        check.as_ref().inspect(|check| *check.label.lock() = name.to_string());
+        check.as_ref().inspect(|check| check.set_label(name.to_string()));
     }
 
     /// The runtime that it lives in.
@@ -124,6 +124,7 @@ impl Window {
     pub unsafe fn attach(&self, base: *mut u8, size: usize) -> Result<()> {
         let (members, endpoint) = (self.dynamic()?, self.members().endpoint());
         let audience = create::audience_of(endpoint, &members.group);
+        members.check.as_ref().inspect(|check| check.expose(base.addr(), size));
         // SAFETY: passed on from the caller.
         unsafe { members.served.regions.attach(endpoint, audience, base, size) }
     }

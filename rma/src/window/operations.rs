@@ -155,8 +155,17 @@ impl Window {
         unsafe {
             update.with_pair(new, expected, |operand| {
                 self.update_array(update, place, 1, Operands { operand, result })
-            })
+            })?;
         }
+        let members = self.members();
+        let Some(check) = members.check.as_ref().filter(|_| members.hints.lends_buffers) else {
+            return Ok(());
+        };
+        [new, expected].into_iter().filter(|&it| it != result).try_for_each(|it| {
+            let source = Buffer { base: it.cast_mut(), count: 1, datatype: place.datatype };
+            // SAFETY: as above.
+            unsafe { check.borrow(members.group.job_rank(rank), source) }
+        })
     }
 
     /// Updates `count` elements that touch each other, from the displacement of `place` on.

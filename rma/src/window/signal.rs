@@ -104,7 +104,9 @@ impl Window {
 
     /// The value of this rank's signal word. Like the waits, it needs no epoch.
     pub fn read_signal(&self, displacement: isize) -> Result<u64> {
-        Ok(load(&self.own_word(displacement)?))
+        let word = self.own_word(displacement)?;
+        let seen = load(&word);
+        self.note_seen(&word).map(|()| seen)
     }
 
     /// The value of this rank's signal word, if it compares so with `value`. If not, this makes
@@ -146,7 +148,14 @@ impl Window {
                 ))
             },
         )?;
-        Ok(seen)
+        self.note_seen(&word).map(|()| seen)
+    }
+
+    fn note_seen(&self, word: &SignalWord) -> Result<()> {
+        self.members().checked(|check| {
+            let own = Origin::new(self.members(), self.members().target(self.rank())?);
+            check.note_seen(own.word_at(word.area(), word.offset))
+        })
     }
 
     fn own_word(&self, displacement: isize) -> Result<SignalWord<'_>> {

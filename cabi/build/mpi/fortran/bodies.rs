@@ -52,7 +52,7 @@ pub fn scope(function: &Function) -> (String, String) {
 }
 
 fn body(tables: &Tables, function: &Function) -> String {
-    let check = if function.has("+remote") { "check_is_rank()?; " } else { "" };
+    let check = function.opening();
     let statements = Body::new(tables, function).statements();
     format!(
         "pub unsafe fn {}_{}(call: &Call) -> Result<()> {{ unsafe {{ {check}{statements} }} }}\n",

@@ -42,8 +42,9 @@ static void exercise(MPI_Win win, int flavour, long *own, MPI_Aint at) {
         MPI_Win_flush_local(0, win);
     } while (seen != everyone);
     MPI_Win_sync(win);
-    CHECK_EQ(*own, me == 0 ? everyone : 0);
     MPI_Win_unlock_all(win);
+    MPI_Win_fence(MPI_MODE_NOSUCCEED, win);
+    CHECK_EQ(*own, me == 0 ? everyone : 0);
     MPI_Win_free(&win);
     CHECK(win == MPI_WIN_NULL);
 }

@@ -24,6 +24,7 @@ static void pass_by(shmem_ctx_t held_up, shmem_ctx_t other, long *words, long ro
 
     shmem_p(other, &words[0], round, RUNNING);
     shmem_ctx_fence(other);
+    shmem_ctx_quiet(other);
     shmem_get_nbi(other, &fetched[1], &words[0], 1, RUNNING);
     shmem_ctx_quiet(other);
     CHECK_EQ(fetched[1], round);

@@ -1,5 +1,6 @@
 //! PMI-1, the text protocol of `farside run`, Hydra and Slurm's `pmi2` plugin.
 
+pub(super) mod adopter;
 mod channel;
 mod services;
 pub mod wire;
@@ -15,7 +16,7 @@ use farside_core::{Rank, Result, ensure, error};
 use parking_lot::Mutex;
 use rustix::io::{FdFlags, fcntl_setfd};
 
-use super::{Launcher, Parent, Placement, Services, adopter};
+use super::{Launcher, Parent, Placement, Services};
 use channel::Channel;
 
 /// Servers read lines into buffers of this size, whatever they give as the limit on a value.

@@ -9,7 +9,8 @@ use std::{env, fs, ptr, slice};
 
 use farside_core::{Rank, Result, ensure, error};
 
-use super::{Launcher, Parent, Placement, Services, adopter};
+use super::pmi::adopter;
+use super::{Launcher, Parent, Placement, Services};
 use crate::library::Library;
 
 const LIBRARY: &str = "libpmix.so.2";

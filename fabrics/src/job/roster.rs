@@ -12,7 +12,7 @@ use bytemuck::{Pod, Zeroable};
 use farside_core::{Group, PeerTable, Rank, Result, error};
 use parking_lot::Mutex;
 
-use crate::{Job, Secret};
+use super::{Job, Secret};
 
 /// Names a process in any job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]

@@ -315,7 +315,7 @@ static void source_changed_before_the_wait(void) {
     MPI_Request request;
     MPI_Win_lock_all(0, win);
     MPI_Rput(data, 1, MPI_INT, TARGET, 0, 1, MPI_INT, win, &request); // !
-    data[0] += wrong;
+    if (wrong) data[0]++;
     MPI_Wait(&request, MPI_STATUS_IGNORE); // !
     data[0]++;
     MPI_Win_unlock_all(win);
@@ -356,6 +356,53 @@ static void threads_of_two_ranks(void) {
     MPI_Win_unlock_all(win);
 }
 
+/* a read of its source */
+static void get_and_put_of_one_variable(void) {
+    MPI_Win_fence(0, win);
+    if (rank == 0) GET(1, 0); // !
+    if (!wrong) MPI_Win_fence(0, win);
+    if (rank == 0) MPI_Put(got, 1, MPI_INT, TARGET, 1, 1, MPI_INT, win); // !
+    MPI_Win_fence(0, win);
+}
+
+/* a send by MPI_Send */
+static void result_sent_before_the_flush(void) {
+    MPI_Win_lock_all(0, win);
+    if (rank == 0) GET(1, 0); // !
+    if (!wrong) MPI_Win_flush_local(TARGET, win);
+    if (rank == 0) MPI_Send(got, 1, MPI_INT, 1, 0, WORLD); // !
+    if (rank == 1) MPI_Recv(got, 1, MPI_INT, 0, 0, WORLD, MPI_STATUS_IGNORE);
+    MPI_Win_unlock_all(win);
+}
+
+/* bytes 4 to 7 of the origin buffer of 8 bytes */
+static void two_gets_into_one_buffer(void) {
+    MPI_Win_fence(0, win);
+    if (rank == 0) GET(2, 0); // !
+    if (rank == 0) MPI_Get(got + 2 - wrong, 1, MPI_INT, 1, 0, 1, MPI_INT, win); // !
+    MPI_Win_fence(0, win);
+}
+
+/* a receive by MPI_Recv */
+static void receive_against_put(void) {
+    MPI_Win_fence(0, win);
+    if (rank == 0) PUT(1, 0); // !
+    if (rank == 1) MPI_Send(&one, 1, MPI_INT, TARGET, 0, WORLD);
+    if (rank == TARGET) MPI_Recv(own + !wrong, 1, MPI_INT, 1, 0, WORLD, MPI_STATUS_IGNORE); // !
+    MPI_Win_fence(0, win);
+}
+
+/* changed or was freed */
+static void source_freed_before_the_fence(void) {
+    /* So large that it is unmapped. */
+    int *source = calloc(64 << 20, 1);
+    MPI_Win_fence(0, win);
+    if (rank == 0) MPI_Put(source, INTS, MPI_INT, TARGET, 0, INTS, MPI_INT, win); // !
+    if (wrong) free(source), source = NULL;
+    MPI_Win_fence(0, win); // !
+    free(source);
+}
+
 static void make_window(void) {
     MPI_Win_allocate(sizeof data, sizeof(int), MPI_INFO_NULL, WORLD, &own, &win);
     MPI_Win_set_name(win, "grid");
@@ -394,6 +441,11 @@ int main(int argc, char **argv) {
         CASE(source_changed_before_the_wait),
         CASE(puts_in_a_dynamic_window),
         CASE(threads_of_two_ranks),
+        CASE(get_and_put_of_one_variable),
+        CASE(result_sent_before_the_flush),
+        CASE(two_gets_into_one_buffer),
+        CASE(receive_against_put),
+        CASE(source_freed_before_the_fence),
     };
     start();
     run_cases(cases, LENGTH(cases), argv[1], make_window, free_window);

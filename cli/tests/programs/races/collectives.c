@@ -1,4 +1,4 @@
-/* Collectives that do not match. Without the checker, most of the wrong ones hang. */
+/* Collectives and messages that do not match. Without the checker, most of the wrong ones hang. */
 #include "cases.h"
 #include "mpi/test.h"
 
@@ -89,6 +89,38 @@ static void late_root(void) {
     MPI_Comm_free(&other);
 }
 
+/* mismatch of counts in collective */
+static void two_lengths_of_a_broadcast(void) {
+    MPI_Bcast(words, wrong && rank == 2 ? 3 : 2, MPI_INT, 0, WORLD); // !
+}
+
+/* mismatch of types in collective */
+static void two_types_of_a_sum(void) {
+    MPI_Allreduce(&word, words, 1, wrong && rank == 1 ? MPI_FLOAT : MPI_INT, MPI_SUM, WORLD); // !
+}
+
+/* At byte 0 the message has I32, and the receive takes F32 */
+static void integers_received_as_reals(void) {
+    if (rank == 0) MPI_Send(words, 2, MPI_INT, 1, 0, WORLD); // !
+    if (rank == 1) MPI_Recv(words, 2, wrong ? MPI_FLOAT : MPI_UNSIGNED, 0, 0, WORLD, MPI_STATUS_IGNORE); // !
+}
+
+/* The message has 8 bytes, and the receive has room for 4 */
+static void message_longer_than_its_receive(void) {
+    MPI_Request request = MPI_REQUEST_NULL;
+    if (rank == 1) MPI_Irecv(words, wrong ? 1 : 3, MPI_INT, 0, 0, WORLD, &request); // !
+    if (rank == 0) MPI_Send(words, 2, MPI_INT, 1, 0, WORLD); // !
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+}
+
+/* The cycle of ranks is 0 -> 1 -> 0 */
+static void both_receive_first(void) {
+    if (rank == 0 && !wrong) MPI_Send(&word, 1, MPI_INT, 1, 0, WORLD);
+    if (rank == 0) MPI_Recv(&word, 1, MPI_INT, 1, 0, WORLD, MPI_STATUS_IGNORE); // !
+    if (rank == 1) MPI_Recv(&word, 1, MPI_INT, 0, 0, WORLD, MPI_STATUS_IGNORE); // !
+    if (rank == 1) MPI_Send(&word, 1, MPI_INT, 0, 0, WORLD);
+}
+
 static void nothing(void) {}
 
 int main(int argc, char **argv) {
@@ -103,6 +135,11 @@ int main(int argc, char **argv) {
         CASE(one_fence_too_many),
         CASE(fence_and_barrier_swapped),
         CASE(barrier_that_one_rank_skips),
+        CASE(two_lengths_of_a_broadcast),
+        CASE(two_types_of_a_sum),
+        CASE(integers_received_as_reals),
+        CASE(message_longer_than_its_receive),
+        CASE(both_receive_first),
     };
     start();
     run_cases(cases, LENGTH(cases), argv[1], nothing, nothing);

@@ -10,33 +10,35 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use farside_collectives::Engine;
 use farside_core::{Rank, host};
-use farside_rma::one_sided::Endpoint;
-use farside_rma::wait::{LongWaits, Question, StallHandler};
+use farside_fabrics::endpoint::{Endpoint, LongWaits, Question, StallHandler};
 
 /// The subject is the rank that asks, and the detail a time in milliseconds.
 const BLOCKED: [u8; 8] = *b"blocked ";
 /// Longer than any wait that ends by the clock.
-const LEAST_TIME: Duration = Duration::from_secs(3);
+pub(crate) const LEAST_TIME: Duration = Duration::from_secs(3);
 /// The time between two rounds of questions.
 const INTERVAL: Duration = Duration::from_millis(250);
 /// Threads are sampled, so one round could catch a busy one between two tasks.
 const ROUNDS: usize = 3;
 
 /// Some of this process's threads, by their ids.
-pub(crate) struct Threads(BTreeSet<String>);
+#[derive(Clone, Default)]
+pub struct Threads(BTreeSet<String>);
 
 impl Threads {
-    pub(crate) fn all() -> Self {
+    /// Those that run now.
+    pub fn all() -> Self {
         Self(host::thread_ids().collect())
     }
 
-    pub(crate) fn caller() -> Self {
+    /// The calling one.
+    pub fn caller() -> Self {
         Self([rustix::thread::gettid().as_raw_nonzero().to_string()].into())
     }
 
-    pub(crate) fn without(self, others: &Self) -> Self {
+    /// Those that are not among the `others`.
+    pub fn without(self, others: &Self) -> Self {
         Self(&self.0 - &others.0)
     }
 
@@ -52,7 +54,7 @@ impl Threads {
 }
 
 /// Tells other ranks whether this one is blocked.
-pub(crate) struct Deadlocks {
+pub struct Deadlocks {
     rank: Rank,
     waits: Arc<LongWaits>,
     library_threads: Threads,
@@ -61,18 +63,17 @@ pub(crate) struct Deadlocks {
 }
 
 impl Deadlocks {
-    pub(crate) fn new(engine: &Arc<Engine>, library_threads: Threads) -> Arc<Self> {
-        let (endpoint, engine) = (engine.runtime().endpoint(), Arc::downgrade(engine));
+    /// `is_busy` says whether a message is under way.
+    pub fn new(
+        endpoint: &Endpoint,
+        library_threads: Threads,
+        is_busy: impl Fn() -> bool + Send + Sync + 'static,
+    ) -> Arc<Self> {
         let (rank, waits) = (endpoint.job().rank, Arc::clone(endpoint.long_waits()));
-        waits.watch(move || engine.upgrade().is_some_and(|it| !it.is_idle()));
+        waits.watch(is_busy);
         let deadlocks = Arc::new(Self { rank, waits, library_threads, watches: 0.into() });
         endpoint.add_stall_handler(deadlocks.clone());
         deadlocks
-    }
-
-    pub(crate) fn watch<'a>(&'a self, endpoint: &'a Endpoint) -> Watch<'a> {
-        self.watches.fetch_add(1, Ordering::Relaxed);
-        Watch { deadlocks: self, endpoint, next_round: Duration::ZERO, findings: None }
     }
 }
 
@@ -91,33 +92,37 @@ impl StallHandler for Deadlocks {
 }
 
 /// One wait's lookout for a deadlock.
-pub(crate) struct Watch<'a> {
-    deadlocks: &'a Deadlocks,
-    endpoint: &'a Endpoint,
+pub struct Watch {
+    deadlocks: Arc<Deadlocks>,
     next_round: Duration,
     /// How many rounds in a row have found every rank blocked, and when the first began.
     findings: Option<(usize, Duration)>,
 }
 
-impl Watch<'_> {
+impl Watch {
+    /// Other ranks leave the asking to the lowest that has one.
+    pub fn new(deadlocks: &Arc<Deadlocks>) -> Self {
+        deadlocks.watches.fetch_add(1, Ordering::Relaxed);
+        Self { deadlocks: Arc::clone(deadlocks), next_round: Duration::ZERO, findings: None }
+    }
     /// Whether every rank is known to be blocked. Call it now and then from within the wait.
-    pub(crate) fn is_deadlocked(&mut self) -> bool {
+    pub fn is_deadlocked(&mut self, endpoint: &Endpoint) -> bool {
         let now = host::now();
         if now < self.next_round {
             return false;
         }
-        let (job, (rounds, first)) = (self.endpoint.job(), self.findings.unwrap_or((0, now)));
+        let (job, (rounds, first)) = (endpoint.job(), self.findings.unwrap_or((0, now)));
         // Reaching back before the first round shows that all were blocked at the same time.
         let detail = (LEAST_TIME + (now - first)).as_millis() as u64;
         let question = Question { topic: BLOCKED, subject: job.rank as u64, detail };
         let ranks = (0..=job.rank).rev().chain(job.rank + 1..job.size);
-        self.findings = self.endpoint.all_hold_up(ranks, question).then_some((rounds + 1, first));
+        self.findings = endpoint.all_hold_up(ranks, question).then_some((rounds + 1, first));
         self.next_round = host::now() + INTERVAL;
         self.findings.is_some_and(|(rounds, _)| rounds >= ROUNDS)
     }
 }
 
-impl Drop for Watch<'_> {
+impl Drop for Watch {
     fn drop(&mut self) {
         self.deadlocks.watches.fetch_sub(1, Ordering::Relaxed);
     }

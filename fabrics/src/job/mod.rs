@@ -1,5 +1,7 @@
 //! What a rank learns about its job before any fabric starts.
 
+pub(crate) mod roster;
+
 use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -11,7 +13,7 @@ use farside_core::{Error, ErrorClass, Group, Rank, Result, Settings, ensure, err
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use crate::launch::{self, Launcher, Placement};
-use crate::roster::Roster;
+use roster::Roster;
 
 /// A random value that only the job's ranks know.
 pub type Secret = [u8; 16];

@@ -12,8 +12,8 @@ use std::sync::OnceLock;
 
 use farside_core::{Result, error};
 
-use super::Services;
-use super::pmi::Pmi;
+use super::Pmi;
+use crate::launch::{Launcher, Services};
 
 /// It ends once this process has, and the jobs that it has spawned.
 static ADOPTER: OnceLock<Result<(Pmi, Child)>> = OnceLock::new();
@@ -24,7 +24,6 @@ pub fn services() -> Result<&'static dyn Services> {
 
 /// Tells it, if it runs, whether this process may now end without that being a failure.
 pub fn set_finalized(is_finalized: bool) -> Result<()> {
-    use super::Launcher;
     let Some(Ok((pmi, _))) = ADOPTER.get() else { return Ok(()) };
     if is_finalized { pmi.finalize() } else { pmi.resume() }
 }
