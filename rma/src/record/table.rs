@@ -9,8 +9,10 @@ use farside_core::words;
 
 use super::path::PathText;
 
-/// Of more windows, those that took least time are printed as one.
-const MOST_WINDOWS: usize = 24;
+/// How many kinds of call, pieces of advice and rows are printed. Those that took most time come first.
+const MOST_CALLS: usize = 4;
+const MOST_ADVICE: usize = 5;
+const MOST_ROWS: usize = 24;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Counters {
@@ -66,46 +68,97 @@ impl Table {
         }
     }
 
-    /// The counters of calls, with the windows in order of the time that they took.
-    fn by_window(&self) -> Vec<(usize, &str, &[String], Counters)> {
-        let calls = || self.0.iter().filter(|(key, _)| key.len() >= 4);
-        let mut times = BTreeMap::<&str, Duration>::new();
-        calls().for_each(|(key, counters)| *times.entry(&key[0]).or_default() += counters.time);
-        let mut windows = Vec::from_iter(times.keys().copied());
-        windows.sort_by_key(|window| std::cmp::Reverse(times[window]));
-        windows.truncate(MOST_WINDOWS);
-        let place = |name: &str| windows.iter().position(|&it| it == name);
-        let rows = calls().map(|(key, &counters)| match place(&key[0]) {
-            Some(place) => (place, windows[place], &key[1..], counters),
-            None => (MOST_WINDOWS, "other windows", &key[1..], counters),
-        });
-        rows.collect()
-    }
-}
-
-impl Display for Table {
-    fn fmt(&self, out: &mut Formatter) -> fmt::Result {
-        let (mut rows, mut advice) = (BTreeMap::<_, Counters>::new(), BTreeMap::<_, u64>::new());
-        for (place, window, key, counters) in self.by_window() {
-            let (columns, reasons) = key.split_at(3);
-            // Operations come before synchronisations, which have no route.
-            *rows.entry((place, window, columns[1].is_empty(), columns)).or_default() += counters;
-            reasons
-                .iter()
-                .for_each(|it| *advice.entry((place, window, it)).or_default() += counters.calls);
+    /// The counters of calls, summed by each of the groups that their key is in, the costliest first.
+    fn grouped<'a, G: Ord, I: IntoIterator<Item = G>>(
+        &'a self,
+        groups: impl Fn(&'a Key) -> I,
+    ) -> Vec<(G, Counters)> {
+        let mut sums = BTreeMap::<_, Counters>::new();
+        for (key, &counters) in self.0.iter().filter(|(key, _)| key.len() >= 4) {
+            groups(key).into_iter().for_each(|group| *sums.entry(group).or_default() += counters);
         }
+        let mut sums = Vec::from_iter(sums);
+        sums.sort_by_key(|(_, it)| std::cmp::Reverse(it.time));
+        sums
+    }
 
+    fn total(&self, wanted: impl Fn(&Key) -> bool) -> Counters {
+        self.grouped(|key| wanted(key).then_some(()))
+            .first()
+            .map_or_else(Counters::default, |it| it.1)
+    }
+
+    /// What would make the calls faster, with the time that those take which it applies to.
+    fn advice(&self) -> Vec<(String, Duration)> {
+        let word = |(why, Counters { calls, time, .. }): (&String, _)| {
+            let windows = self.grouped(|key| key[4..].contains(why).then_some(&key[0]));
+            let others = match windows.len() - 1 {
+                0 => String::new(),
+                more => format!(" and {more} more"),
+            };
+            (format!("{calls} in {}{others}: {why}", windows[0].0), time)
+        };
+        let mut advice = Vec::from_iter(self.grouped(|key| &key[4..]).into_iter().map(word));
+        let (far, flushes) = (
+            self.total(|key| !["", "shm"].contains(&&*key[3])),
+            self.total(|key| key[1] == "flush"),
+        );
+        if far.calls >= 1000 && flushes.calls * 2 > self.total(|key| !key[2].is_empty()).calls {
+            let why = "most operations have a flush of their own, which is a round trip between nodes. Start many, and flush once.";
+            advice.push((format!("{} flushes: {why}", flushes.calls), flushes.time));
+        }
+        advice.sort_by_key(|it| std::cmp::Reverse(it.1));
+        advice
+    }
+
+    fn write_summary(&self, out: &mut Formatter) -> fmt::Result {
+        let calls = self.grouped(|key| [&key[1]]);
+        let costliest = calls
+            .iter()
+            .take(MOST_CALLS)
+            .map(|(call, it)| format!("{call} {}", words::time(it.time)));
+        write!(out, "  One-sided calls: {}", words::time(self.total(|_| true).time))?;
+        if !calls.is_empty() {
+            write!(out, ", of which {}", Vec::from_iter(costliest).join(", "))?;
+        }
+        let waits = self.0.get(&Key::new()).map_or(Duration::ZERO, |counters| counters.time);
+        write!(
+            out,
+            "\n  Waiting for other ranks, in those and in messages and collectives: {}",
+            words::time(waits)
+        )?;
+        let advice = self.advice();
+        write!(
+            out,
+            "\n  What to change:{}",
+            if advice.is_empty() {
+                " nothing; every operation took its fastest route."
+            } else {
+                ""
+            }
+        )?;
+        advice
+            .iter()
+            .take(MOST_ADVICE)
+            .try_for_each(|(text, time)| write!(out, "\n    {} for {text}", words::time(*time)))
+    }
+
+    fn write_rows(&self, out: &mut Formatter) -> fmt::Result {
+        let mut rows = self.grouped(|key| [&key[..4]]);
+        let rest = rows.split_off(rows.len().min(MOST_ROWS));
         let mut lines =
             vec![["window", "call", "route", "fabric", "calls", "bytes", "time"].map(String::from)];
-        for ((_, window, is_sync, columns), Counters { calls, bytes, time }) in rows {
-            let window = window.strip_prefix("window ").unwrap_or(window).into();
-            let [call, route, fabric] = [0, 1, 2].map(|index| columns[index].clone());
-            let bytes = if is_sync { String::new() } else { bytes.to_string() };
+        for (key, Counters { calls, bytes, time }) in rows {
+            let window = key[0].strip_prefix("window ").unwrap_or(&key[0]).into();
+            let [call, route, fabric] = [1, 2, 3].map(|index| key[index].clone());
+            // A synchronisation has no route.
+            let bytes = if route.is_empty() { String::new() } else { bytes.to_string() };
             lines.push([window, call, route, fabric, calls.to_string(), bytes, words::time(time)]);
         }
         let width = |column: usize| lines.iter().map(|line| line[column].chars().count()).max();
         let widths: [usize; 7] = std::array::from_fn(|column| width(column).unwrap_or(0));
-        for line in &lines {
+        for line in lines.iter().filter(|_| lines.len() > 1) {
+            writeln!(out)?;
             for (column, (cell, width)) in line.iter().zip(widths).enumerate() {
                 if column < 4 {
                     write!(out, "  {cell:width$}")
@@ -113,40 +166,21 @@ impl Display for Table {
                     write!(out, "  {cell:>width$}")
                 }?;
             }
-            writeln!(out)?;
         }
-
-        let waits = self.0.get(&Key::new()).map_or(Duration::ZERO, |counters| counters.time);
+        if rest.is_empty() {
+            return Ok(());
+        }
         write!(
             out,
-            "  Waiting for other ranks, here and in messages and collectives: {}",
-            words::time(waits)
-        )?;
-        if !advice.is_empty() {
-            write!(out, "\n  Operations that left the fast route:")?;
-        }
-        advice.iter().try_for_each(|((_, window, why), calls)| {
-            write!(out, "\n    {calls} in {window}: {why}")
-        })
+            "\n  {} more rows took {}.",
+            rest.len(),
+            words::time(rest.iter().map(|it| it.1.time).sum())
+        )
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn many_windows_fold_into_one_row_and_lose_no_call() {
-        let mut own = Table::default();
-        for index in 0..100 {
-            let counters = Counters { calls: 1, bytes: 0, time: Duration::from_micros(index) };
-            own.add(&format!("window {index}"), "fence", PathText::default(), counters);
-        }
-        let mut all = Table::default();
-        (0..2).for_each(|_| all.merge(&own.encode()));
-        let text = all.to_string();
-        let rows = Vec::from_iter(text.lines().map(|line| Vec::from_iter(line.split_whitespace())));
-        assert_eq!(rows[1], ["99", "fence", "2", "198", "us"]);
-        assert_eq!(rows[1 + MOST_WINDOWS][..4], ["other", "windows", "fence", "152"]);
+impl Display for Table {
+    fn fmt(&self, out: &mut Formatter) -> fmt::Result {
+        self.write_summary(out).and_then(|()| self.write_rows(out))
     }
 }
