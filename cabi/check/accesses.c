@@ -112,8 +112,9 @@ static void hand_over_for_call(void) {
 __attribute__((constructor)) static void attach(void) { farside_check_attach(hand_over_for_call, pages, PAGES); }
 
 void drop_log(void) {
-    if (current != &no_log) munmap(current, sizeof *current);
+    struct log *log = current;
     current = &no_log;
+    if (log != &no_log) munmap(log, sizeof *log);
 }
 
 static size_t slot_of(uintptr_t instruction) { return instruction / 4 % SLOTS; }

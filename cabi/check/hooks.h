@@ -24,6 +24,7 @@ struct touch {
 void farside_check_attach(void (*hand_over)(void), uint8_t *pages, size_t len);
 void farside_check_touched(const struct touch *first, size_t count);
 void farside_check_freeing(uintptr_t start, size_t len, uintptr_t instruction);
+void farside_check_reusing(uintptr_t start, size_t len);
 void farside_check_release(uintptr_t object);
 void farside_check_acquire(uintptr_t object);
 void farside_check_thread_ends(void);

@@ -40,9 +40,8 @@ static struct span library;
 
 __attribute__((constructor)) static void find_library(void) { library = span_of(farside_check_attach); }
 
-static void note_freeing(Word block, uintptr_t caller) {
-    if (!block || is_busy || !library.len || caller - library.start < library.len) return;
-    size_t len = malloc_usable_size((void *)block);
+static void note_freeing(Word block, size_t len, uintptr_t caller) {
+    if (!len || is_busy || !library.len || caller - library.start < library.len) return;
     if (!has_threads && !is_watched(block, len)) return;
     hand_over();
     is_busy = true;
@@ -50,7 +49,8 @@ static void note_freeing(Word block, uintptr_t caller) {
     is_busy = false;
 }
 
-INTERPOSE(NULL, realloc, note_freeing(a, CALLER), )
+INTERPOSE(NULL, realloc, note_freeing(a, malloc_usable_size((void *)a), CALLER), )
+INTERPOSE(NULL, munmap, note_freeing(a, b, CALLER), )
 
 void free(void *block) {
     static void (*found)(void *);
@@ -62,6 +62,6 @@ void free(void *block) {
         is_looking = true;
         __atomic_store_n(&found, real = hidden("free", NULL), __ATOMIC_RELAXED);
     }
-    note_freeing((Word)block, CALLER);
+    note_freeing((Word)block, malloc_usable_size(block), CALLER);
     real(block);
 }

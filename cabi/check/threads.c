@@ -79,9 +79,23 @@ struct start {
     bool is_known;
 };
 
+/* It may have been another thread's, which this one does not follow. */
+static void take_stack(void) {
+    pthread_attr_t attributes;
+    void *lowest;
+    size_t len;
+    if (pthread_getattr_np(pthread_self(), &attributes)) return;
+    pthread_attr_getstack(&attributes, &lowest, &len);
+    pthread_attr_destroy(&attributes);
+    is_busy = true;
+    farside_check_reusing((uintptr_t)lowest, len);
+    is_busy = false;
+}
+
 static void *run_thread(void *given) {
     struct start start = *(struct start *)given;
     is_known = start.is_known;
+    if (is_known) take_stack();
     acquire((Word)given);
     free(given);
     pthread_setspecific(ending, &ending);

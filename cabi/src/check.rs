@@ -42,7 +42,8 @@ macro_rules! export {
 
 export! {
     farside_check_freeing = freeing(start, len, instruction);
-    farside_check_release = release(object);
+    farside_check_reusing = reusing(start, len);
+farside_check_release = release(object);
     farside_check_acquire = acquire(object);
     farside_check_thread_ends = thread_ends();
     farside_check_lose_sight = lose_sight();

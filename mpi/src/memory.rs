@@ -109,7 +109,12 @@ pub fn MPI_Free_mem(base: *mut u8) -> Result<()> {
     }
     let mut memory = MEMORY.lock();
     let block = memory.in_use.remove(&base.addr());
-    let unknown = || error!(MPI_ERR_BASE, "{base:p} is not the start of memory from MPI_Alloc_mem");
-    memory.keep_spare(block.ok_or_else(unknown)?);
+    let block = block.ok_or_else(|| {
+        error!(MPI_ERR_BASE, "{base:p} is not the start of memory from MPI_Alloc_mem")
+    })?;
+    if let Some(checker) = runtime::checker() {
+        MutexGuard::unlocked(&mut memory, || checker.will_free(block.start().addr(), block.size()));
+    }
+    memory.keep_spare(block);
     Ok(())
 }

@@ -12,7 +12,7 @@ use farside_core::{Result, Settings, ensure, error, settings};
 
 use farside_rma::one_sided::Endpoint;
 use farside_rma::wait::Threads;
-use farside_rma::{InMessaging, Runtime, Start, say};
+use farside_rma::{Checker, InMessaging, Runtime, Start, say};
 use parking_lot::Mutex;
 
 pub struct Process {
@@ -111,13 +111,19 @@ pub fn check_is_rank() -> Result<()> {
     Ok(())
 }
 
+/// The checker, if it is on.
+#[inline(always)]
+pub fn checker() -> Option<&'static Checker> {
+    (MODE.load(Ordering::Relaxed) == CHECKED).then(|| PROCESS.get()?.engine.runtime().checker())?
+}
+
 /// [`check_is_rank`] for a call that may send, receive or complete messages, and keeps the result.
 #[inline(always)]
 pub fn enter_messaging() -> Result<Option<InMessaging<'static>>> {
     #[cold]
     fn heed_mode() -> Result<Option<InMessaging<'static>>> {
         check_is_rank()?;
-        Ok(get()?.engine.runtime().checker().map(|it| it.enter_messaging()))
+        Ok(checker().map(Checker::enter_messaging))
     }
     if MODE.load(Ordering::Relaxed) == 0 { Ok(None) } else { heed_mode() }
 }

@@ -6,8 +6,8 @@ use std::io::Write;
 use crate::support::{FARSIDE, Shell, TOTAL_OF_3};
 
 const CHECKOUT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
-const BUILD_AND_RUN: &str =
-    r#"prefix/bin/mpicc "$PROGRAMS/job.c"; prefix/bin/mpiexec -n 3 ./a.out"#;
+const BUILD_AND_RUN: &str = r#"prefix/bin/mpicc "$PROGRAMS/job.c"; prefix/bin/mpiexec -n 3 ./a.out
+    prefix/bin/mpicc --check "$PROGRAMS/job.c"; prefix/bin/farside run --check -n 3 ./a.out"#;
 
 /// A folder with a clone of the repository in `clone`, if the long tests are wanted.
 fn with_clone() -> Option<Shell> {
@@ -28,7 +28,7 @@ fn a_release_tarball_works_wherever_it_is_unpacked() {
          test -s prefix/share/doc/farside/LICENSE-MIT
          {BUILD_AND_RUN}"
     ));
-    assert_eq!(output.ok(), TOTAL_OF_3);
+    assert_eq!(output.ok(), TOTAL_OF_3.repeat(2));
 }
 
 #[test]
@@ -41,7 +41,7 @@ fn cargo_install_brings_the_c_library() {
          bin/farside install --prefix prefix >&2
          {BUILD_AND_RUN}"
     ));
-    assert_eq!(output.ok(), TOTAL_OF_3);
+    assert_eq!(output.ok(), TOTAL_OF_3.repeat(2));
 }
 
 #[test]

@@ -38,7 +38,7 @@ fn tells_wrong_from_right(file: &str, flags: &str, count: usize) {
     let cases = cases(file, &text);
     assert_eq!(cases.len(), count);
     let build = format!("{MPICC} $PROGRAMS/races/{file}");
-    shell.run(&format!("{build} {flags} -o cases; {build} --check -o instrumented")).ok();
+    shell.run(&format!("{build} {flags} -o cases; {build} {flags} --check -o instrumented")).ok();
     for (at, fabric) in fabrics().into_iter().take(2).enumerate() {
         let run = |program: &str| {
             shell.run(&format!("{fabric} farside run --check -n {RANKS} ./{program}"))
@@ -81,5 +81,12 @@ fn conflicts_between_calls_of_openshmem() {
 
 #[test]
 fn loads_stores_and_threads() {
-    tells_wrong_from_right("accesses.c", "--check", 10);
+    tells_wrong_from_right("accesses.c", "--check", 12);
+}
+
+#[test]
+fn the_same_under_clang_and_its_openmp() {
+    if Shell::new().has("clang-19") {
+        tells_wrong_from_right("accesses.c", "--check -cc=clang-19", 12);
+    }
 }

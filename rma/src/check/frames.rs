@@ -31,9 +31,14 @@ pub(super) fn describe(stack: &str, script: Option<&str>) -> String {
 pub(super) fn describe_instruction(address: usize) -> String {
     let Some(Object { path, base }) = object_at(address) else { return String::new() };
     let offset = format!("{:#x}", address - base);
-    let said = Command::new("addr2line").args(["-C", "-f", "-e"]).arg(&path).arg(&offset).output();
+    let said =
+        Command::new("addr2line").args(["-C", "-f", "-i", "-e"]).arg(&path).arg(&offset).output();
     let said = said.map(|it| String::from_utf8_lossy(&it.stdout).into_owned()).unwrap_or_default();
-    let [symbol, line] = [0, 1].map(|at| said.lines().nth(at).filter(|it| !it.contains('?')));
+    let said = Vec::from_iter(said.lines());
+    // What was inlined from the system's headers is not the line to mend.
+    let frames = || said.chunks_exact(2);
+    let frame = frames().find(|it| !it[1].starts_with("/usr/")).or(frames().next());
+    let [symbol, line] = [0, 1].map(|at| frame.map(|it| it[at]).filter(|it| !it.contains('?')));
     let line = line.and_then(|it| it.split(" (discriminator").next());
     let place = line.map_or_else(|| format!("{}+{offset}", path.display()), String::from);
     format!(" at {place}{}", symbol.map_or(String::new(), |symbol| format!(" in {symbol}")))

@@ -6,6 +6,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Weak};
 
 use farside_core::Rank;
+use farside_core::datatype::Run;
 use parking_lot::MutexGuard;
 
 use super::access::{Access, Effect, Kind, Record, WindowFacts};
@@ -93,6 +94,13 @@ impl Ledger {
     pub fn access(&mut self, kind: Kind, writes: bool, site: SiteId) -> Access {
         let stamp = self.threads.current().clone();
         Access { kind, effect: Effect::plain(writes), site, stamp, operation: None }
+    }
+
+    /// Notes that the calling thread frees these bytes.
+    pub fn free(&mut self, start: usize, len: usize, site: SiteId) {
+        let access = self.access(Kind::Free, true, site);
+        Extent::new(Run::block(0, len), start).inspect(|&it| self.shadow.touch(&access, it, false));
+        self.shadow.forget(start..start + len);
     }
 
     /// Has the calling thread see the `wanted` writes to these bytes.

@@ -59,7 +59,7 @@ impl Ledger {
     ) {
         if !self.windows.is_empty() {
             let access = self.access(Kind::Message, writes, site);
-            let keeps_all = surely_programs && self.threads.are_several;
+            let keeps_all = surely_programs && program::has_threads();
             let is_kept = |it: Extent| keeps_all || program::is_exposed(it.hull());
             extents.into_iter().for_each(|it| self.shadow.touch(&access, it, is_kept(it)));
         }

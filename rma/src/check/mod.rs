@@ -160,6 +160,13 @@ impl Checker {
         self.report(finding)
     }
 
+    /// Comes before the library takes back memory that the program has allocated from it.
+    #[cold]
+    pub fn will_free(&self, start: usize, len: usize) {
+        let site = self.here();
+        self.settled().free(start, len, site);
+    }
+
     /// Prints a finding and ends the job.
     #[cold]
     fn report(&self, Finding { headline, lines, advice }: Finding) -> ! {

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::ops::{Range, RangeInclusive};
 use std::sync::{Arc, Weak};
 
 use farside_core::datatype::Run;
@@ -34,6 +35,8 @@ thread_local! {
 pub(crate) struct WindowCheck {
     pub(super) checker: Arc<Checker>,
     pub(super) facts: Arc<WindowFacts>,
+    /// Empty if the window is dynamic.
+    memory: Range<usize>,
     /// Held while events are sent, so that no thread's flush returns while another is still telling of
     /// the completion of the same operations.
     open: Lock<Open>,
@@ -43,6 +46,9 @@ struct Open {
     next_serial: u64,
     style: Style,
     targets: BTreeMap<Rank, TargetState>,
+    /// When each of several threads last completed anything. An operation counts as complete from the first
+    /// such call, so a later one must follow those.
+    completions: Clock,
 }
 
 #[derive(Default)]
@@ -83,16 +89,16 @@ impl WindowCheck {
     ) -> Self {
         let (created_at, base) = (checker.state.sites.here(), memory.map(|it| it.0));
         let facts = Arc::new(WindowFacts { id, label: Mutex::default(), created_at, base });
-        let (channels, origins, targets) = Default::default();
+        let (channels, origins, targets, completions) = Default::default();
         checker
             .settled()
             .windows
             .insert(id, WindowState { facts: Arc::clone(&facts), channels, origins });
         let style = if is_from_c { Style::Lock } else { Style::Rust };
-        let open = Lock::new(Open { next_serial: 0, style, targets });
-        let check = Self { checker: Arc::clone(checker), facts, open };
-        memory.into_iter().for_each(|(start, len)| check.expose(start, len));
-        check
+        let open = Lock::new(Open { next_serial: 0, style, targets, completions });
+        let memory = memory.map_or(0..0, |(start, len)| start..start + len);
+        program::watch(memory.clone(), Watched::Window);
+        Self { checker: Arc::clone(checker), facts, memory, open }
     }
 
     /// Says what reports call the window.
@@ -167,7 +173,7 @@ impl WindowCheck {
     ) -> Result<(u64, SmallVec<[Arc<Record>; 2]>)> {
         let (site, context, mut records) =
             (self.checker.state.sites.here(), CONTEXT.get(), SmallVec::new());
-        let Open { next_serial, style, targets } = &mut *self.open.lock();
+        let Open { next_serial, style, targets, .. } = &mut *self.open.lock();
         let (serial, style, state) = (*next_serial, *style, targets.entry(target).or_default());
         *next_serial += 1;
         state.has_fetch |= effect.fetches;
@@ -244,15 +250,24 @@ impl WindowCheck {
 
     /// Comes before anything that could tell another rank of the completion.
     pub fn complete(&self, target: Rank, completion: Completion) -> Result<()> {
-        let targets = &mut self.open.lock().targets;
-        targets.get_mut(&target).map_or(Ok(()), |state| self.complete_at(target, state, completion))
+        self.complete_among(target..=target, completion)
     }
 
     /// [`Self::complete`] for every target.
     pub fn complete_all(&self, completion: Completion) -> Result<()> {
-        let targets = &mut self.open.lock().targets;
-        let mut busy =
-            targets.iter_mut().filter(|(_, it)| !it.contexts.is_empty() || !it.loans.is_empty());
+        self.complete_among(0..=Rank::MAX, completion)
+    }
+
+    fn complete_among(&self, ranks: RangeInclusive<Rank>, completion: Completion) -> Result<()> {
+        let Open { targets, completions, .. } = &mut *self.open.lock();
+        if program::has_threads() {
+            let mut ledger = self.checker.settled();
+            ledger.threads.current().acquire(completions.moments());
+            completions.extend([ledger.threads.current().at]);
+        }
+        let mut busy = targets
+            .range_mut(ranks)
+            .filter(|(_, it)| !it.contexts.is_empty() || !it.loans.is_empty());
         busy.try_for_each(|(&target, state)| self.complete_at(target, state, completion.clone()))
     }
 
@@ -311,8 +326,11 @@ impl WindowCheck {
 
 impl Drop for WindowCheck {
     fn drop(&mut self) {
+        program::hand_over();
         let mut ledger = self.checker.state.ledger();
         let state = ledger.windows.remove(&self.facts.id);
+        // Any thread may get the memory next.
+        ledger.shadow.forget(self.memory.clone());
         // After a failure some operations are never completed, and their memory will hold other things.
         let theirs = state
             .iter()

@@ -4,7 +4,7 @@
 //! may run inside any other library, so nothing here reports or talks to another rank.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use farside_core::datatype::Run;
@@ -50,6 +50,8 @@ pub struct Touch {
 
 static HOOKS: OnceLock<Hooks> = OnceLock::new();
 static STATE: OnceLock<Arc<CheckerState>> = OnceLock::new();
+/// Relaxed: it is set before the first thread is made.
+static HAS_THREADS: AtomicBool = AtomicBool::new(false);
 
 /// Comes before the library starts.
 pub fn attach(hooks: Hooks) {
@@ -58,6 +60,11 @@ pub fn attach(hooks: Hooks) {
 
 pub(super) fn is_attached() -> bool {
     HOOKS.get().is_some()
+}
+
+/// Whether an instrumented program has made a thread, which may not have run yet.
+pub(super) fn has_threads() -> bool {
+    HAS_THREADS.load(Ordering::Relaxed)
 }
 
 /// Has an instrumented program report to `state`.
@@ -110,7 +117,7 @@ pub fn touched(touches: &[Touch]) {
                 record.completed.set(record.access.stamp.at);
                 ledger.shadow.begin(&record, extent);
             } else {
-                ledger.shadow.touch(&access, extent, is_exposed || ledger.threads.are_several);
+                ledger.shadow.touch(&access, extent, is_exposed || has_threads());
             }
             if is_flag && writes {
                 ledger.threads.release(extent.start);
@@ -121,21 +128,21 @@ pub fn touched(touches: &[Touch]) {
 
 /// The calling thread is about to free `len` bytes at `start`, in a call that returns to `instruction`.
 pub fn freeing(start: usize, len: usize, instruction: usize) {
-    with_ledger(|ledger| {
-        let access = ledger.access(Kind::Free, true, instruction);
-        Extent::new(Run::block(0, len), start)
-            .inspect(|&it| ledger.shadow.touch(&access, it, false));
-        ledger.shadow.forget(start..start + len);
-    });
+    with_ledger(|ledger| ledger.free(start, len, instruction));
+}
+
+/// These bytes hold nothing that they held before.
+pub fn reusing(start: usize, len: usize) {
+    with_ledger(|ledger| ledger.shadow.forget(start..start + len));
 }
 
 /// Orders what the calling thread has done before whoever later acquires the object at this address.
 /// The first call is for the making of the first thread.
 pub fn release(object: usize) {
-    with_ledger(|ledger| {
-        ledger.threads.are_several = true;
-        ledger.threads.release(object);
-    });
+    if !has_threads() {
+        HAS_THREADS.store(true, Ordering::Relaxed);
+    }
+    with_ledger(|ledger| ledger.threads.release(object));
 }
 
 /// See [`release`].

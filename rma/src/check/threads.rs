@@ -18,8 +18,7 @@ pub(super) struct Threads {
     rank: Rank,
     /// Whether what orders them is in sight. If not, they count as one.
     are_apart: bool,
-    /// Whether the program has made a thread, which may not have run yet.
-    pub are_several: bool,
+
     stamps: Vec<Stamp>,
     ended: VecDeque<usize>,
     objects: Vec<Clock>,
@@ -28,14 +27,7 @@ pub(super) struct Threads {
 impl Threads {
     pub fn new(rank: Rank, are_apart: bool) -> Self {
         let objects = vec![Clock::default(); if are_apart { OBJECTS } else { 0 }];
-        Self {
-            rank,
-            are_apart,
-            are_several: false,
-            stamps: Vec::new(),
-            ended: VecDeque::new(),
-            objects,
-        }
+        Self { rank, are_apart, stamps: Vec::new(), ended: VecDeque::new(), objects }
     }
 
     pub fn are_apart(&self) -> bool {

@@ -1,5 +1,6 @@
 /* Races of the program's own accesses, which need --check. Rank 0 is the origin, and rank 1 the target. */
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdatomic.h>
 
 #include "cases.h"
@@ -153,6 +154,53 @@ static void tasks_with_a_dependence(void) {
     MPI_Win_unlock_all(win);
 }
 
+static void *flush(void *unused) {
+    MPI_Win_flush(TARGET, win);
+    return unused;
+}
+
+/* a load */
+static void flush_by_another_thread(void) {
+    pthread_t thread;
+    if (rank != 0) return;
+    MPI_Win_lock_all(0, win);
+    GET(1, 0); // !
+    pthread_create(&thread, NULL, flush, NULL);
+    lag();
+    if (!wrong) MPI_Win_flush(TARGET, win);
+    total += data[0]; // !
+    pthread_join(thread, NULL);
+    MPI_Win_unlock_all(win);
+}
+
+static sem_t ended;
+
+static void *use_memory_that_was_anothers(void *unused) {
+    int on_stack = 0, *allocated;
+    MPI_Alloc_mem(sizeof *allocated, MPI_INFO_NULL, &allocated);
+    *allocated = 0;
+    MPI_Get(&on_stack, 1, MPI_INT, TARGET, 0, 1, MPI_INT, win);
+    MPI_Get(allocated, 1, MPI_INT, TARGET, 0, 1, MPI_INT, win);
+    if (!wrong) MPI_Win_flush(TARGET, win);
+    MPI_Free_mem(allocated);
+    sem_post(&ended);
+    return unused;
+}
+
+/* its freeing by MPI_Free_mem */
+static void detached_threads_in_turn(void) {
+    pthread_t thread;
+    if (rank != 0) return;
+    sem_init(&ended, 0, 0);
+    MPI_Win_lock_all(0, win);
+    for (int turn = 0; turn < 2; turn++, lag()) {
+        pthread_create(&thread, NULL, use_memory_that_was_anothers, NULL);
+        pthread_detach(thread);
+    }
+    sem_wait(&ended), sem_wait(&ended);
+    MPI_Win_unlock_all(win);
+}
+
 static void make_window(void) {
     MPI_Win_allocate(sizeof data, sizeof(int), MPI_INFO_NULL, WORLD, &own, &win);
     memset(own, 0, sizeof data);
@@ -173,6 +221,8 @@ int main(int argc, char **argv) {
         CASE(atomic_set_before_the_data),
         CASE(loop_without_its_barrier),
         CASE(tasks_with_a_dependence),
+        CASE(flush_by_another_thread),
+        CASE(detached_threads_in_turn),
     };
     start();
     run_cases(cases, LENGTH(cases), argv[1], make_window, free_window);
