@@ -81,6 +81,10 @@ impl Leases {
         }
         let taken = self.register(endpoint, own_rank).and_then(|()| {
             let unit @ 1.. = self.unit.load(Relaxed) else { return Ok(false) };
+            if endpoint.job().settings.survive {
+                // Our last return must have landed, or the bit would carry into another origin's.
+                endpoint.flush_accesses(self.control.peer())?;
+            }
             // SAFETY: the control block is exposed; see the field.
             let found = unsafe {
                 endpoint.at(&self.control).fetch(Control::nic_stripe(stripe), Atomic::add(unit))
