@@ -172,8 +172,11 @@ impl Endpoint {
         let job = self.job();
         job.launcher.outlive_deaths();
         job.fence()?;
-        if self.must_connect_early {
-            for peer in self.living_from(1).filter(|&peer| !job.is_neighbour(peer)) {
+        // Downwards and then upwards, so that no two ranks connect to each other at once.
+        for ranks in
+            [0..job.rank, job.rank + 1..job.size].into_iter().filter(|_| self.must_connect_early)
+        {
+            for peer in ranks.filter(|&peer| !job.is_neighbour(peer) && !self.has_ended(peer)) {
                 // SAFETY: the segment is exposed for as long as the job runs.
                 unsafe { self.at(self.bootstrap_of(peer)?).read(0, &mut [0]) }?;
                 self.flush(peer)?;

@@ -142,7 +142,8 @@ pub struct Opened {
     pub contact: Contact,
     /// What must be equal on two ranks for them to talk, such as the provider or the link layer.
     pub protocol: String,
-    /// Whether a first connection to a peer that is dying may crash the process.
+    /// Whether first connections are unsafe around a death: to the dying peer, or between survivors that
+    /// all turn to each other at once.
     pub must_connect_early: bool,
 }
 

@@ -55,7 +55,7 @@ pub(super) fn open(job: &Job, need: Need) -> Result<Opened> {
                         address,
                         contact,
                         protocol,
-                        must_connect_early: false,
+                        must_connect_early: provider.drops_crossed_connections(),
                     });
                 }
                 Err(why) => {

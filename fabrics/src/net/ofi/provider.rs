@@ -133,6 +133,11 @@ impl<'a> Provider<'a> {
         self.name == "net"
     }
 
+    /// Whether it may close the connection that it has kept, when two ranks connect to each other at once.
+    pub(super) fn drops_crossed_connections(&self) -> bool {
+        self.name == "net"
+    }
+
     /// Whether it may be chosen when `FI_PROVIDER` is not set.
     pub(super) fn is_default(&self) -> bool {
         !NO_DEFAULT.iter().any(|name| self.name.split(';').next() == Some(name))
