@@ -32,6 +32,11 @@ fn ends_the_simulation(message: &str, size: usize, body: Body) {
 /// Each body, as the `main` of three ranks, must end the job with an error that says `message`.
 /// The first `simulated` of them also run on the simulator.
 fn ends_the_job(message: &str, simulated: usize, bodies: &[Body]) {
+    ends_the_job_without(&[], message, simulated, bodies);
+}
+
+/// The same, where the ranks do not get these variables.
+fn ends_the_job_without(variables: &[&str], message: &str, simulated: usize, bodies: &[Body]) {
     if let Ok(index) = env::var(BODY) {
         let outcome = farside::run(bodies[index.parse::<usize>().unwrap()]);
         eprintln!("{outcome:?}");
@@ -43,6 +48,7 @@ fn ends_the_job(message: &str, simulated: usize, bodies: &[Body]) {
         let mut command = Command::new(env::current_exe().unwrap());
         command.args([&test, "--exact", "--nocapture", "--quiet", "--test-threads=1"]);
         command.env(BODY, index.to_string());
+        variables.iter().for_each(|name| _ = command.env_remove(name));
         let limit = Duration::from_secs(40) * harness::slowdown();
         let output = farside_launcher::Job::new(3, command).timeout(limit).output().unwrap();
         let has_failed = output.ending.status() == 1;
@@ -281,7 +287,9 @@ fn ranks_go_on_without_one_that_has_done_its_part() {
 /// With no addresses left, rank 2 cannot map the inbox of rank 1, which it has not yet reached.
 #[test]
 fn a_send_that_fails_ends_the_collective_that_needs_it() {
-    ends_the_job(
+    // Only a send to a neighbour needs a new mapping. Over a network the limit would hit something else.
+    ends_the_job_without(
+        &["FARSIDE_FABRIC", "FARSIDE_RANKS_PER_NODE"],
         "Err(",
         0,
         &[|world| {

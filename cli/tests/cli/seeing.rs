@@ -40,7 +40,8 @@ fn one_table_counts_every_call_by_route_and_says_why_any_was_slow() {
             "\"symmetric heap\" put with signal load/store shm 3 12 ",
             "\"symmetric heap\" accumulate atomic by agent shm 3 24 ",
             "3 in window \"halo\": misaligned by 4 bytes",
-            "3 in window \"symmetric heap\": memory not from Alloc_mem",
+            " and 1 more: memory not from Alloc_mem",
+            "What to change:\n",
         ],
     );
     assert_eq!(messages(&shell, "farside run -n 3 ./routes"), "");
