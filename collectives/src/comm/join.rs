@@ -129,7 +129,17 @@ impl Comm {
             alias.map(|alias| endpoint.job().set_alias(peer, alias as Rank)).ok_or_else(malformed)
         };
         let set = remote.iter().zip(&their_numbers).try_for_each(set_alias);
-        self.round(leaders, set.map(|()| Vec::new())).map(|_| remote)
+        self.round(leaders, set.map(|()| Vec::new()))?;
+        let job = endpoint.job();
+        if endpoint.must_connect_early() {
+            // One group after the other, so that no two ranks connect to each other at once.
+            let is_first = job.name_of(self.group().job_rank(0)) < job.name_of(remote[0]);
+            for is_our_turn in [is_first, !is_first] {
+                let connected = endpoint.connect(remote.iter().copied().filter(|_| is_our_turn));
+                self.round(leaders, connected.map(|()| Vec::new()))?;
+            }
+        }
+        Ok(remote)
     }
 
     /// Returns what each member of the other group gives. An error of any member of either is all's.

@@ -109,7 +109,10 @@ impl Endpoint {
         bootstrap.commit(0..bootstrap_len)?;
         let far_domain = network.as_ref().map_or(Ok(Domain::Cpu), |it| it.domain(&job.settings))?;
         let describe = |it: &Network| {
-            format!("{}, {far_domain:?} atomics and {:?}", it.protocol, it.capabilities)
+            let Network { protocol, capabilities, must_connect_early: is_early, .. } = it;
+            format!(
+                "{protocol}, {far_domain:?} atomics, {capabilities:?} and early connections {is_early}"
+            )
         };
         let network_terms = network.as_ref().map(describe).unwrap_or_default();
         let must_connect_early = network.as_ref().is_some_and(|it| it.must_connect_early);
@@ -172,18 +175,27 @@ impl Endpoint {
         let job = self.job();
         job.launcher.outlive_deaths();
         job.fence()?;
-        // Downwards and then upwards, so that no two ranks connect to each other at once.
-        for ranks in
-            [0..job.rank, job.rank + 1..job.size].into_iter().filter(|_| self.must_connect_early)
-        {
-            for peer in ranks.filter(|&peer| !job.is_neighbour(peer) && !self.has_ended(peer)) {
-                // SAFETY: the segment is exposed for as long as the job runs.
-                unsafe { self.at(self.bootstrap_of(peer)?).read(0, &mut [0]) }?;
-                self.flush(peer)?;
-            }
-            job.fence()?;
+        if self.must_connect_early {
+            // Downwards and then upwards, so that no two ranks connect to each other at once.
+            self.connect(0..job.rank).and_then(|()| job.fence())?;
+            self.connect(job.rank + 1..job.size).and_then(|()| job.fence())?;
         }
         if self.is_real() { self.watch.start(self) } else { Ok(()) }
+    }
+
+    /// Whether the network needs its first connections made in order, by [`Self::connect`].
+    pub fn must_connect_early(&self) -> bool {
+        self.must_connect_early
+    }
+
+    /// Makes the connections to these peers now.
+    pub fn connect(&self, peers: impl Iterator<Item = Rank>) -> Result<()> {
+        for peer in peers.filter(|&peer| !self.job().is_neighbour(peer) && !self.has_ended(peer)) {
+            // SAFETY: the segment is exposed for as long as the peer runs.
+            unsafe { self.at(self.bootstrap_of(peer)?).read(0, &mut [0]) }?;
+            self.flush(peer)?;
+        }
+        Ok(())
     }
 
     /// A simulated rank can be neither probed nor monitored. The simulator says which have died.
