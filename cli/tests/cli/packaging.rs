@@ -3,15 +3,38 @@
 
 use std::io::Write;
 
-use crate::support::{FARSIDE, Shell, TOTAL_OF_3};
+use crate::existing::{assert_ours, with_peers};
+use crate::support::{FARSIDE, Shell, TOTAL_OF_3, is_full_matrix};
 
 const CHECKOUT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
-const BUILD_AND_RUN: &str = r#"prefix/bin/mpicc "$PROGRAMS/job.c"; prefix/bin/mpiexec -n 3 ./a.out
-    prefix/bin/mpicc --check "$PROGRAMS/job.c"; prefix/bin/farside run --check -n 3 ./a.out"#;
+
+/// Runs each kind of program on the installation in `prefix`. Python's needs a download, and so
+/// `FULL_MATRIX=1`.
+fn assert_programs_run(shell: &Shell) {
+    let total = |script: &str| shell.run(&format!("PATH=$PWD/prefix/bin:$PATH; {script}")).ok();
+    assert_eq!(total(r#"mpicc "$PROGRAMS/job.c"; mpiexec -n 3 ./a.out"#), TOTAL_OF_3);
+    let checked = r#"mpicc --check "$PROGRAMS/job.c"; farside run --check -n 3 ./a.out"#;
+    assert_eq!(total(checked), TOTAL_OF_3);
+    if shell.has("gfortran") {
+        let fortran = r#"mpifort "$PROGRAMS/fortran/job.f90"; mpiexec -n 3 ./a.out"#;
+        assert_eq!(total(fortran), TOTAL_OF_3);
+    }
+    if let Some(built) = with_peers("") {
+        for peer in ["mpich", "openmpi"] {
+            assert_ours(total(&format!("mpiexec -n 3 '{}/{peer}'", built.path().display())));
+        }
+    }
+    if is_full_matrix() {
+        assert_ours(total(
+            r#"python3 -m venv venv; venv/bin/pip -q install --only-binary :all: mpi4py==4.1.2
+               mpiexec -n 3 venv/bin/python "$PROGRAMS/job.py""#,
+        ));
+    }
+}
 
 /// A folder with a clone of the repository in `clone`, if the long tests are wanted.
 fn with_clone() -> Option<Shell> {
-    if std::env::var_os("FULL_MATRIX").is_none() {
+    if !is_full_matrix() {
         _ = writeln!(std::io::stderr(), "left out: this test runs with FULL_MATRIX=1");
         return None;
     }
@@ -22,26 +45,27 @@ fn with_clone() -> Option<Shell> {
 
 #[test]
 fn a_release_tarball_works_wherever_it_is_unpacked() {
-    let output = Shell::new().run(&format!(
+    let shell = Shell::new();
+    let output = shell.run(&format!(
         "tarball=$('{CHECKOUT}/cli/make-tarball' . '{FARSIDE}')
          mkdir prefix; tar -xf $tarball -C prefix --strip-components=1
-         test -s prefix/share/doc/farside/LICENSE-MIT
-         {BUILD_AND_RUN}"
+         test -s prefix/share/doc/farside/LICENSE-MIT"
     ));
-    assert_eq!(output.ok(), TOTAL_OF_3.repeat(2));
+    output.ok();
+    assert_programs_run(&shell);
 }
 
 #[test]
 fn cargo_install_brings_the_c_library() {
     let Some(shell) = with_clone() else { return };
-    let output = shell.run(&format!(
+    let output = shell.run(
         "export CARGO_TARGET_DIR=target
          cargo install -q --debug --locked --git file://$PWD/clone --root . farside-cli
          rm -rf clone target
-         bin/farside install --prefix prefix >&2
-         {BUILD_AND_RUN}"
-    ));
-    assert_eq!(output.ok(), TOTAL_OF_3.repeat(2));
+         bin/farside install --prefix prefix",
+    );
+    output.ok();
+    assert_programs_run(&shell);
 }
 
 #[test]
