@@ -22,7 +22,7 @@ const PAGE_BITS: u32 = 12;
 pub struct Hooks {
     /// Passes the calling thread's accesses to [`touched`].
     pub hand_over: extern "C" fn(),
-    /// The [`Watched`] bits of each page, by its number modulo the length. Relaxed: a thread that is
+    /// The `Watched` bits of each page, by its number modulo the length. Relaxed: a thread that is
     /// ordered after their setting sees them, and any other only misses a race.
     pub pages: &'static [AtomicU8],
 }
