@@ -48,9 +48,8 @@ impl Message {
         // A buffer that cannot exist has room for nothing.
         let buffer = buffer.check().map_or(Buffer::EMPTY, |()| buffer);
         let pattern = Key::pattern(comm.context(Traffic::Messages), None, None);
-        let receive = Arc::new(
-            Transfer::receive(buffer, pattern).posted_under(comm.engine().runtime().checker()),
-        );
+        let receive =
+            Arc::new(Transfer::posted(buffer, pattern, None, comm.engine().runtime().checker()));
         // SAFETY: the request keeps the transfer until it is done, and the caller vouches for the buffer.
         unsafe { comm.engine().messaging.receive_claimed(receive.lend(), claimed) };
         Request::new(&comm, Work::Receive(receive))
@@ -216,6 +215,7 @@ impl Comm {
         unsafe {
             let work = self.pattern(from)?.map_or(Work::Done(&Status::NULL), |pattern| {
                 if let Err(why) = self.check_revoked() {
+                    std::hint::cold_path();
                     return Work::Receive(Arc::new(Transfer::finished(Err(why).into())));
                 }
                 let receive = messaging.pool.allocate(self.new_receive(buffer, pattern));
@@ -400,12 +400,11 @@ impl Comm {
 
     #[inline(always)]
     pub(super) fn new_receive(&self, buffer: Buffer, pattern: Key) -> Transfer {
-        let receive =
-            Transfer::receive(buffer, pattern).posted_under(self.engine().runtime().checker());
-        match Pattern::from(pattern).source {
-            Source::Rank(rank) => receive.expecting(self.peers().job_rank(rank)),
-            Source::Any | Source::Null => receive,
-        }
+        let sender = match Pattern::from(pattern).source {
+            Source::Rank(rank) => Some(self.peers().job_rank(rank)),
+            Source::Any | Source::Null => None,
+        };
+        Transfer::posted(buffer, pattern, sender, self.engine().runtime().checker())
     }
 
     /// # Safety

@@ -83,9 +83,18 @@ impl Transfer {
         Self { digest: digest.into(), ..self }
     }
 
-    #[inline]
-    pub fn posted_under(self, checker: Option<&Checker>) -> Self {
-        Self { site: checker.map_or(0, |it| it.here() as u16), ..self }
+    /// A receive of the program's own, from `sender` or else anybody.
+    #[inline(always)]
+    pub fn posted(
+        room: Buffer,
+        pattern: Key,
+        sender: Option<Rank>,
+        checker: Option<&Checker>,
+    ) -> Self {
+        // Asked first, since a call in between would have the transfer built on the stack and copied.
+        let site = checker.map_or(0, |it| it.here() as u16);
+        let expected_sender = sender.map_or(ANYBODY, |it| it as u32);
+        Self { site, expected_sender, ..Self::receive(room, pattern) }
     }
 
     #[inline]
