@@ -111,7 +111,7 @@ impl Heap {
             extent: 0.into(),
             rank: team.rank(),
             peers: PeerTable::default(),
-            unflushed: Unflushed::default(),
+            unflushed: Unflushed::new(window.members().check.is_some()),
             capacity,
             statics,
             allocator: Lock::new(Allocator::new(capacity)),

@@ -14,7 +14,8 @@ use crate::check::Completion;
 #[derive(Default)]
 pub struct Unflushed {
     /// Whether `ranks` has any, or a flush of some is under way. Acquire and Release: a thread that
-    /// sees it clear sees what that flush fetched.
+    /// sees it clear sees what that flush fetched. Once set, it stays so under the checker, which
+    /// must hear of every later quiet and fence. So those test only this.
     any: AtomicBool,
     /// The same for neighbours alone.
     any_near: AtomicBool,
@@ -23,6 +24,12 @@ pub struct Unflushed {
     is_listed: PeerTable<AtomicBool>,
     /// Held for a whole flush, so that no thread overtakes one that covers its operations.
     flushing: Lock<Vec<Rank>>,
+}
+
+impl Unflushed {
+    pub(super) fn new(is_checked: bool) -> Self {
+        Self { any: is_checked.into(), ..Self::default() }
+    }
 }
 
 impl Heap {
@@ -64,9 +71,15 @@ impl Heap {
         list: impl FnOnce() -> &'a Unflushed,
     ) -> Result<()> {
         self.window.epochs.fence_memory();
-        if self.unflushed.any.load(Acquire) {
-            self.flush_all(list())?;
+        match self.unflushed.any.load(Acquire).then(list) {
+            Some(list) if list.any.load(Acquire) => self.quiet_unflushed(context, list),
+            _ => Ok(()),
         }
+    }
+
+    #[inline(never)]
+    fn quiet_unflushed(&self, context: u64, list: &Unflushed) -> Result<()> {
+        self.flush_listed(list, |_| true)?;
         self.tell_checker(Completion::REMOTE.in_context(context))
     }
 
@@ -88,11 +101,6 @@ impl Heap {
         self.window.members().checked(|check| check.complete_all(completion))
     }
 
-    #[inline(always)]
-    fn flush_all(&self, list: &Unflushed) -> Result<()> {
-        if list.any.load(Acquire) { self.flush_listed(list, |_| true) } else { Ok(()) }
-    }
-
     /// [`Self::quiet`] for just these ranks.
     pub fn flush(&self, ranks: impl IntoIterator<Item = Rank, IntoIter: Clone>) -> Result<()> {
         let _timer = self.window.members().time("quiet", None);
@@ -107,16 +115,16 @@ impl Heap {
     /// Makes earlier writes and atomics land before later ones to the same rank.
     #[inline(always)]
     pub fn fence(&self, context: u64) -> Result<()> {
-        self.tell_checker(Completion::FENCED.in_context(context))?;
         // Release: a rank that sees a later store, and acquires, sees the earlier ones.
         fence(Release);
-        if self.unflushed.any.load(Acquire) { self.fence_unflushed() } else { Ok(()) }
+        if self.unflushed.any.load(Acquire) { self.fence_unflushed(context) } else { Ok(()) }
     }
 
     /// The endpoint orders what it carries, but a store to a neighbour's heap would not pass through
     /// it.
     #[inline(never)]
-    fn fence_unflushed(&self) -> Result<()> {
+    fn fence_unflushed(&self, context: u64) -> Result<()> {
+        self.tell_checker(Completion::FENCED.in_context(context))?;
         self.endpoint().fence();
         match self.unflushed.any_near.load(Acquire) {
             true => self.flush_listed(&self.unflushed, |rank| self.is_near(rank)),
@@ -147,7 +155,7 @@ impl Heap {
             .members()
             .flush_each(taken.iter().filter_map(|&rank| self.window.members().targets.get(rank)))?;
         let ranks = ranks.lock();
-        any.store(!ranks.is_empty(), Release);
+        any.store(!ranks.is_empty() || self.window.members().check.is_some(), Release);
         any_near.store(ranks.iter().any(|&rank| self.is_near(rank)), Release);
         Ok(())
     }
