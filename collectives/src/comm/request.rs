@@ -153,9 +153,7 @@ impl Request {
     /// [`Self::is_complete`] as one turn of a wait, which fails if it depends on a rank that has left.
     #[inline]
     pub fn is_complete_watched(&self, watchdog: &mut Watchdog) -> bool {
-        if self.engine().messaging.has_interruptions() {
-            self.fail_if_unacknowledged();
-        }
+        self.fail_if_unacknowledged();
         let is_complete = self.is_complete();
         if !is_complete
             && watchdog.is_due()
@@ -167,8 +165,14 @@ impl Request {
     }
 
     /// If it is an unmatched receive from any source, a death that has not been acknowledged.
-    #[inline]
+    #[inline(always)]
     pub fn unacknowledged_failure(&self) -> Option<Error> {
+        self.engine().messaging.has_interruptions().then(|| self.find_unacknowledged())?
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn find_unacknowledged(&self) -> Option<Error> {
         let (Work::Receive(receive), Some(comm)) = (&self.work, self.owner.comm()) else {
             return None;
         };
