@@ -305,9 +305,10 @@ fn past_the_budget_only_envelopes_travel_and_a_later_receive_still_matches() {
         let start = |index| Pending::send(comm, pattern(index, LEN), to(1, 0), Mode::Standard);
         let flood = Vec::from_iter((0..COUNT).map(start));
         Pending::send(comm, vec![], to(1, 1), Mode::Synchronous).wait();
-        // The budget, an inbox and a ring hold no more than this.
+        // Nine messages are within the budget. A sender hears that it is spent only when it looks for
+        // room in a full inbox or ring, and the message that it looked for still goes whole.
         let stored = flood.iter().filter(|send| send.request.is_complete()).count();
-        assert!((10..=10 + 8 + 32).contains(&stored), "{stored} messages were stored");
+        assert!((10..=9 + (8 + 1) + (32 + 1)).contains(&stored), "{stored} messages were stored");
         comm.barrier().unwrap();
         flood.into_iter().for_each(|send| drop(send.wait()));
         comm.barrier().unwrap();
