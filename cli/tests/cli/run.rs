@@ -11,9 +11,15 @@ fn arguments_reach_the_program_untouched() {
 #[test]
 fn lines_of_different_ranks_never_mix() {
     let shell = Shell::new();
+    // Rank 0 begins alone. Until the launcher has seen a line in several calls it waits only 10 ms
+    // for the end of one, and a busy machine can keep a rank waiting for longer.
     shell.write(
         "rank",
-        "for i in $(seq 200); do for j in 1 2 3; do printf $PMI_RANK; done; echo; done",
+        "until [ $PMI_RANK = 0 ] || [ -e begun ]; do sleep 0.001; done
+         for i in $(seq 200); do
+             for j in 1 2 3; do printf $PMI_RANK; done; echo
+             [ $i != 10 ] || : > begun
+         done",
     );
     let lines = shell.run("farside run -n 4 sh rank").sorted_lines();
     assert_eq!(lines, ["000", "111", "222", "333"].map(|line| [line; 200]).as_flattened());
