@@ -180,31 +180,37 @@ impl<'a> Batch<'a> {
         if are_done { self.conclude_each(0..count, statuses) } else { Ok(()) }
     }
 
+    /// It looks at every request anyway, so it checks their handles in the same pass.
     fn some(
-        self,
+        handles: &'a [MPI_Request],
+        stored: Option<ArrayMut<MPI_Request>>,
+        mode: Mode,
         count: Out<i32>,
         indices: ArrayMut<i32>,
         statuses: Option<ArrayMut<MPI_Status>>,
     ) -> Result<()> {
-        let mut complete = SmallVec::<[i32; 16]>::new();
-        let has_answer = self.advance(|| {
+        let batch = Self { handles, stored, mode };
+        let (mut complete, mut invalid) = (SmallVec::<[i32; 16]>::new(), None);
+        let has_answer = batch.advance(|| {
             let mut is_idle = true;
-            for index in 0..self.handles.len() {
-                match self.phase(index) {
-                    Phase::Complete => complete.push(index as i32),
-                    Phase::Pending => is_idle = false,
-                    Phase::Inactive => {}
+            for (index, handle) in handles.iter().enumerate() {
+                match (*handle != MPI_REQUEST_NULL).then(|| handle.get().map(Request::phase)) {
+                    Some(Ok(Phase::Complete)) => complete.push(index as i32),
+                    Some(Ok(Phase::Pending)) => is_idle = false,
+                    Some(Ok(Phase::Inactive)) | None => {}
+                    Some(Err(error)) => _ = invalid.get_or_insert(error),
                 }
             }
-            is_idle || !complete.is_empty()
+            is_idle || !complete.is_empty() || invalid.is_some()
         })?;
+        invalid.map_or(Ok(()), Err)?;
         indices.write(&complete)?;
         count.set(if has_answer && complete.is_empty() {
             MPI_UNDEFINED
         } else {
             complete.len() as _
         });
-        self.conclude_each(complete.iter().map(|&index| index as usize), statuses)
+        batch.conclude_each(complete.iter().map(|&index| index as usize), statuses)
     }
 }
 
@@ -377,8 +383,7 @@ pub fn MPI_Waitsome(
     indices: ArrayMut<i32>,
     statuses: Option<ArrayMut<MPI_Status>>,
 ) -> Result<()> {
-    Batch::new(&load(count, &requests)?, Some(requests), Mode::Wait)?
-        .some(complete, indices, statuses)
+    Batch::some(&load(count, &requests)?, Some(requests), Mode::Wait, complete, indices, statuses)
 }
 
 pub fn MPI_Testsome(
@@ -388,8 +393,7 @@ pub fn MPI_Testsome(
     indices: ArrayMut<i32>,
     statuses: Option<ArrayMut<MPI_Status>>,
 ) -> Result<()> {
-    Batch::new(&load(count, &requests)?, Some(requests), Mode::Test)?
-        .some(complete, indices, statuses)
+    Batch::some(&load(count, &requests)?, Some(requests), Mode::Test, complete, indices, statuses)
 }
 
 pub fn MPI_Request_get_status_some(
@@ -399,5 +403,5 @@ pub fn MPI_Request_get_status_some(
     indices: ArrayMut<i32>,
     statuses: Option<ArrayMut<MPI_Status>>,
 ) -> Result<()> {
-    Batch::new(&load(count, &requests)?, None, Mode::Peek)?.some(complete, indices, statuses)
+    Batch::some(&load(count, &requests)?, None, Mode::Peek, complete, indices, statuses)
 }

@@ -25,6 +25,10 @@ static void families(void) {
     do MPI_Request_get_status_some(3, requests, &count, indices, statuses);
     while (count == 0);
     CHECK(count == 1 && indices[0] == 2 && statuses[0].MPI_TAG == 2);
+    /* A bad handle after a complete request leaves that as it is. */
+    MPI_Request mixed[2] = {requests[2], (MPI_Request)WORLD};
+    FAILS(MPI_Waitsome(2, mixed, &count, indices, statuses), MPI_ERR_REQUEST);
+    CHECK(mixed[0] == requests[2]);
     MPI_Testall(3, requests, &flag, statuses);
     CHECK(!flag && requests[2] != MPI_REQUEST_NULL);
     MPI_Barrier(WORLD);
