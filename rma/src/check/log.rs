@@ -4,12 +4,16 @@
 //! their causes. The owner takes them before it looks at its ledger. It needs no lock for that, so an
 //! owner that is stopped holds nobody up until its log is full.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
+use std::cell::UnsafeCell;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
+use farside_core::arch::prefetch_for_write;
 use farside_core::host;
 
 const CAPACITY: usize = (64 << 10) - 24;
+const CACHE_LINE: usize = 64;
+const LINES_AHEAD: usize = 4;
 
 /// A circular buffer. All zeros is an empty one.
 #[repr(C)]
@@ -20,8 +24,8 @@ pub(crate) struct Log {
     appended: AtomicUsize,
     /// Acquire and Release: their places are written again only after they have been read.
     taken: AtomicUsize,
-    /// Relaxed: the two counts order them.
-    bytes: [AtomicU8; CAPACITY],
+    /// Those from `taken` to `appended` are the owner's, and the rest belong to the lock.
+    bytes: UnsafeCell<[u8; CAPACITY]>,
 }
 
 impl Log {
@@ -38,23 +42,36 @@ impl Log {
         let has_room = self.len() + events.len() <= CAPACITY;
         if has_room {
             let end = self.appended.load(Acquire);
-            self.places_from(end).zip(events).for_each(|(place, &byte)| place.store(byte, Relaxed));
+            let [first, second] = self.places(end, events.len());
+            let (front, back) = events.split_at(first.len());
+            for (place, part) in [(first, front), (second, back)] {
+                // SAFETY: we hold the lock, and the owner has taken what was there.
+                unsafe { &mut *place }.copy_from_slice(part);
+            }
             self.appended.store(end + events.len(), Release);
+            // The owner's cache has the next lines from the last lap, and a store would wait for them.
+            let ahead = (1..=LINES_AHEAD).map(|line| end + events.len() + line * CACHE_LINE);
+            ahead.for_each(|position| prefetch_for_write(self.places(position, 0)[0].cast()));
         }
         self.is_locked.store(false, Release);
         has_room
     }
 
-    /// For one thread of the owner at a time.
-    pub(super) fn take(&self) -> Vec<u8> {
+    /// # Safety
+    /// Only the owner takes, and one thread at a time.
+    pub(super) unsafe fn take(&self) -> Vec<u8> {
         let (start, len) = (self.taken.load(Acquire), self.len());
-        let events = Vec::from_iter(self.places_from(start).take(len).map(|it| it.load(Relaxed)));
+        // SAFETY: these have been appended, and no writer has them until we count them as taken.
+        let events = self.places(start, len).map(|place| unsafe { &*place }).concat();
         self.taken.store(start + len, Release);
         events
     }
 
-    fn places_from(&self, position: usize) -> impl Iterator<Item = &AtomicU8> {
-        let (before, after) = self.bytes.split_at(position % CAPACITY);
-        after.iter().chain(before)
+    /// Where `len` bytes from `position` on lie: up to the end of the buffer, and then from its start.
+    fn places(&self, position: usize, len: usize) -> [*mut [u8]; 2] {
+        let (start, offset) = (self.bytes.get().cast::<u8>(), position % CAPACITY);
+        let front = len.min(CAPACITY - offset);
+        [(start.wrapping_add(offset), front), (start, len - front)]
+            .map(|(at, len)| std::ptr::slice_from_raw_parts_mut(at, len))
     }
 }

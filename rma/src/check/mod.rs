@@ -107,8 +107,10 @@ impl CheckerState {
     fn ledger(&self) -> Held<'_> {
         let mut ledger = Held::new(self.ledger.lock());
         if self.log().len() != 0 {
+            // SAFETY: the log is ours, and the ledger's lock keeps our other threads away.
+            let events = unsafe { self.log().take() };
             // Their senders run this build.
-            _ = protocol::apply_all(&mut ledger, &self.log().take());
+            _ = protocol::apply_all(&mut ledger, &events);
         }
         ledger
     }
