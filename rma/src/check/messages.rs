@@ -96,7 +96,8 @@ impl Checker {
         _ = self.tell(to, Attach { number, clock: self.clock_for_message(), contents });
     }
 
-    /// Comes before a sender is told of a match that it waits for.
+    /// Comes before `to` gets news that is no message: of a match that it waits for, a vote or a
+    /// partition.
     pub fn acknowledging(&self, to: Rank) {
         _ = self.tell(to, JoinClock { clock: self.clock_for_message() });
     }

@@ -392,6 +392,24 @@ static void receive_against_put(void) {
     MPI_Win_fence(0, win);
 }
 
+/* conflict in window "grid", bytes 0 to 3 of rank 2 */
+static void get_before_the_partition_arrives(void) {
+    MPI_Request request;
+    MPI_Win_lock_all(0, win);
+    if (rank == 0) MPI_Psend_init(data, 1, 1, MPI_INT, 1, 0, WORLD, MPI_INFO_NULL, &request);
+    if (rank == 1) MPI_Precv_init(data, 1, 1, MPI_INT, 0, 0, WORLD, MPI_INFO_NULL, &request);
+    if (rank != TARGET) MPI_Start(&request);
+    if (rank == 0) lag(), PUT(1, 0); // !
+    MPI_Win_flush(TARGET, win);
+    if (rank == 0 && !wrong) MPI_Pready(0, request);
+    if (rank != TARGET && !wrong) MPI_Wait(&request, MPI_STATUS_IGNORE);
+    if (rank == 1) GET(1, 0); // !
+    MPI_Win_unlock_all(win);
+    MPI_Barrier(WORLD);
+    if (rank == 0 && wrong) MPI_Pready(0, request);
+    if (rank != TARGET) MPI_Wait(&request, MPI_STATUS_IGNORE), MPI_Request_free(&request);
+}
+
 /* changed or was freed */
 static void source_freed_before_the_fence(void) {
     /* So large that it is unmapped. */
@@ -445,6 +463,7 @@ int main(int argc, char **argv) {
         CASE(result_sent_before_the_flush),
         CASE(two_gets_into_one_buffer),
         CASE(receive_against_put),
+        CASE(get_before_the_partition_arrives),
         CASE(source_freed_before_the_fence),
     };
     start();

@@ -140,6 +140,10 @@ impl Sender {
             // The receive may have started without our having heard.
             endpoint.progress();
         }
+        if let Some(checker) = self.comm.engine().runtime().checker() {
+            // Partitions travel as puts, and carry no clock.
+            checker.acknowledging(self.comm.peers().job_rank(self.destination));
+        }
         let mut partitions = partitions.peekable();
         while let Some(first) = partitions.next() {
             // Neighbours leave in one put.
