@@ -3,7 +3,7 @@
 use farside_collectives::Operator;
 use farside_core::reduce::Op;
 
-use crate::datatype::buffer::buffer;
+use crate::datatype::buffer::{buffer, note_load, note_store};
 use crate::datatype::{MPI_Datatype, Type};
 use crate::prelude::*;
 
@@ -135,8 +135,9 @@ pub fn MPI_Reduce_local(
     op: MPI_Op,
 ) -> Result<()> {
     let (operator, items) = (op.operator(datatype)?, buffer(inout, count, datatype)?);
-    buffer(input, count, datatype)?;
+    note_load(buffer(input, count, datatype)?);
     ensure!(count == 0 || input != inout, MPI_ERR_BUFFER, "the two buffers are the same");
+    note_store(items, items.len());
     // SAFETY: the program passes `count` items at both pointers.
     Ok(unsafe { operator.apply(input, items) }?)
 }

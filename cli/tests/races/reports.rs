@@ -66,7 +66,7 @@ fn tells_wrong_from_right(file: &str, flags: &str, count: usize) {
 
 #[test]
 fn conflicts_between_calls_of_mpi() {
-    tells_wrong_from_right("conflicts.c", "", 33);
+    tells_wrong_from_right("conflicts.c", "", 37);
 }
 
 #[test]

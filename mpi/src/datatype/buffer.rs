@@ -1,10 +1,11 @@
-//! Checks the address, count and datatype that describe one of the program's buffers.
+//! The program's buffers: checks of their address, count and datatype, and of the library's use of them.
 
 use farside_collectives::Buffer;
 use farside_core::datatype::Datatype;
 
 use super::MPI_Datatype;
 use crate::prelude::*;
+use crate::runtime::checker;
 
 /// Items at an address that this rank may never touch. No items need no datatype.
 #[inline(always)]
@@ -39,4 +40,16 @@ fn check_sentinel(base: *const u8, count: usize, datatype: &Datatype) -> Result<
         ensure!(datatype.true_lower_bound() != 0, MPI_ERR_BUFFER, "the buffer is a null pointer");
     }
     Ok(())
+}
+
+/// Tells the checker that this call reads the items by itself, and not through a message or a window.
+#[inline]
+pub fn note_load(items: Buffer) {
+    checker().inspect(|it| it.touches(items, items.len(), false));
+}
+
+/// The same if it writes their first `len` bytes.
+#[inline]
+pub fn note_store(items: Buffer, len: usize) {
+    checker().inspect(|it| it.touches(items, len, true));
 }

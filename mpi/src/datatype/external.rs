@@ -7,7 +7,7 @@ use farside_core::arch::{long_double_from_binary128, long_double_to_binary128};
 use farside_core::datatype::{Datatype, Element, Leaf};
 
 use super::MPI_Datatype;
-use super::pack::{check_items, claim, store_size};
+use super::pack::{check_items, claim, note_copy, store_size};
 use crate::prelude::*;
 
 /// The most bytes that are converted at once, on the stack.
@@ -141,10 +141,11 @@ pub fn MPI_Pack_external(
     position: Out<i64>,
 ) -> Result<()> {
     check_representation(representation)?;
-    let (count, datatype) = check_items(items, count, datatype)?;
-    let to = claim(packed, size, position, count * datatype.portable_size())?;
+    let items = check_items(items, count, datatype)?;
+    let to = claim(packed, size, position, items.count * items.datatype.portable_size())?;
+    note_copy(items, to);
     // SAFETY: the program passes the items, and `claim` found room for them in its buffer.
-    unsafe { encode(Buffer { base: items.cast_mut(), count, datatype }, to) };
+    unsafe { encode(items, to.base) };
     Ok(())
 }
 
@@ -158,10 +159,11 @@ pub fn MPI_Unpack_external(
     datatype: MPI_Datatype,
 ) -> Result<()> {
     check_representation(representation)?;
-    let (count, datatype) = check_items(items, count, datatype)?;
-    let from = claim(packed, size, position, count * datatype.portable_size())?;
+    let items = check_items(items, count, datatype)?;
+    let from = claim(packed, size, position, items.count * items.datatype.portable_size())?;
+    note_copy(from, items);
     // SAFETY: the program passes room for the items, and `claim` found these bytes in its buffer.
-    unsafe { decode(Buffer { base: items, count, datatype }, from, usize::MAX) };
+    unsafe { decode(items, from.base, usize::MAX) };
     Ok(())
 }
 

@@ -1,31 +1,38 @@
 //! Packing in the machine's own representation, which is the items' bytes with no header.
 
-use farside_core::datatype::Datatype;
+use farside_collectives::Buffer;
 
 use super::MPI_Datatype;
 use crate::comm::MPI_Comm;
-use crate::datatype::buffer::buffer;
+use crate::datatype::buffer::{buffer, note_load, note_store};
 use crate::prelude::*;
 
-/// The count and the datatype of items whose size and bounds do not overflow.
+/// Items whose size and bounds do not overflow.
 pub(super) fn check_items<'call>(
     base: *const u8,
     count: i64,
     datatype: MPI_Datatype,
-) -> Result<(usize, &'call Datatype)> {
+) -> Result<Buffer<'call>> {
     let items = buffer(base, count, datatype)?;
     let fits = items.datatype.layout().span(items.count).is_some();
     ensure!(fits, MPI_ERR_COUNT, "{count} items do not fit in memory");
-    Ok((items.count, items.datatype))
+    Ok(items)
 }
 
-/// The address of the next `len` bytes of a packed buffer. It moves `position` past them.
+/// Tells the checker that this call turns one buffer into the other.
+#[inline]
+pub(super) fn note_copy(from: Buffer, to: Buffer) {
+    note_load(from);
+    note_store(to, to.len());
+}
+
+/// The next `len` bytes of a packed buffer. It moves `position` past them.
 pub(super) fn claim(
     packed: *const u8,
     size: i64,
     position: Out<i64>,
     len: usize,
-) -> Result<*mut u8> {
+) -> Result<Buffer<'static>> {
     let (size, start) = (length(size)?, position.get());
     ensure!(start >= 0, MPI_ERR_ARG, "the position {start} is negative");
     let start = start as usize;
@@ -38,7 +45,7 @@ pub(super) fn claim(
         );
         position.set((start + len) as i64);
     }
-    Ok(packed.cast_mut().wrapping_add(start))
+    Ok(Buffer::bytes(packed.cast_mut().wrapping_add(start), len))
 }
 
 /// Stores the size of `count` items, or `MPI_UNDEFINED` if it does not fit.
@@ -58,11 +65,11 @@ pub fn MPI_Pack(
     comm: MPI_Comm,
 ) -> Result<()> {
     comm.get()?;
-    let (count, datatype) = check_items(items, count, datatype)?;
-    let len = count * datatype.size();
-    let to = claim(packed, size, position, len)?;
+    let items = check_items(items, count, datatype)?;
+    let to = claim(packed, size, position, items.len())?;
+    note_copy(items, to);
     // SAFETY: the program passes the items, and `claim` found room for them in its buffer.
-    unsafe { datatype.layout().cursor(count).pack(items, to, len) };
+    unsafe { items.datatype.layout().cursor(items.count).pack(items.base, to.base, to.count) };
     Ok(())
 }
 
@@ -76,11 +83,13 @@ pub fn MPI_Unpack(
     comm: MPI_Comm,
 ) -> Result<()> {
     comm.get()?;
-    let (count, datatype) = check_items(items, count, datatype)?;
-    let len = count * datatype.size();
-    let from = claim(packed, size, position, len)?;
+    let items = check_items(items, count, datatype)?;
+    let from = claim(packed, size, position, items.len())?;
+    note_copy(from, items);
     // SAFETY: the program passes room for the items, and `claim` found them in its buffer.
-    unsafe { datatype.layout().cursor(count).unpack(items, from, len) };
+    unsafe {
+        items.datatype.layout().cursor(items.count).unpack(items.base, from.base, from.count)
+    };
     Ok(())
 }
 

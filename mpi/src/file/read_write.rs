@@ -74,14 +74,14 @@ impl Access {
     fn run_alone(&self) -> Result<Outcome> {
         let transfer = self.prepare()?;
         let moved = transfer.run_alone(&self.file);
-        Ok(transfer.conclude(&self.file, moved))
+        Ok(transfer.conclude_in_call(&self.file, moved))
     }
 
     /// As [`Self::run_alone`].
     fn run_together(&self) -> Result<Outcome> {
         let (team, (transfer, checked)) = (self.file.team()?, self.prepare_collective());
         let moved = finish(aggregate::run(&self.file, team, &transfer));
-        checked.map(|()| transfer.conclude(&self.file, moved))
+        checked.map(|()| transfer.conclude_in_call(&self.file, moved))
     }
 
     fn deliver(self, outcome: Arc<OnceLock<Outcome>>, request: Out<MPI_Request>) -> Result<()> {
@@ -103,7 +103,7 @@ impl Access {
     }
 
     fn start_together(self, request: Out<MPI_Request>) -> Result<()> {
-        let (transfer, checked) = self.prepare_collective();
+        let (mut transfer, checked) = self.prepare_collective();
         let (file, outcome) = (self.file.clone(), Arc::new(OnceLock::new()));
         let result = outcome.clone();
         let steps = async move {

@@ -8,7 +8,7 @@ use super::representation::Conversion;
 use super::runs::{Batch, Runs};
 use super::view::View;
 use crate::datatype::MPI_Datatype;
-use crate::datatype::buffer::buffer;
+use crate::datatype::buffer::{buffer, note_load, note_store};
 use crate::prelude::*;
 use crate::status::{MPI_Status, Outcome};
 
@@ -56,6 +56,9 @@ impl Transfer {
         items.check()?;
         if view.is_empty() {
             return Ok(Self::empty(file, direction));
+        }
+        if writes {
+            note_load(items);
         }
         let mut conversion = view.representation.conversion(items, datatype, writes)?;
         if let Some(conversion) = conversion.as_mut().filter(|_| writes) {
@@ -141,8 +144,17 @@ impl Transfer {
         Ok(done)
     }
 
+    /// [`Self::conclude`] within the program's call, where the checker can tell when a read has landed.
+    pub fn conclude_in_call(mut self, file: &File, moved: Result<usize>) -> Outcome {
+        let outcome = self.conclude(file, moved);
+        if self.direction == Direction::Read {
+            note_store(self.items(), outcome.0.bytes);
+        }
+        outcome
+    }
+
     /// Ends it, given how many bytes of the file were moved.
-    pub fn conclude(mut self, file: &File, moved: Result<usize>) -> Outcome {
+    pub fn conclude(&mut self, file: &File, moved: Result<usize>) -> Outcome {
         let conversion = self.conversion.take();
         let bytes = match (self.direction, conversion) {
             (Direction::Write, _) => file.note_loss(moved).map(|_| self.items().len()),

@@ -55,7 +55,7 @@ pub(super) enum Kind {
     Operation,
     /// The same, on a buffer at its origin.
     Buffer,
-    /// A load or a store of the program's.
+    /// A load or a store of the program's, or of a call that packs, reduces or does I/O for it.
     Plain,
     /// A volatile or atomic one.
     Flag,

@@ -15,8 +15,6 @@ use super::codec::record;
 use super::extent::Extent;
 use super::finding::Finding;
 use super::ledger::{Attachment, Event, Ledger};
-use super::program;
-
 use super::signature::Signature;
 use super::site::SiteId;
 use crate::buffer::Buffer;
@@ -47,25 +45,6 @@ impl Drop for InMessaging<'_> {
     }
 }
 
-impl Ledger {
-    /// Notes that a message is read from these bytes, or written to them. Unless they are `surely_programs`,
-    /// they may be the library's own, whose reuse by another thread no hook would see.
-    pub(super) fn touch_for_message(
-        &mut self,
-        extents: impl IntoIterator<Item = Extent>,
-        writes: bool,
-        site: SiteId,
-        surely_programs: bool,
-    ) {
-        if !self.windows.is_empty() {
-            let access = self.access(Kind::Message, writes, site);
-            let keeps_all = surely_programs && program::has_threads();
-            let is_kept = |it: Extent| keeps_all || program::is_exposed(it.hull());
-            extents.into_iter().for_each(|it| self.shadow.touch(&access, it, is_kept(it)));
-        }
-    }
-}
-
 /// Ranks are the job's.
 impl Checker {
     /// The place that the program has called the library from. Hold no lock of the library's.
@@ -84,7 +63,13 @@ impl Checker {
     #[cold]
     pub fn will_send(&self, data: Buffer) {
         let site = self.here();
-        self.settled().touch_for_message(Extent::of(data, data.len()), false, site, true);
+        self.settled().touch_for_call(
+            Kind::Message,
+            Extent::of(data, data.len()),
+            false,
+            site,
+            true,
+        );
         // A thread that is exiting has its types left unchecked.
         _ = CONTENTS.try_with(|it| it.replace(Some((Signature::of(data), site))));
     }
@@ -122,7 +107,13 @@ impl Checker {
         let mut ledger = self.state.ledger();
         let attachment = ledger.senders.get_mut(&from).and_then(|it| it.remove(&number));
         let Some(Receipt { room, site }) = receipt else { return };
-        ledger.touch_for_message(Extent::of(room, len.min(room.len())), true, site, true);
+        ledger.touch_for_call(
+            Kind::Message,
+            Extent::of(room, len.min(room.len())),
+            true,
+            site,
+            true,
+        );
         ledger.give_to_messages();
         if let (Some((sent, sent_at)), None) =
             (attachment.and_then(|it| it.contents), &ledger.finding)

@@ -410,6 +410,52 @@ static void get_before_the_partition_arrives(void) {
     if (rank != TARGET) MPI_Wait(&request, MPI_STATUS_IGNORE), MPI_Request_free(&request);
 }
 
+/* a load by MPI_Pack */
+static void result_packed_before_the_fence(void) {
+    int position = 0;
+    MPI_Win_fence(0, win);
+    if (rank == 0) GET(1, 0); // !
+    MPI_Pack(got + !wrong, 1, MPI_INT, data, sizeof data, &position, WORLD); // !
+    MPI_Win_fence(0, win);
+}
+
+/* a store by MPI_Reduce_local */
+static void reduction_against_get(void) {
+    MPI_Win_fence(0, win);
+    if (rank == 0) GET(1, 0); // !
+    MPI_Reduce_local(data, own + !wrong, 1, MPI_INT, MPI_SUM); // !
+    MPI_Win_fence(0, win);
+}
+
+static MPI_File scratch_file(void) {
+    MPI_File file;
+    int mode = MPI_MODE_CREATE | MPI_MODE_RDWR | MPI_MODE_DELETE_ON_CLOSE;
+    CHECK_EQ(MPI_File_open(WORLD, "checkpoint", mode, MPI_INFO_NULL, &file), MPI_SUCCESS);
+    return file;
+}
+
+/* a load by MPI_File_write_at_all */
+static void checkpoint_before_the_fence(void) {
+    MPI_File file = scratch_file();
+    MPI_Win_fence(0, win);
+    if (rank == 0) PUT(1, 0); // !
+    if (!wrong) MPI_Win_fence(0, win);
+    MPI_File_write_at_all(file, rank * sizeof data, own, INTS, MPI_INT, MPI_STATUS_IGNORE); // !
+    MPI_Win_fence(0, win);
+    MPI_File_close(&file);
+}
+
+/* a store by MPI_File_read_at */
+static void short_read_against_get(void) {
+    MPI_File file = scratch_file();
+    MPI_File_set_size(file, 2 * sizeof(int));
+    MPI_Win_fence(0, win);
+    if (rank == 0) GET(1, 2 - wrong); // !
+    MPI_File_read_at(file, 0, own, INTS, MPI_INT, MPI_STATUS_IGNORE); // !
+    MPI_Win_fence(0, win);
+    MPI_File_close(&file);
+}
+
 /* changed or was freed */
 static void source_freed_before_the_fence(void) {
     /* So large that it is unmapped. */
@@ -464,6 +510,10 @@ int main(int argc, char **argv) {
         CASE(two_gets_into_one_buffer),
         CASE(receive_against_put),
         CASE(get_before_the_partition_arrives),
+        CASE(result_packed_before_the_fence),
+        CASE(reduction_against_get),
+        CASE(checkpoint_before_the_fence),
+        CASE(short_read_against_get),
         CASE(source_freed_before_the_fence),
     };
     start();
