@@ -48,8 +48,8 @@ pub fn compile(out: &Path) {
         link(name, &Vec::from_iter(inputs.iter().map(|it| it.as_path())), &[]);
     }
     println!("cargo::rerun-if-changed=check");
-    let hooks =
-        ["accesses", "atomics", "memory", "openmp", "threads"].map(|it| format!("check/{it}.c"));
+    let hooks = ["accesses", "atomics", "memory", "openmp", "text", "threads"]
+        .map(|it| format!("check/{it}.c"));
     let inputs = Vec::from_iter(
         hooks.iter().map(Path::new).map(Path::to_owned).chain([folder.join(RUNTIME)]),
     );

@@ -5,6 +5,7 @@
    checker gets the touches that are near a window or a buffer, before the thread's clock changes. */
 #include "hooks.h"
 
+#include <errno.h>
 #include <sys/mman.h>
 
 enum { SLOTS = 1024, BATCH = 256, PAGE_BITS = 12, PAGES = 1 << 20 };
@@ -98,7 +99,10 @@ void hand_over(void) {
         log->rows[slot].instruction = 0;
     }
     is_busy = true;
+    /* The program may be about to read it. */
+    int error = errno;
     if (log->ready_count) farside_check_touched(log->ready, log->ready_count);
+    errno = error;
     log->used_count = log->ready_count = 0;
     is_busy = false;
 }

@@ -1,4 +1,4 @@
-/* The functions of C's and Fortran's libraries that touch or free the program's memory. */
+/* The functions of C's library that copy, fill, compare or free the program's memory. */
 #include "hooks.h"
 
 #include <malloc.h>
@@ -24,17 +24,6 @@ int __wrap_memcmp(const void *one, const void *other, size_t len) {
     note_range(other, len, false, CALLER);
     return memcmp(one, other, len);
 }
-
-char *__wrap_strcpy(char *to, const char *from) {
-    note_range(from, strlen(from) + 1, false, CALLER);
-    note_range(to, strlen(from) + 1, true, CALLER);
-    return strcpy(to, from);
-}
-
-/* `print` takes its items by address, each with its size. */
-#define PRINT(type)                                                                                \
-    INTERPOSE("libgfortran.so.5", _gfortran_transfer_##type##_write, note_range((void *)b, (int)c, false, CALLER), )
-PRINT(integer) PRINT(real) PRINT(logical)
 
 static struct span library;
 

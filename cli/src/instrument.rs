@@ -23,8 +23,10 @@ const FOR_CLANG: [&str; 6] = [
     "--end-no-unused-arguments",
 ];
 
-/// The functions that the hooks have a `__wrap_` for.
-const WRAPPED: [&str; 6] = ["memcpy", "memmove", "mempcpy", "memset", "memcmp", "strcpy"];
+/// The functions that the hooks have a `__wrap_` for, and that a compiler must not expand in place.
+const NEVER_EXPANDED: &str = "memcpy memmove mempcpy memset memcmp strcpy stpcpy strcat strncpy";
+/// The others. They stay built in, for constants such as `strlen("abc")` and for warnings about formats.
+const ALSO_WRAPPED: &str = "strlen strcmp strncmp strchr memchr puts fputs fgets fwrite fread printf fprintf sprintf snprintf";
 
 pub fn compile_flags(
     command: &[OsString],
@@ -49,12 +51,13 @@ pub fn compile_flags(
     flags.extend(["-g", "-U__SANITIZE_THREAD__"].map(OsString::from));
     if !is_fortran {
         // A call that is expanded in place, or replaced by a checking one, passes no hook.
-        flags.extend(WRAPPED.map(|name| format!("-fno-builtin-{name}").into()));
+        flags.extend(NEVER_EXPANDED.split(' ').map(|name| format!("-fno-builtin-{name}").into()));
         flags.push("-U_FORTIFY_SOURCE".into());
     }
     Ok(flags)
 }
 
 pub fn link_flag() -> OsString {
-    format!("-Wl,{}", WRAPPED.map(|name| format!("--wrap={name}")).join(",")).into()
+    let names = NEVER_EXPANDED.split(' ').chain(ALSO_WRAPPED.split(' '));
+    format!("-Wl{}", String::from_iter(names.map(|name| format!(",--wrap={name}")))).into()
 }

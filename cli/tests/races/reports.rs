@@ -90,3 +90,28 @@ fn the_same_under_clang_and_its_openmp() {
         tells_wrong_from_right("accesses.c", "--check -cc=clang-19", 12);
     }
 }
+
+#[test]
+fn strings_and_streams_count_to_their_last_byte() {
+    const ROWS: usize = 22;
+    let shell = Shell::new();
+    shell.run(&format!("{MPICC} --check -O2 $PROGRAMS/races/text.c -o text")).ok();
+    let run = |row: &str| shell.run(&format!("farside run --check -n 2 ./text {row}"));
+    assert!(run("").ok().contains(&format!("{ROWS} rows")));
+    for row in 0..ROWS {
+        let outcome = run(&row.to_string());
+        let is_found = outcome.status == 1 && outcome.stderr.contains("farside: conflict");
+        assert!(is_found, "row {row}: {outcome:#?}");
+    }
+}
+
+#[test]
+fn an_array_that_fortran_prints_is_loaded() {
+    let shell = Shell::new();
+    if shell.has("gfortran") {
+        shell.run("mpifort --check -Wall -Werror $PROGRAMS/races/printing.f90 -o printing").ok();
+        shell.run("farside run --check -n 1 ./printing 3").ok();
+        let outcome = shell.run("farside run --check -n 1 ./printing 2");
+        assert!(outcome.stderr.contains("a load at"), "{outcome:#?}");
+    }
+}
