@@ -89,30 +89,65 @@ impl ErrorClass {
 ///
 /// It is one pointer wide, so that a `Result<()>` returns in a register.
 #[derive(Clone)]
-pub struct Error(Arc<(ErrorClass, String, Option<Rank>)>);
+pub struct Error(Arc<(ErrorClass, String, Facts)>);
+
+/// What the layers above read of an error.
+#[derive(Clone, Copy)]
+enum Facts {
+    None,
+    Lost(Rank),
+    Lengths { sender: Option<Rank>, sent: usize, room: usize },
+}
 
 impl Error {
     /// An error whose message names the cause.
     #[cold]
     pub fn new(class: ErrorClass, message: impl fmt::Display) -> Self {
-        Self(Arc::new((class, message.to_string(), None)))
+        Self(Arc::new((class, message.to_string(), Facts::None)))
     }
 
     /// An error that is due to the loss of the job rank `rank`.
     #[cold]
     #[doc(hidden)]
     pub fn lost(class: ErrorClass, rank: Rank, message: impl fmt::Display) -> Self {
-        Self(Arc::new((class, message.to_string(), Some(rank))))
+        Self(Arc::new((class, message.to_string(), Facts::Lost(rank))))
+    }
+
+    /// A message of `sent` bytes does not suit its receive. A collective names the `sender`.
+    #[cold]
+    #[doc(hidden)]
+    pub fn of_lengths(sender: Option<Rank>, sent: usize, room: usize) -> Self {
+        let class = if sent > room { ErrorClass::Truncate } else { ErrorClass::Count };
+        let message = describe_lengths(sender, sent, room, "bytes");
+        Self(Arc::new((class, message, Facts::Lengths { sender, sent, room })))
+    }
+
+    /// Says such lengths in elements of `T`, if both are whole. Other errors stay as they are.
+    #[cold]
+    #[doc(hidden)]
+    pub fn in_elements<T>(self) -> Self {
+        let Facts::Lengths { sender, sent, room } = self.0.2 else { return self };
+        let size = size_of::<T>();
+        let count = |bytes: usize| bytes.checked_div(size).filter(|it| it * size == bytes);
+        let Some((sent, room)) = count(sent).zip(count(room)) else { return self };
+        Self::new(self.class(), describe_lengths(sender, sent, room, "elements"))
     }
 
     /// The rank, in the whole job, whose loss caused it, if one is known to have.
     pub fn lost_rank(&self) -> Option<Rank> {
-        self.0.2
+        if let Facts::Lost(rank) = self.0.2 { Some(rank) } else { None }
     }
 
     /// The kind of failure.
     pub fn class(&self) -> ErrorClass {
         self.0.0
+    }
+}
+
+fn describe_lengths(sender: Option<Rank>, sent: usize, room: usize, unit: &str) -> String {
+    match sender {
+        Some(rank) => format!("rank {rank} sent {sent} {unit} where {room} were expected"),
+        None => format!("a message of {sent} {unit} does not fit in a buffer of {room}"),
     }
 }
 

@@ -6,9 +6,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use bytemuck::Pod;
 use farside_collectives::{Blocks, Buffer, Collective, Operator, Reduction, Root, UserFunction};
 use farside_core::datatype::{Datatype as Raw, Element};
-use farside_core::{Result, ensure};
+use farside_core::{Error, Result, ensure};
 
-use super::lengths::in_elements;
 use super::{Communicator, operator, sink, source};
 use crate::buffer::Items;
 use crate::{Elements, ElementsMut, Number, Op, fingerprint};
@@ -149,7 +148,7 @@ impl Communicator {
     #[inline]
     unsafe fn perform<T>(&self, collective: Collective) -> Result<()> {
         // SAFETY: passed on from the caller.
-        unsafe { self.raw()?.run(&collective) }.map_err(in_elements::<T>)
+        unsafe { self.raw()?.run(&collective) }.map_err(Error::in_elements::<T>)
     }
 }
 

@@ -4,9 +4,8 @@ use std::any::type_name;
 
 use bytemuck::Pod;
 use farside_collectives::{Address, Mode, Pattern, Source as Sender, Status, Tag};
-use farside_core::{Result, ensure, error};
+use farside_core::{Error, Result, ensure, error};
 
-use super::lengths::in_elements;
 use super::{Communicator, sink, source};
 use crate::buffer::Items;
 use crate::{Elements, ElementsMut, Part};
@@ -28,7 +27,7 @@ impl Envelope {
     pub(super) fn of<T>(status: Status) -> Result<Self> {
         const { assert!(size_of::<T>() != 0, "elements cannot be zero-sized") };
         let Status { source: Sender::Rank(from), tag: Some(tag), bytes, .. } =
-            status.checked().map_err(in_elements::<T>)?
+            status.checked().map_err(Error::in_elements::<T>)?
         else {
             return Err(error!(Request, "the receive was cancelled"));
         };

@@ -3,7 +3,6 @@
 mod cartesian;
 mod collectives;
 mod failure;
-mod lengths;
 mod messages;
 mod request;
 mod scope;

@@ -9,9 +9,8 @@ use std::task::{Context, Poll};
 
 use bytemuck::Pod;
 use farside_collectives::{Collective, Mode, Reduction, Request as Raw, Root, Status, Watchdog};
-use farside_core::Result;
+use farside_core::{Error, Result};
 
-use super::lengths::in_elements;
 use super::messages::{address, pattern};
 use super::{Communicator, Envelope, operator, sink, source};
 use crate::buffer::Items;
@@ -184,7 +183,7 @@ impl Communicator {
 
     fn returning<T: Pod + Send>(&self, raw: Raw, data: Vec<T>) -> Request<Vec<T>> {
         self.request(raw, data, |data, status| {
-            status.checked().map(|_| unbox(data)).map_err(in_elements::<T>)
+            status.checked().map(|_| unbox(data)).map_err(Error::in_elements::<T>)
         })
     }
 

@@ -8,7 +8,6 @@ use bytemuck::Pod;
 use farside_collectives::{Mode, Request as Raw};
 use farside_core::{Error, Result, error};
 
-use super::lengths::in_elements;
 use super::messages::{address, pattern};
 use super::{Communicator, sink, source};
 use crate::{Elements, ElementsMut};
@@ -99,7 +98,7 @@ impl<'env> Messages<'env> {
         let (data, to) = (source(data), address(to, tag)?);
         // SAFETY: the source outlives the scope, which waits for the request.
         let request = unsafe { self.comm.raw()?.start_send(data, to, Mode::Standard) }?;
-        self.requests.borrow_mut().push((request, in_elements::<T>));
+        self.requests.borrow_mut().push((request, Error::in_elements::<T>));
         Ok(())
     }
 
@@ -113,7 +112,7 @@ impl<'env> Messages<'env> {
         let (room, from) = (sink(room), pattern(from, tag)?);
         // SAFETY: the sink outlives the scope, which waits for the request.
         let request = unsafe { self.comm.raw()?.start_receive(room, from) }?;
-        self.requests.borrow_mut().push((request, in_elements::<T>));
+        self.requests.borrow_mut().push((request, Error::in_elements::<T>));
         Ok(())
     }
 }

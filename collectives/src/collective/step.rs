@@ -375,11 +375,7 @@ impl<'a> Subgroup<'a> {
                 "rank {from} and this rank pass different counts, types, roots or operations"
             )
         } else {
-            let class = if len > room { ErrorClass::Truncate } else { ErrorClass::Count };
-            Error::new(
-                class,
-                format_args!("rank {from} sent {len} bytes where {room} were expected"),
-            )
+            Error::of_lengths(Some(from), len, room)
         });
     }
 

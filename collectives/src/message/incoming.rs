@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytemuck::bytes_of;
-use farside_core::{Error, Rank, Result, error};
+use farside_core::{Error, Rank, Result};
 use farside_rma::one_sided::{Completion, Descriptor, Remote};
 
 use super::matching::{Posted, Unexpected};
@@ -129,8 +129,7 @@ pub(super) struct Fetch {
 fn match_status(receive: &Transfer, origin: Origin, key: Key, len: usize) -> Status {
     receive.set_digest(origin.digest);
     let room = receive.buffer().len();
-    let error = (len > room)
-        .then(|| error!(Truncate, "a message of {len} bytes does not fit in a buffer of {room}"));
+    let error = (len > room).then(|| Error::of_lengths(None, len, room));
     Status { error, ..Status::of(key, len.min(room)) }
 }
 

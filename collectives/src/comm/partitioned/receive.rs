@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytemuck::bytes_of;
-use farside_core::{Rank, Result, error};
+use farside_core::{Error, Rank, Result};
 use farside_rma::Block;
 use farside_rma::one_sided::{Audience, Exposure};
 use parking_lot::Mutex;
@@ -103,8 +103,7 @@ impl Receiver {
             source: Source::Rank(self.source),
             tag: Some(self.tag),
             bytes: sent.min(room),
-            error: (sent > room)
-                .then(|| error!(Truncate, "{sent} bytes came for a buffer of {room}")),
+            error: (sent > room).then(|| Error::of_lengths(None, sent, room)),
             ..Status::EMPTY
         }
     }
