@@ -28,6 +28,16 @@ fn the_survivors_of_a_kill_keep_every_flushed_update() {
 }
 
 #[test]
+fn children_whose_spawn_a_death_has_failed_end_alone() {
+    let (shell, fabrics) = (Shell::new().with_programs("orphans"), fabrics());
+    for seed in 0..if is_full_matrix() { 30 } else { 6 } {
+        let fabric = fabrics[seed / 3 % fabrics.len()];
+        let outcome = shell.run(&format!("{fabric} farside run --survive -n 3 ./orphans {seed}"));
+        assert_eq!(outcome.ok(), "survives\n".repeat(2), "{fabric}, seed {seed}");
+    }
+}
+
+#[test]
 fn a_stopped_rank_is_waited_for() {
     let shell = Shell::new().with_programs("stopped");
     for fabric in fabrics() {

@@ -125,9 +125,13 @@ pub(crate) fn join_parent(process: &Process) -> Result<()> {
     let Some(parent) = process.endpoint().job().launcher.parent() else { return Ok(()) };
     let connect = |_: &_| Ok(parent.port.connect(process.endpoint(), None)?);
     // Not on the world itself, which a rank that returns first may revoke.
-    let all = Comm::new(process.world.duplicate_privately()?, "");
-    let joined = join(&all, 0, ErrorClass::Spawn, connect)?;
-    let handle = Handle::new(Comm::new(joined.core, "MPI_COMM_PARENT"))?;
+    let all = process.world.duplicate_privately().map_err(Error::from);
+    let joined = all.and_then(|all| join(&Comm::new(all, ""), 0, ErrorClass::Spawn, connect));
+    if let (Err(error), true) = (&joined, process.settings().survive) {
+        // An error of `MPI_Init` would end the parents too, who may be recovering from a death.
+        runtime::abort_alone(1, &format!("cannot join its parents: {}", error.message()));
+    }
+    let handle = Handle::new(Comm::new(joined?.core, "MPI_COMM_PARENT"))?;
     PARENT.get_or_init(|| handle);
     Ok(())
 }
