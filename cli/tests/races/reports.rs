@@ -112,6 +112,7 @@ fn an_array_that_fortran_prints_is_loaded() {
         shell.run("mpifort --check -Wall -Werror $PROGRAMS/races/printing.f90 -o printing").ok();
         shell.run("farside run --check -n 1 ./printing 3").ok();
         let outcome = shell.run("farside run --check -n 1 ./printing 2");
-        assert!(outcome.stderr.contains("a load at"), "{outcome:#?}");
+        let parts = ["by MPI_Get at", "a load at", "by MPI_Win_create at"];
+        assert!(parts.iter().all(|it| outcome.stderr.contains(it)), "{outcome:#?}");
     }
 }

@@ -100,7 +100,10 @@ fn parse(stack: &str) -> Vec<Frame<'_>> {
 impl Frame<'_> {
     /// The name of the C function that this is, or implements.
     fn entry_point(&self) -> Option<String> {
+        /// What Fortran's entry points add to the name that the program wrote, the last first.
+        const SUFFIXES: [&str; 3] = ["_in_full", "_f08ts", "_f08"];
         let name = self.symbol.rsplit("::").next()?;
+        let name = SUFFIXES.iter().fold(name, |name, it| name.strip_suffix(it).unwrap_or(name));
         let after = |prefix| name.strip_prefix(prefix);
         let mpi = after("shim_").or(after("PMPI_")).or(after("MPI_")).map(|it| format!("MPI_{it}"));
         mpi.or_else(|| after("MPIX_").map(|it| format!("MPIX_{it}")))
