@@ -38,12 +38,20 @@ pub struct JobState {
     running: usize,
     /// The ranks that were already exiting when the first failure was seen, and may be its cause.
     already_exiting: Vec<usize>,
+    /// Whether it could not start, and is being killed while other jobs go on.
+    is_abandoned: bool,
 }
 
 impl JobState {
     fn new(job: &Job, ranks: Ranks, store: HashMap<String, String>) -> Self {
         let server = Server::new(job.ranks().map(|(application, _)| application), store);
-        Self { ranks, server, running: job.size(), already_exiting: Vec::new() }
+        Self {
+            ranks,
+            server,
+            running: job.size(),
+            already_exiting: Vec::new(),
+            is_abandoned: false,
+        }
     }
 }
 
@@ -134,6 +142,9 @@ impl State {
             };
         }
         let job = &self.jobs[&number];
+        if job.is_abandoned {
+            return;
+        }
         let stage = job.server.stage(rank);
         let ending = match (exit, stage) {
             (Exit::Signal(signal), _) => Ending::Killed { rank, signal },
@@ -146,10 +157,11 @@ impl State {
             }
         }
         .in_job(number);
-        if self.on_death != OnDeath::End && stage != Stage::Started && self.shutdown.is_none() {
-            _ = writeln!(io::stderr(), "farside: {ending}; the others go on");
-            self.death.get_or_insert(ending);
-            return;
+        if self.outlives_deaths() && stage != Stage::Started {
+            return self.outlive(ending);
+        }
+        if self.outlives_deaths() && number != 0 {
+            return self.abandon(number, ending);
         }
         if job.already_exiting.contains(&rank) && ending.may_have_caused(&self.ending) {
             self.ending = ending.clone();
@@ -157,11 +169,33 @@ impl State {
         self.fail(ending);
     }
 
+    fn outlives_deaths(&self) -> bool {
+        self.on_death != OnDeath::End && self.shutdown.is_none()
+    }
+
+    fn outlive(&mut self, death: Ending) {
+        _ = writeln!(io::stderr(), "farside: {death}; the others go on");
+        self.death.get_or_insert(death);
+    }
+
+    /// Kills a spawned job that has lost a rank as it started, so that its parents get an error.
+    fn abandon(&mut self, number: usize, cause: Ending) {
+        let Some(job) = self.job(number).filter(|it| !it.is_abandoned) else { return };
+        job.is_abandoned = true;
+        job.ranks.signal(Signal::KILL);
+        _ = writeln!(io::stderr(), "farside: {cause}; that job ends, and the others go on");
+        self.death.get_or_insert(cause);
+    }
+
     /// Acts on what no single event shows: a barrier that an exited rank can never join, and the
     /// passing of time.
     pub fn check(&mut self, number: usize) {
         if let Some(rank) = self.job(number).and_then(|job| job.server.missing()) {
-            self.fail(Ending::Absent { rank }.in_job(number));
+            let ending = Ending::Absent { rank }.in_job(number);
+            match self.outlives_deaths() && number != 0 {
+                true => self.abandon(number, ending),
+                false => self.fail(ending),
+            }
         }
         let now = Instant::now();
         if let Some((limit, _)) = self.timeout.filter(|&(_, deadline)| deadline <= now) {

@@ -28,12 +28,14 @@ fn the_survivors_of_a_kill_keep_every_flushed_update() {
 }
 
 #[test]
-fn children_whose_spawn_a_death_has_failed_end_alone() {
+fn a_death_during_a_spawn_leaves_the_parents_running() {
     let (shell, fabrics) = (Shell::new().with_programs("orphans"), fabrics());
     for seed in 0..if is_full_matrix() { 30 } else { 6 } {
         let fabric = fabrics[seed / 3 % fabrics.len()];
-        let outcome = shell.run(&format!("{fabric} farside run --survive -n 3 ./orphans {seed}"));
-        assert_eq!(outcome.ok(), "survives\n".repeat(2), "{fabric}, seed {seed}");
+        for (victim, survivors) in [("parent", 2), ("child", 3)] {
+            let job = format!("{fabric} farside run --survive -n 3 ./orphans {seed} {victim}");
+            assert_eq!(shell.run(&job).ok(), "survives\n".repeat(survivors), "{job}");
+        }
     }
 }
 
