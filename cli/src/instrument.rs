@@ -26,7 +26,8 @@ const FOR_CLANG: [&str; 6] = [
 /// The functions that the hooks have a `__wrap_` for, and that a compiler must not expand in place.
 const NEVER_EXPANDED: &str = "memcpy memmove mempcpy memset memcmp strcpy stpcpy strcat strncpy";
 /// The others. They stay built in, for constants such as `strlen("abc")` and for warnings about formats.
-const ALSO_WRAPPED: &str = "strlen strcmp strncmp strchr memchr puts fputs fgets fwrite fread printf fprintf sprintf snprintf";
+const ALSO_WRAPPED: &str = "strlen strcmp strncmp strchr memchr \
+    puts fputs fgets fwrite fread printf fprintf sprintf snprintf";
 
 pub fn compile_flags(
     command: &[OsString],

@@ -158,7 +158,9 @@ impl State {
         }
         .in_job(number);
         if self.outlives_deaths() && stage != Stage::Started {
-            return self.outlive(ending);
+            _ = writeln!(io::stderr(), "farside: {ending}; the others go on");
+            self.death.get_or_insert(ending);
+            return;
         }
         if self.outlives_deaths() && number != 0 {
             return self.abandon(number, ending);
@@ -171,11 +173,6 @@ impl State {
 
     fn outlives_deaths(&self) -> bool {
         self.on_death != OnDeath::End && self.shutdown.is_none()
-    }
-
-    fn outlive(&mut self, death: Ending) {
-        _ = writeln!(io::stderr(), "farside: {death}; the others go on");
-        self.death.get_or_insert(death);
     }
 
     /// Kills a spawned job that has lost a rank as it started, so that its parents get an error.

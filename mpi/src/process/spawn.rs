@@ -127,7 +127,9 @@ pub(crate) fn join_parent(process: &Process) -> Result<()> {
     // Not on the world itself, which a rank that returns first may revoke.
     let all = process.world.duplicate_privately().map_err(Error::from);
     let joined = all.and_then(|all| join(&Comm::new(all, ""), 0, ErrorClass::Spawn, connect));
-    if let (Err(error), true) = (&joined, process.settings().survive) {
+    if process.settings().survive
+        && let Err(error) = &joined
+    {
         // An error of `MPI_Init` would end the parents too, who may be recovering from a death.
         runtime::abort_alone(1, &format!("cannot join its parents: {}", error.message()));
     }

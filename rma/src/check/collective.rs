@@ -11,7 +11,6 @@ use std::time::Duration;
 
 use farside_core::{Group, Rank, Result, host};
 
-use super::access::Kind;
 use super::codec::record;
 use super::extent::Extent;
 use super::finding::{Finding, Line};
@@ -173,13 +172,7 @@ impl InCollective<'_> {
         let extents = Extent::of(buffer, buffer.len());
         match writes {
             true => self.written.extend(extents),
-            false => self.checker.settled().touch_for_call(
-                Kind::Message,
-                extents,
-                false,
-                self.site,
-                false,
-            ),
+            false => self.checker.settled().touch_for_message(extents, false, self.site, false),
         }
     }
 }
@@ -190,7 +183,7 @@ impl Drop for InCollective<'_> {
         if self.has_messages {
             let mut ledger = self.checker.settled();
             ledger.take_from_messages();
-            ledger.touch_for_call(Kind::Message, self.written.drain(..), true, self.site, false);
+            ledger.touch_for_message(self.written.drain(..), true, self.site, false);
         }
     }
 }

@@ -14,7 +14,6 @@ use super::clock::{Clock, Moment};
 use super::codec::{Codec, choice};
 use super::extent::Extent;
 use super::finding::Finding;
-use super::program;
 use super::shadow::Shadow;
 use super::signature::Signature;
 use super::site::SiteId;
@@ -95,24 +94,6 @@ impl Ledger {
     pub fn access(&mut self, kind: Kind, writes: bool, site: SiteId) -> Access {
         let stamp = self.threads.current().clone();
         Access { kind, effect: Effect::plain(writes), site, stamp, operation: None }
-    }
-
-    /// Notes that a call reads these bytes, or writes them. Unless they are `surely_programs`, they may be
-    /// the library's own, whose reuse by another thread no hook would see.
-    pub fn touch_for_call(
-        &mut self,
-        kind: Kind,
-        extents: impl IntoIterator<Item = Extent>,
-        writes: bool,
-        site: SiteId,
-        surely_programs: bool,
-    ) {
-        if !self.windows.is_empty() {
-            let access = self.access(kind, writes, site);
-            let keeps_all = surely_programs && program::has_threads();
-            let is_kept = |it: Extent| keeps_all || program::is_exposed(it.hull());
-            extents.into_iter().for_each(|it| self.shadow.touch(&access, it, is_kept(it)));
-        }
     }
 
     /// Notes that the calling thread frees these bytes.

@@ -9,7 +9,6 @@ use std::cell::RefCell;
 use farside_core::Rank;
 
 use super::Checker;
-use super::access::Kind;
 use super::clock::Clock;
 use super::codec::record;
 use super::extent::Extent;
@@ -63,13 +62,7 @@ impl Checker {
     #[cold]
     pub fn will_send(&self, data: Buffer) {
         let site = self.here();
-        self.settled().touch_for_call(
-            Kind::Message,
-            Extent::of(data, data.len()),
-            false,
-            site,
-            true,
-        );
+        self.settled().touch_for_message(Extent::of(data, data.len()), false, site, true);
         // A thread that is exiting has its types left unchecked.
         _ = CONTENTS.try_with(|it| it.replace(Some((Signature::of(data), site))));
     }
@@ -107,13 +100,7 @@ impl Checker {
         let mut ledger = self.state.ledger();
         let attachment = ledger.senders.get_mut(&from).and_then(|it| it.remove(&number));
         let Some(Receipt { room, site }) = receipt else { return };
-        ledger.touch_for_call(
-            Kind::Message,
-            Extent::of(room, len.min(room.len())),
-            true,
-            site,
-            true,
-        );
+        ledger.touch_for_message(Extent::of(room, len.min(room.len())), true, site, true);
         ledger.give_to_messages();
         if let (Some((sent, sent_at)), None) =
             (attachment.and_then(|it| it.contents), &ledger.finding)

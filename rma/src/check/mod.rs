@@ -10,6 +10,7 @@
 
 mod access;
 mod buffer;
+mod calls;
 mod clock;
 mod codec;
 mod collective;
@@ -45,12 +46,10 @@ use farside_fabrics::endpoint::Endpoint;
 use parking_lot::Mutex;
 
 pub(crate) use access::Effect;
-use access::Kind;
 pub(crate) use buffer::OriginBuffers;
 use codec::record;
 use collective::Collectives;
 pub use collective::{CollectiveCall, InCollective, Series};
-use extent::Extent;
 pub(crate) use extent::runs;
 use finding::{Finding, Line};
 pub(crate) use ledger::Channel;
@@ -63,7 +62,6 @@ use query::Query;
 use site::Sites;
 pub(crate) use target::Completion;
 
-use crate::buffer::Buffer;
 use crate::deadlock::{Deadlocks, Watch};
 
 /// How often a rank that waits looks into its log. Each look costs the senders a cache miss.
@@ -170,13 +168,6 @@ impl Checker {
     pub fn will_free(&self, start: usize, len: usize) {
         let site = self.here();
         self.settled().free(start, len, site);
-    }
-
-    /// Notes that the library loads or stores the first `len` bytes of the program's items by itself.
-    #[cold]
-    pub fn touches(&self, items: Buffer, len: usize, writes: bool) {
-        let site = self.here();
-        self.settled().touch_for_call(Kind::Plain, Extent::of(items, len), writes, site, true);
     }
 
     /// Prints a finding and ends the job.
