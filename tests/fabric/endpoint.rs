@@ -1,9 +1,12 @@
 //! What an endpoint adds: any size, any memory, ordered requests and signals.
 
+use std::cell::Cell;
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
+use farside_core::host::{self, Host, Task};
 use farside_core::{ErrorClass, Rank, Result, ensure};
 use farside_fabrics::Job;
 use farside_fabrics::contract::{Atomic, AtomicSet, Piece, Posted, Urgency};
@@ -311,6 +314,68 @@ fn requests_are_served_in_order_and_answered_or_refused() {
                 .wait(|| echo.served.load(SeqCst) == 3 * count, || Stall::new("requests"))
                 .unwrap();
         });
+    });
+}
+
+/// A host on which yielding has stopped paying, so that waits sleep after their first turns.
+struct Crowded;
+
+thread_local!(static USUAL: Cell<Option<&'static dyn Host>> = const { Cell::new(None) });
+
+fn usual() -> &'static dyn Host {
+    USUAL.get().unwrap()
+}
+
+impl Host for Crowded {
+    fn offer_cpu(&self) -> bool {
+        false
+    }
+
+    fn now(&self) -> Duration {
+        usual().now()
+    }
+
+    fn spin(&self) {
+        usual().spin();
+    }
+
+    fn yield_now(&self) {
+        usual().yield_now();
+    }
+
+    fn sleep_while(&self, word: &AtomicU32, value: u32, limit: Duration) {
+        usual().sleep_while(word, value, limit);
+    }
+
+    fn wake_all(&self, word: &AtomicU32) {
+        usual().wake_all(word);
+    }
+
+    fn spawn(&self, name: &str, work: Task) -> Result<Task> {
+        usual().spawn(name, work)
+    }
+}
+
+#[test]
+fn a_request_that_comes_as_a_wait_ends_is_served_without_another_call() {
+    ranks(1).only_real().run(|mut job, network| {
+        job.cores = 0;
+        USUAL.set(Some(host::replace(&Crowded)));
+        with_endpoint(job, network, |endpoint| {
+            let echo = Arc::new(Echo::default());
+            endpoint.set_service(echo.clone());
+            for last_look in 0..20_usize {
+                // The agent falls asleep meanwhile.
+                harness::sleep(Duration::from_millis(2));
+                let send =
+                    || endpoint.notify(0, &[&last_look.to_ne_bytes()], Urgency::Now).unwrap();
+                let mut looks = 0..last_look;
+                let is_over = || looks.next().is_none().then(send).is_some();
+                endpoint.wait(is_over, || Stall::new("its last look")).unwrap();
+                compute_until(|| echo.served.load(SeqCst) > last_look);
+            }
+        });
+        host::replace(usual());
     });
 }
 

@@ -30,7 +30,7 @@ pub struct Waiter<'a> {
     awaiting: Awaiting,
     backoff: Backoff,
     turns: u32,
-    /// The turn at which neighbours are told that we poll.
+    /// The turn at which neighbours are told that we poll. An earlier sleep skips to it.
     announcing_turn: u32,
     /// Taken when they first run.
     hooks: Option<Hooks<'a>>,
@@ -63,16 +63,17 @@ impl Waiter<'_> {
         let endpoint = self.endpoint;
         self.turns = self.turns.saturating_add(1);
         if self.turns == self.announcing_turn {
-            endpoint.shm.header().start_polling();
-            if self.awaiting != Awaiting::Fabric {
-                self.timing = endpoint.stalls.start_timing(describe);
-            }
+            self.announce(describe);
         } else if self.turns.is_multiple_of(Self::TURNS_PER_CLOCK_CHECK) {
             self.check_clock(describe);
         }
         if self.progress() {
             self.backoff.reset();
         } else if let Some(limit) = self.backoff.step() {
+            // A sender that finds a sleeper wakes no agent, so this wait must hand over what it leaves.
+            if self.turns < self.announcing_turn {
+                self.announce(describe);
+            }
             self.check_clock(describe);
             let woken = endpoint.shm.header().application.sleep_unless(limit, || {
                 let news = self.progress() || done();
@@ -82,6 +83,15 @@ impl Waiter<'_> {
             if woken {
                 self.backoff.reset();
             }
+        }
+    }
+
+    #[inline]
+    fn announce(&mut self, describe: &impl Fn() -> Stall) {
+        self.turns = self.announcing_turn;
+        self.endpoint.shm.header().start_polling();
+        if self.awaiting != Awaiting::Fabric {
+            self.timing = self.endpoint.stalls.start_timing(describe);
         }
     }
 
