@@ -34,7 +34,10 @@ fn a_death_during_a_spawn_leaves_the_parents_running() {
         let fabric = fabrics[seed / 3 % fabrics.len()];
         for (victim, survivors) in [("parent", 2), ("child", 3)] {
             let job = format!("{fabric} farside run --survive -n 3 ./orphans {seed} {victim}");
-            assert_eq!(shell.run(&job).ok(), "survives\n".repeat(survivors), "{job}");
+            // UCX reports a lost connection on standard output too.
+            let output = shell.run(&job).ok();
+            let finished = output.lines().filter(|&line| line == "survives").count();
+            assert_eq!(finished, survivors, "{job}: {output}");
         }
     }
 }
