@@ -1,9 +1,11 @@
-//! Long copies to and from a neighbour, which both ranks work on if it is waiting.
+//! Long copies to and from a neighbour's unmapped memory, which both ranks work on if it is waiting.
+//!
+//! Mapped memory is copied faster alone: the helper needs a system call, and leaves its share in the
+//! wrong cache.
 
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable, bytes_of};
-use farside_core::arch::copy_acquire;
 use farside_core::{Lock, Rank, Result, ensure, memcheck};
 
 use super::frame::{Kind, Span};
@@ -97,6 +99,8 @@ unsafe fn copy_portion(
     it: &Portion,
 ) -> Result<bool> {
     let (peer, split) = (remote.peer(), &shm.header().split);
+    let ours = std::ptr::with_exposed_provenance_mut::<u8>(it.address as usize);
+    let theirs = remote.address() + it.span.offset;
     split.begin(it.serial, it.chunks());
     let mode = CompletionMode::Untracked(Urgency::WhenPolled);
     // SAFETY: there is no answer. If the mailbox is full, we copy everything ourselves.
@@ -105,17 +109,8 @@ unsafe fn copy_portion(
     while matches!(copied, Ok(true))
         && let Some(chunk) = split.take_first(it.serial).map(|index| it.chunk(index))
     {
-        let ours = std::ptr::with_exposed_provenance_mut::<u8>(it.address as usize);
         // SAFETY: passed on from the caller.
-        unsafe {
-            if let (Direction::Get, Some(base)) = (direction, remote.mapped()) {
-                let theirs = base.add(it.span.offset as usize + chunk.start);
-                copy_acquire(ours.add(chunk.start), theirs, chunk.len());
-            } else {
-                let theirs = remote.address() + it.span.offset;
-                copied = copy_chunk(shm, direction, (peer, theirs), ours, chunk);
-            }
-        }
+        copied = unsafe { copy_chunk(shm, direction, (peer, theirs), ours, chunk) };
     }
     let helped = split.end(it.chunks(), || shm.has_died(peer));
     Ok(copied? && helped)

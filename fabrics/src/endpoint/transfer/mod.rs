@@ -119,9 +119,7 @@ impl<'a> Transfers<'a> {
         unsafe {
             if let Some(base) = self.memory.mapped() {
                 self.await_conflicts(Operation::BlockingRead, offsets)?;
-                if !self.try_shared_copy(Direction::Get, offset, Piece { start: to, len })? {
-                    copy_acquire(to, base.add(offset), len);
-                }
+                copy_acquire(to, base.add(offset), len);
                 Ok(())
             } else if self.prefers_agent(Direction::Get, offsets.clone())? {
                 let span = self.memory.span(offset, len);
