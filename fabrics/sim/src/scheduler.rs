@@ -388,6 +388,15 @@ impl Host for Simulator {
         idle(YIELD);
     }
 
+    fn offer_cpu(&self) -> bool {
+        // As beside a process that computes, where a wait goes from its spins straight to sleep.
+        if chance(10) {
+            return false;
+        }
+        self.yield_now();
+        true
+    }
+
     fn sleep_while(&self, word: &AtomicU32, value: u32, limit: Duration) {
         // Sleeps may end early for no reason. Relaxed: there is only one real thread.
         if word.load(Relaxed) != value || chance(2) {
