@@ -66,8 +66,10 @@ impl Served {
         if job.is_neighbour(dead) {
             holder.evict(own.gate, own.slots);
         }
+        let has_left_gates = self.has_left_gates.lock();
         let visit = |target: &Target| {
-            if let Some(gate) = target.gate().filter(|_| job.is_neighbour(dead)) {
+            if let Some(gate) = target.gate().filter(|_| job.is_neighbour(dead) && !*has_left_gates)
+            {
                 holder.evict(gate, &target.slots);
                 if target.peer() == dead {
                     Holder::SERVICE.evict(gate, &target.slots);
@@ -79,6 +81,7 @@ impl Served {
         };
         // SAFETY: passed on from the caller.
         unsafe { self.targets.for_each(visit) };
+        drop(has_left_gates);
         self.spread_revocation(endpoint);
     }
 

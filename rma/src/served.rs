@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use farside_core::{Group, Lock, PeerTable, Rank};
 use farside_fabrics::endpoint::Domain;
+use parking_lot::Mutex;
 
 use crate::atomics::cpu::MappedMemory;
 use crate::atomics::lease::Leases;
@@ -35,6 +36,9 @@ pub(crate) struct Served {
     /// The job rank that has revoked the window, and whether this one has told the others.
     pub(crate) revoked_by: OnceLock<Rank>,
     pub(crate) has_spread: AtomicBool,
+    /// Whether this rank has retired the window, so that the others' gates may go at any moment. It is
+    /// locked while the dead are evicted from them.
+    pub(crate) has_left_gates: Mutex<bool>,
     /// Whether this rank has touched the others' memory for the last time.
     pub(crate) is_retired: AtomicBool,
 }
@@ -53,7 +57,7 @@ impl Served {
         };
         let (posts, (regions, leases, barriers, targets)) =
             (Posts::new(control), Default::default());
-        let (completed, revoked_by, has_spread, is_retired) = Default::default();
+        let (completed, revoked_by, has_spread, has_left_gates, is_retired) = Default::default();
         Self {
             descriptor,
             group,
@@ -68,6 +72,7 @@ impl Served {
             completed,
             revoked_by,
             has_spread,
+            has_left_gates,
             is_retired,
         }
     }

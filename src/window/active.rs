@@ -93,7 +93,7 @@ impl Shared {
             let closed = shared.resume(&mut close, |it| owner.has_failed() || watch(it));
             // The last signals land before this rank can say that it is done with the window.
             let flushed =
-                closed.and_then(|closed| if closed { shared.raw.retire() } else { Ok(()) });
+                closed.and_then(|closed| if closed { shared.raw.complete_all() } else { Ok(()) });
             shared.is_closing.store(false, Ordering::Release);
             let endpoint = owner.endpoint();
             let outcome = flushed.and(endpoint.ring(endpoint.job().rank));

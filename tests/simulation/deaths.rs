@@ -133,6 +133,45 @@ fn outlive_rank_2(world: &farside::Communicator) -> Result<Vec<u64>> {
     window.into_vec()
 }
 
+/// A survivor clears a dead neighbour's words in its targets' control blocks, but not in those that have
+/// been released and hold something else by now.
+#[test]
+fn a_death_leaves_the_memory_of_a_freed_window_alone() {
+    let mut simulation = Simulation::new(Device::SOFTWARE, 3, 0);
+    (simulation.ranks_per_node, simulation.settings.survive) = (3, true);
+    harness::simulate(&simulation, &|job, network| {
+        let (rank, launcher) = (job.rank, job.launcher.clone());
+        let runtime = Runtime::start_with(job, network, BOOTSTRAP_LEN).unwrap();
+        let (engine, endpoint) = (Engine::new(runtime.clone()).unwrap(), runtime.endpoint());
+        let stop_detecting = detect_deaths(endpoint);
+        let window = Window::allocate(&engine.world(), 8, 8, Hints::default()).unwrap();
+        window.lock(0, LockKind::Shared).and_then(|()| window.unlock(0)).unwrap();
+        assert_eq!(window.free().unwrap(), Freed::Wholly);
+
+        let lingering = (rank == 1).then_some(window);
+        let sizes = (1..=128).map(|lines| 64 * lines);
+        let blocks = Vec::from_iter(sizes.map(|size| endpoint.allocate(size).unwrap()));
+        // SAFETY: the blocks are this rank's alone.
+        blocks.iter().for_each(|it| unsafe { it.start().write_bytes(0xff, it.size()) });
+        launcher.fence().unwrap();
+        if rank == 2 {
+            sim::die_after(Duration::ZERO);
+        }
+        harness::sleep(Duration::from_millis(5));
+
+        assert!(endpoint.has_failed(2));
+        for block in &blocks {
+            // SAFETY: as above.
+            let bytes = unsafe { std::slice::from_raw_parts(block.start(), block.size()) };
+            assert!(bytes.iter().all(|&it| it == 0xff), "rank {rank}'s memory has changed");
+        }
+        drop((lingering, blocks));
+        engine.finish().unwrap();
+        stop_detecting();
+        runtime.finish().unwrap();
+    });
+}
+
 fn run(seed: u64) {
     let random = &mut Rng::with_seed(seed);
     let devices = [Device::VERBS, Device::CARD, Device::UNORDERED, Device::SOFTWARE];

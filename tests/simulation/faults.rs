@@ -28,7 +28,11 @@ fn a_bulk_update_keeps_its_buffer_when_another_connection_is_lost() {
             // SAFETY: the words are read during the call.
             let replace = || unsafe { window.accumulate(origin, place, Op::Replace) };
 
-            window.lock_all(true).and_then(|()| replace()).and_then(|()| window.retire()).unwrap();
+            window
+                .lock_all(true)
+                .and_then(|()| replace())
+                .and_then(|()| window.complete_all())
+                .unwrap();
             launcher.fence().unwrap();
             if rank == 1 {
                 sim::cut_after(1, 2, 0);

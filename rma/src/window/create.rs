@@ -332,7 +332,9 @@ impl<'a> Creation<'a> {
         if failed == [0] {
             return Ok(window);
         }
-        // SAFETY: every rank has passed that step with nothing posted, and drops the window now.
+        window.retire()?;
+        self.team.combine(&mut [0])?;
+        // SAFETY: every rank has retired before that step, and drops the window now.
         unsafe { window.release_on_drop() };
         mapped.and(Err(error!(NoMem, "another rank has no addresses left for the window")))
     }

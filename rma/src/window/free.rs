@@ -50,9 +50,15 @@ impl Window {
         Ok(if self.release_if_unused()? { Freed::Wholly } else { Freed::HereOnly })
     }
 
-    /// Completes all that this rank has posted, whatever epoch is open. Unless the window is used
-    /// again, this rank has then touched the others' memory for the last time.
+    /// Ends this rank's use of the others' memory, but for a last barrier.
     pub fn retire(&self) -> Result<()> {
+        self.complete_all()?;
+        *self.members().served.has_left_gates.lock() = true;
+        Ok(())
+    }
+
+    /// Completes all that this rank has posted, whatever epoch is open.
+    pub fn complete_all(&self) -> Result<()> {
         let (members, endpoint) = (self.members(), self.members().endpoint());
         let leases = members.served.leases.iter();
         ignoring_loss(each_despite_loss(leases, |(_, it)| it.release_all(endpoint)))?;
