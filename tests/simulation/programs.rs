@@ -27,7 +27,7 @@ const GATE_OPENERS: usize = 520;
 #[test]
 fn random_programs_match_a_sequential_model() {
     let given = std::env::var("SEEDS").ok().map(|text| parse_seeds(&text));
-    let seeds = given.unwrap_or(0..if harness::is_full_matrix() { 2000 } else { 500 });
+    let seeds = given.unwrap_or(0..2000);
     let mut total = Tally::new();
     for seed in seeds.clone() {
         if seeds.end - seeds.start == 1 {
