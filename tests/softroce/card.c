@@ -19,7 +19,7 @@ enum { FEW_PAIRS = 6 };
 
 _Atomic long card_registrations, card_relaxed_registrations, card_queue_pairs_made, card_receives;
 _Atomic long card_partition_index, card_service_level, card_traffic_class, card_vector;
-_Atomic long card_timeouts, card_routes_while_polling;
+_Atomic long card_timeouts, card_routes_while_polling, card_fences;
 
 static void *library;
 static _Atomic long queue_pairs;
@@ -27,6 +27,7 @@ static int events[2];
 static struct ibv_device twin, *original;
 static struct ibv_context *twin_context;
 static int (*post_srq_recv)(struct ibv_srq *, struct ibv_recv_wr *, struct ibv_recv_wr **);
+static int (*post_send)(struct ibv_qp *, struct ibv_send_wr *, struct ibv_send_wr **);
 
 static void *look_up(void *handle, const char *name) {
     void *(*real)(void *, const char *) = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5");
@@ -54,6 +55,13 @@ static int count_receive(struct ibv_srq *queue, struct ibv_recv_wr *work, struct
     return post_srq_recv(queue, work, bad);
 }
 
+/* A card's fence goes no further, since Soft-RoCE hangs if it repeats a fenced request. */
+static int count_fence(struct ibv_qp *pair, struct ibv_send_wr *work, struct ibv_send_wr **bad) {
+    card_fences += (work->send_flags & IBV_SEND_FENCE) != 0;
+    work->send_flags &= ~IBV_SEND_FENCE;
+    return post_send(pair, work, bad);
+}
+
 static struct ibv_context *open_device(struct ibv_device *device) {
     struct ibv_context *context = REAL(open_device, original);
     if (device == &twin) twin_context = context;
@@ -61,6 +69,8 @@ static struct ibv_context *open_device(struct ibv_device *device) {
     context->num_comp_vectors = 2;
     post_srq_recv = context->ops.post_srq_recv;
     context->ops.post_srq_recv = count_receive;
+    post_send = context->ops.post_send;
+    if (!has("own-vendor")) context->ops.post_send = count_fence;
     return context;
 }
 
@@ -75,7 +85,7 @@ static int get_async_event(struct ibv_context *context, struct ibv_async_event *
 
 static int query_device(struct ibv_context *context, struct ibv_device_attr *attributes) {
     int status = REAL(query_device, context, attributes);
-    attributes->vendor_id = 0x02c9;
+    if (!has("own-vendor")) attributes->vendor_id = 0x02c9;
     if (has("few-pairs")) attributes->max_qp = 6 * (FEW_PAIRS - 2);
     if (has("no-srq")) attributes->max_srq = 0;
     return status;
@@ -143,6 +153,8 @@ static int modify_qp(struct ibv_qp *pair, struct ibv_qp_attr *given, int mask) {
     attributes.pkey_index = 0;
     /* No datagram from the other port gets to a twin that is "apart". */
     attributes.qkey ^= has("apart") && pair->context == twin_context;
+    /* A "hasty" card repeats a request after 4 ms, as often as it takes. */
+    if (has("hasty")) attributes.timeout = 10, attributes.retry_cnt = 7;
     if (mask & IBV_QP_PKEY_INDEX) card_partition_index = given->pkey_index;
     if (mask & IBV_QP_AV) {
         if (has("slow-routes") && card_timeouts == 2 && ++card_timeouts) return ETIMEDOUT;

@@ -42,7 +42,7 @@ fn symbol(name: &str) -> *mut c_void {
 }
 
 /// One of the card's counts, or the last value that it was given.
-fn seen(name: &str) -> i64 {
+pub fn seen(name: &str) -> i64 {
     // SAFETY: these symbols are atomic longs.
     unsafe { AtomicI64::from_ptr(symbol(name).cast()) }.load(SeqCst)
 }

@@ -20,16 +20,18 @@ const DOUBLES: usize = (1 << 20) / 8;
 /// The packets that carry 1 MiB there and back, at the device's MTU.
 const PAYLOAD: u64 = 2 * (1 << 20) / 4096;
 
-/// The packets, in both directions, that `work` causes.
-fn packets(work: impl FnOnce()) -> u64 {
+/// One of the device's counters.
+pub fn counter(name: &str) -> u64 {
     // Otherwise the kernel answers from a cache.
     fs::write(format!("{COUNTERS}/lifespan"), "0").unwrap();
-    let sent = || -> u64 {
-        fs::read_to_string(format!("{COUNTERS}/sent_pkts")).unwrap().trim().parse().unwrap()
-    };
-    let before = sent();
+    fs::read_to_string(format!("{COUNTERS}/{name}")).unwrap().trim().parse().unwrap()
+}
+
+/// The packets, in both directions, that `work` causes.
+fn packets(work: impl FnOnce()) -> u64 {
+    let before = counter("sent_pkts");
     work();
-    sent() - before
+    counter("sent_pkts") - before
 }
 
 /// Has the origin run `work` while every thread of the target is stopped. Collective.

@@ -161,6 +161,21 @@ impl Words {
         values
     }
 
+    /// What a word holds before and after `value` is put there, with one flush for all three.
+    pub fn get_put_get(&self, rank: Rank, index: usize, value: u64) -> [u64; 2] {
+        let mut words = [0, value, 0];
+        let [before, put, after] =
+            words.each_mut().map(|it| sides((&raw mut *it).cast(), 1, Element::U64, rank, index));
+        // SAFETY: the words outlive the flush.
+        unsafe {
+            self.0.get(before.0, before.1).unwrap();
+            self.0.put(put.0, put.1).unwrap();
+            self.0.get(after.0, after.1).unwrap();
+        }
+        self.0.flush(rank).unwrap();
+        [words[0], words[2]]
+    }
+
     pub fn sum(&self, rank: Rank, values: &[f64]) {
         let (buffer, place) = sides(values.as_ptr().cast(), values.len(), Element::F64, rank, 0);
         // SAFETY: the values outlive the call.

@@ -7,3 +7,4 @@ mod coherence;
 mod counts;
 mod faults;
 mod job;
+mod ordering;

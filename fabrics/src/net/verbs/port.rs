@@ -222,7 +222,7 @@ impl Port {
 
     /// Greater for a port that is likely to be faster.
     pub(super) fn merit(&self) -> impl Ord + use<> {
-        (self.device.vendor_id != SOFT_ROCE, self.megabits_per_second(), !self.is_roce())
+        (!self.is_soft_roce(), self.megabits_per_second(), !self.is_roce())
     }
 
     fn is_roce(&self) -> bool {
@@ -243,12 +243,16 @@ impl Port {
         self.device.atomic_cap != sys::IBV_ATOMIC_NONE
     }
 
+    pub(super) fn is_soft_roce(&self) -> bool {
+        self.device.vendor_id == SOFT_ROCE
+    }
+
     /// Whether writes on one connection reach memory in order, and before they are acknowledged.
     /// Soft-RoCE copies each packet and then answers. A card promises neither: adaptive routing
     /// reorders placement, an acknowledged write may still be crossing PCIe, and
     /// `ibv_query_qp_data_in_order` speaks only of the bytes within one work request.
     pub(super) fn places_writes_at_once(&self) -> bool {
-        self.device.vendor_id == SOFT_ROCE
+        self.is_soft_roce()
     }
 
     /// The port and its address, for people.

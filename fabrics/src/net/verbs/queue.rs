@@ -99,6 +99,7 @@ pub(super) struct SendQueue {
     after_last_signalled: u64,
     /// Requests for the agent do not count: no flush waits for them.
     after_last_access: u64,
+    after_last_read: u64,
     /// Since the last flush, a write or an atomic was posted that its completion does not show to be
     /// in the target's memory.
     needs_flush_read: bool,
@@ -124,6 +125,7 @@ impl SendQueue {
             retired: first,
             after_last_signalled: first,
             after_last_access: first,
+            after_last_read: first,
             needs_flush_read: false,
             needs_fence: false,
             failure: None,
@@ -195,8 +197,10 @@ impl SendQueue {
         }
         if is_access {
             self.after_last_access = end;
-            self.needs_flush_read |=
-                chain[0].opcode != sys::IBV_WR_RDMA_READ && !nic.port.places_writes_at_once();
+            match chain[0].opcode {
+                sys::IBV_WR_RDMA_READ => self.after_last_read = end,
+                _ => self.needs_flush_read |= !nic.port.places_writes_at_once(),
+            }
         }
         self.outstanding.extend((1..count).map(|_| Default::default()));
         self.outstanding.push_back((operation, signalled));
@@ -258,6 +262,12 @@ impl SendQueue {
     /// for the writes.
     pub(super) fn fence(&mut self, nic: &Nic, peer: &Address) -> Result<Posted> {
         self.check()?;
+        if nic.port.is_soft_roce() {
+            // A fenced request that Soft-RoCE repeats waits for itself, for ever. But it executes
+            // requests in order, and only a read twice, so only a read can be overtaken.
+            let is_reading = self.retired < self.after_last_read;
+            return Ok(if is_reading { Posted::Unsupported } else { Posted::Accepted });
+        }
         if self.needs_flush_read
             // SAFETY: there is no completion.
             && unsafe { self.flush_by_reading(nic, peer, None) } == Posted::Again
