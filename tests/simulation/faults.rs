@@ -6,7 +6,7 @@ use farside_collectives::{BOOTSTRAP_LEN, Engine};
 use farside_core::ErrorClass;
 use farside_core::datatype::{Datatype, Element};
 use farside_core::reduce::Op;
-use farside_rma::{Buffer, Hints, Place, Runtime, Window};
+use farside_rma::{Buffer, Comparison, Hints, Place, Runtime, Signal, SignalOp, Window};
 use farside_sim::{self as sim, Device, Simulation};
 
 use crate::harness;
@@ -41,8 +41,49 @@ fn a_bulk_update_keeps_its_buffer_when_another_connection_is_lost() {
             harness::sleep(Duration::from_millis(5));
             launcher.fence().unwrap();
             runtime.endpoint().stop_agents();
-            // SAFETY: everything has landed, and no rank uses the window again.
+            launcher.fence().unwrap();
+            // SAFETY: everything has landed, and every rank has stopped its agents.
             unsafe { window.release_on_drop() };
+        });
+    }
+}
+
+#[test]
+fn a_signal_follows_its_data_on_a_device_that_promises_no_order() {
+    const WORDS: usize = 8;
+    for seed in 0..20 {
+        let mut device = Device { fences: seed % 2 == 0, ..Device::CARD };
+        device.capabilities.signals_follow_writes = false;
+        harness::simulate(&Simulation::new(device, 2, seed), &|job, network| {
+            let rank = job.rank;
+            let runtime = Runtime::start_with(job, network, BOOTSTRAP_LEN).unwrap();
+            let engine = Engine::new(runtime.clone()).unwrap();
+            let world = engine.world();
+            let window = Window::allocate(&world, 8 * (WORDS + 1), 8, Hints::default()).unwrap();
+            let own = window.local().base.cast::<[u64; WORDS]>();
+            // SAFETY: the memory is ours, and nobody else knows that it is ready.
+            unsafe { window.local().base.write_bytes(0, 8 * (WORDS + 1)) };
+            window.lock_all(true).unwrap();
+            for round in 1..=10 {
+                world.barrier().unwrap();
+                let (mut words, datatype) = ([round; WORDS], Datatype::of(Element::U64));
+                let signal = Signal { displacement: WORDS as isize, op: SignalOp::Add, value: 1 };
+                if rank == 0 {
+                    window.wait_signal(signal.displacement, Comparison::Equal, round).unwrap();
+                    // SAFETY: nobody writes the words until the next barrier.
+                    assert_eq!(unsafe { own.read() }, words, "seed {seed}");
+                } else {
+                    let origin = Buffer { base: words.as_mut_ptr().cast(), count: WORDS, datatype };
+                    let place = Place { rank: 0, displacement: 0, count: WORDS, datatype };
+                    // SAFETY: the words outlive the flush.
+                    unsafe { window.put_signal(origin, place, signal) }.unwrap();
+                    window.flush(0).unwrap();
+                }
+            }
+            window.unlock_all().unwrap();
+            window.free().unwrap();
+            engine.finish().unwrap();
+            runtime.finish().unwrap();
         });
     }
 }

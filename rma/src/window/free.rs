@@ -104,7 +104,7 @@ impl Window {
     /// Lets dropping the window release the memory that the library allocated for it.
     ///
     /// # Safety
-    /// Every rank has called [`Self::retire`], and none uses the window again.
+    /// No rank or agent reaches the memory again, as when every rank has called [`Self::retire`].
     pub unsafe fn release_on_drop(&self) {
         self.memory.is_shared.store(false, Ordering::Relaxed);
     }
